@@ -1,0 +1,1 @@
+"""nkern's own array, and the adapters that read other libraries' arrays in place."""

@@ -1,0 +1,131 @@
+"""Finds the adapter for an array, and borrows through DLPack or an array interface where there is none."""
+
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from nkern import strides
+from nkern.arrays import dlpack, libraries
+from nkern.arrays.array import Array
+from nkern.arrays.layout import Layout
+from nkern.arrays.libraries import Library
+from nkern.targets import Device
+from nkern.dtypes import BFLOAT16, as_dtype
+
+LIBRARIES: dict[type, Library] = {}
+PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda array: (None, 0)}
+"""Both by exact type, filled in as types are met."""
+
+_KNOWN: tuple[tuple[str, str, type[Library]], ...] = (
+    ("nkern", "Array", libraries.Own),
+    ("numpy", "ndarray", libraries.NumPy),
+    ("torch", "Tensor", libraries.Torch),
+    ("cupy", "ndarray", libraries.CuPy),
+    ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", libraries.Numba),
+)
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
+
+
+class _Loan:
+    """Another library's memory, which it may reuse as soon as we let go, not knowing of our queued work."""
+
+    def __init__(self, owner: object, device: Device, stream: int = 0) -> None:
+        self._owner, self._device, self._stream = owner, device, stream
+        device.order(stream, 0)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self._device.order(0, self._stream)
+            self._device.retire(self._owner)
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, np.generic | type):
+        return False
+    return _find_library(value) is not None or any(hasattr(value, name) for name in _PROTOCOLS)
+
+
+def admit(array: Any, subject: str) -> Any:
+    """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
+    if _is_instance(array, "numpy.ma", "MaskedArray"):
+        raise TypeError(f"{subject} is a masked array, expected a plain one; see its .filled()")
+    if _is_instance(array, "jax.core", "Tracer"):
+        raise TypeError(f"{subject} is a JAX tracer, expected an array with memory; call nkern outside jax.jit")
+    if not is_array(array):
+        raise TypeError(f"{subject} is a {type(array).__name__}, expected an array; nkern.asarray makes one")
+    if _find_library(array):
+        return array
+    if hasattr(array, "__dlpack__"):
+        layout, address, owner, writable = dlpack.borrow(array, subject)
+        writable = writable and not _is_instance(array, "jax", "Array")
+        return Array._over(layout, address, _Loan(owner, layout.device), writable)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _borrow_cuda(array, subject)
+    return share(np.asarray(array), subject)
+
+
+def library_of(admitted: Any) -> Library:
+    library = _find_library(admitted)
+    assert library is not None
+    return library
+
+
+def layout_of(array: Any, subject: str) -> Layout:
+    """The layout of any accepted array."""
+    array = admit(array, subject)
+    library = library_of(array)
+    return library.layout(library.detached(array), subject)
+
+
+def share(array: Any, subject: str) -> Array:
+    """An Array on the same memory as any accepted array."""
+    array = admit(array, subject)
+    if isinstance(array, Array):
+        return array
+    library = library_of(array)
+    array = library.detached(array)
+    layout = library.layout(array, subject)
+    device = layout.device
+    owner = _Loan(array, device, library.stream(array, device.index)) if device.has_streams else array
+    return Array._over(layout, library.probe(array)[1], owner, library.writable(array))
+
+
+def hand_back(result: Any, first: Any) -> Any:
+    """A new result, in the library of the call's first array."""
+    if isinstance(result, Array) and _is_instance(first, "jax", "Array"):
+        return sys.modules["jax"].dlpack.from_dlpack(result)
+    return result
+
+
+def _borrow_cuda(array: Any, subject: str) -> Array:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError(f"{subject} is a masked array, expected a plain one")
+    dtype = BFLOAT16 if interface["typestr"] == BFLOAT16.str else as_dtype(interface["typestr"], subject)
+    shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
+    device = libraries.gpu_at(address)
+    layout = Layout(device, dtype, shape, tuple(interface.get("strides") or strides.packed(shape, dtype.itemsize)))
+    return Array._over(layout, address, _Loan(array, device, interface.get("stream") or 0), not read_only)
+
+
+def _find_library(array: Any) -> Library | None:
+    kind = type(array)
+    if kind not in LIBRARIES and not _is_instance(array, "numpy.ma", "MaskedArray"):
+        for module, name, adapter in _KNOWN:
+            if _is_instance(array, module, name):
+                LIBRARIES[kind] = _instance(adapter)
+                PROBES[kind] = LIBRARIES[kind].probe
+    return LIBRARIES.get(kind)
+
+
+@functools.cache
+def _instance(adapter: type[Library]) -> Library:
+    return adapter()
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, for a class whose module may never have been imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

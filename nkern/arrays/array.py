@@ -1,0 +1,166 @@
+"""`Array`: strided storage on any device."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from nkern import strides
+from nkern.arrays import dlpack
+from nkern.arrays.layout import Layout
+from nkern.dtypes import BFLOAT16, DType
+from nkern.errors import ShapeError
+from nkern.strides import Shape
+
+_SHOWN = 1000  # `repr` fetches the values of arrays up to this size.
+
+
+class Array:
+    """An array on the CPU, a CUDA GPU or a WebGPU device. Make one with `asarray`, `empty` or `zeros`.
+
+    It is storage: it has views but no arithmetic. On CUDA its contents are ordered on the default stream.
+
+    >>> x = nk.zeros((4, 6), dtype="float16")
+    >>> x[::2, 1:].T.shape
+    (5, 2)
+    """
+
+    __slots__ = ("__weakref__", "_address", "_layout", "_owner", "_writable")
+    _layout: Layout
+    _address: int
+    _owner: object
+    _writable: bool
+
+    def __init__(self) -> None:
+        raise TypeError("make an nkern.Array with nkern.asarray, nkern.empty or nkern.zeros")
+
+    @classmethod
+    def _over(cls, layout: Layout, address: int, owner: object, writable: bool = True) -> Self:
+        array = object.__new__(cls)
+        array._layout, array._address, array._owner, array._writable = layout, address, owner, writable
+        return array
+
+    @classmethod
+    def _allocate(cls, layout: Layout) -> Self:
+        owner, address = layout.device.allocate(layout.nbytes)
+        return cls._over(layout, address, owner)
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> str:
+        return self._layout.device.name
+
+    @property
+    def T(self) -> "Array":
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> "Array":
+        """A view with its axes in the given order, or reversed."""
+        return self._view(self._phantom().transpose(*axes))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The same elements in another shape: a view if the strides allow one, and otherwise a copy."""
+        try:
+            wanted = np.broadcast_to(False, self.size).reshape(*shape).shape
+        except ValueError as error:
+            raise ShapeError(f"reshape: {error}") from None
+        try:
+            return self._view(self._phantom().reshape(wanted, copy=False))
+        except ValueError:
+            from nkern.ops.movement import copy
+
+            return copy(self).reshape(wanted)
+
+    def __getitem__(self, index: Any) -> "Array":
+        """A view, by integers, slices, None and `...`."""
+        items = index if isinstance(index, tuple) else (index,)
+        for item in items:
+            if isinstance(item, bool) or not (item is ... or isinstance(item, int | np.integer | slice | None)):
+                raise TypeError(f"index is a {type(item).__name__}, expected integers or slices; see nkern.take")
+        # With an ellipsis NumPy returns a view even of one element, which it would otherwise read.
+        return self._view(self._phantom()[items if ... in items else (*items, ...)])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        from nkern.arrays.transfer import to_numpy
+
+        values = np.array2string(to_numpy(self), separator=", ", prefix="Array(") + ", " if self.size <= _SHOWN else ""
+        return f"Array({values}shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold the values; an address would mean nothing to them."""
+        from functools import partial
+
+        from nkern.arrays.transfer import asarray, to_numpy
+
+        return partial(asarray, device=self.device), (np.array(to_numpy(self)),)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.device != "cpu":
+            raise TypeError(f"the array is on {self.device}; fetch it with nkern.to_numpy")
+        return np.array(self._phantom().view(self.dtype), dtype=dtype, copy=copy)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        # The interface cannot spell bfloat16; without it NumPy turns to __array__.
+        if self.device != "cpu" or self.dtype == BFLOAT16:
+            raise AttributeError("__array_interface__")
+        return self._interface()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self._layout.device.has_streams:
+            raise AttributeError("__cuda_array_interface__")
+        return self._interface() | {"stream": 1}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_code(self._layout.device)
+
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"the array is on {self.device}; move it with nkern.asarray")
+        if copy:
+            from nkern.ops import movement
+
+            return movement.copy(self).__dlpack__(stream=stream, max_version=max_version)
+        if stream not in (None, -1, 1):
+            self._layout.device.order(0, int(stream))
+        return dlpack.export(self._phantom(), self._layout, max_version)
+
+    def _interface(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": None if strides.is_packed(self._layout) else self._layout.strides,
+            "typestr": self.dtype.str,
+            "data": (self._address, not self._writable),
+        }
+
+    def _phantom(self) -> np.ndarray:
+        return strides.phantom(self._layout, self._address, self._owner, writable=self._writable)
+
+    def _view(self, phantom: np.ndarray) -> "Array":
+        layout = self._layout._replace(shape=phantom.shape, strides=phantom.strides)
+        address = phantom.__array_interface__["data"][0] if phantom.size else self._address
+        return Array._over(layout, address, self._owner, self._writable)

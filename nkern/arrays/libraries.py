@@ -1,0 +1,233 @@
+"""One small adapter for each library whose arrays we read directly and allocate results from.
+
+An adapter is made only once the caller has imported its library.
+"""
+
+import ctypes
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from nkern import targets
+from nkern.arrays.array import Array
+from nkern.arrays.layout import Layout
+from nkern.dtypes import STORED, as_dtype
+from nkern.errors import DeviceError
+
+Allocator = Callable[[int], tuple[Any, int]]
+"""Takes the call's stream, and returns a new array and its address."""
+
+
+class Library(ABC):
+    has_current_stream = False
+    """Whether the library keeps a current CUDA stream, which ops then launch on."""
+    lends_scratch = False
+    """Whether its allocator is safe for temporaries inside a CUDA graph."""
+
+    @abstractmethod
+    def probe(self, array: Any) -> tuple[Hashable, int]:
+        """A value that is equal for arrays that one program serves, and the address. This runs on every call."""
+
+    @abstractmethod
+    def layout(self, array: Any, subject: str) -> Layout:
+        """The array's layout. If we cannot serve it, the error's message opens with `subject`."""
+
+    @abstractmethod
+    def allocator(self, layout: Layout) -> Allocator:
+        """What makes contiguous arrays of this layout."""
+
+    def stream(self, array: Any, index: int) -> int:
+        """The stream on which the array is used on GPU `index`."""
+        return 0
+
+    def writable(self, array: Any) -> bool:
+        return True
+
+    def claim(self, array: Any) -> bool:
+        """Note that the array is about to be written, and say whether it may be."""
+        return self.writable(array)
+
+    def detached(self, array: Any) -> Any:
+        """The array as plain data."""
+        return array
+
+
+class Own(Library):
+    def probe(self, array: Array) -> tuple[Hashable, int]:
+        return (array._layout, array._address & 15), array._address
+
+    def layout(self, array: Array, subject: str) -> Layout:
+        return array._layout
+
+    def allocator(self, layout: Layout) -> Allocator:
+        device, nbytes = layout.device, layout.nbytes
+
+        def allocate(stream: int) -> tuple[Array, int]:
+            owner, address = device.allocate(nbytes)
+            return Array._over(layout, address, owner), address
+
+        return allocate
+
+    def writable(self, array: Array) -> bool:
+        return array._writable
+
+
+# An ndarray's data pointer follows its object header: NumPy's own PyArray_DATA macro fixes that in every
+# extension. Reading it there takes a tenth of the time of `.ctypes.data`, which would dominate a small call.
+_pointer_at = ctypes.c_size_t.from_address
+_DATA = object.__basicsize__
+
+
+class NumPy(Library):
+    def probe(self, array: np.ndarray) -> tuple[Hashable, int]:
+        return (array.dtype, array.shape, array.strides), _pointer_at(id(array) + _DATA).value
+
+    def layout(self, array: np.ndarray, subject: str) -> Layout:
+        return Layout(targets.opened("cpu"), as_dtype(array.dtype, subject), array.shape, array.strides)
+
+    def allocator(self, layout: Layout) -> Allocator:
+        shape, dtype, empty = layout.shape, layout.dtype, np.empty
+
+        def allocate(stream: int) -> tuple[np.ndarray, int]:
+            array = empty(shape, dtype)
+            return array, _pointer_at(id(array) + _DATA).value
+
+        return allocate
+
+    def writable(self, array: np.ndarray) -> bool:
+        return array.flags.writeable
+
+
+class Torch(Library):
+    has_current_stream = True
+    lends_scratch = True
+
+    def __init__(self) -> None:
+        import torch
+
+        self._torch = torch
+        self._dtypes = {dtype: getattr(torch, dtype.name) for dtype in STORED}
+
+    def probe(self, array: Any) -> tuple[Hashable, int]:
+        address = array.data_ptr()
+        lazy = (array.requires_grad and self._torch.is_grad_enabled()) or array.is_neg()
+        return (array.dtype, array.shape, array.stride(), array.device, address & 15, lazy, not address), address
+
+    def layout(self, array: Any, subject: str) -> Layout:
+        torch = self._torch
+        if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
+            raise DeviceError(f"{subject} is on torch's {array.device}, expected the CPU or an NVIDIA GPU")
+        if array.layout != torch.strided or array.is_nested or array.is_neg() or not self._has_memory(array):
+            raise TypeError(f"{subject} is a tensor without plain strided memory, expected a dense one")
+        if array.requires_grad and torch.is_grad_enabled():
+            raise RuntimeError(
+                f"{subject} requires grad, and its gradient would be lost; use torch.no_grad() or .detach()"
+            )
+        dtype = as_dtype(array.dtype, subject)
+        device = targets.opened(array.device.type, array.device.index or 0)
+        return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
+
+    def allocator(self, layout: Layout) -> Allocator:
+        torch, shape, dtype = self._torch, layout.shape, self._dtypes[layout.dtype]
+        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
+        empty, device = torch.empty_strided, torch.device(layout.device.name)
+
+        def allocate(stream: int) -> tuple[Any, int]:
+            array = empty(shape, steps, dtype=dtype, device=device)
+            return array, array.data_ptr()
+
+        return allocate
+
+    def stream(self, array: Any, index: int) -> int:
+        return self._torch._C._cuda_getCurrentRawStream(index)
+
+    def claim(self, array: Any) -> bool:
+        # So that autograd notices if a tensor saved for a backward pass is overwritten.
+        self._torch.autograd.graph.increment_version(array)
+        return True
+
+    def detached(self, array: Any) -> Any:
+        return array.detach()
+
+    @staticmethod
+    def _has_memory(array: Any) -> bool:
+        try:
+            return bool(array.data_ptr()) or not array.numel()
+        except RuntimeError:
+            return False
+
+
+class CuPy(Library):
+    has_current_stream = True
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cupy = cupy
+
+    def probe(self, array: Any) -> tuple[Hashable, int]:
+        data = array.data
+        address = data.ptr
+        return (array.dtype, array.shape, array.strides, data.device_id, address & 15), address
+
+    def layout(self, array: Any, subject: str) -> Layout:
+        device = targets.opened("cuda", array.device.id)
+        return Layout(device, as_dtype(array.dtype, subject), array.shape, array.strides)
+
+    def allocator(self, layout: Layout) -> Allocator:
+        cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, layout.device.index
+        ndarray, current = cupy.ndarray, cupy.cuda.runtime.getDevice
+
+        def allocate(stream: int) -> tuple[Any, int]:
+            if current() == index:
+                array = ndarray(shape, dtype)
+            else:
+                with cupy.cuda.Device(index):
+                    array = ndarray(shape, dtype)
+            return array, array.data.ptr
+
+        return allocate
+
+    def stream(self, array: Any, index: int) -> int:
+        return self._cupy.cuda.get_current_stream(index).ptr
+
+
+class Numba(Library):
+    def __init__(self) -> None:
+        from numba import cuda
+
+        self._cuda = cuda
+
+    def probe(self, array: Any) -> tuple[Hashable, int]:
+        address = array.__cuda_array_interface__["data"][0]
+        return (self, array.dtype, array.shape, array.strides, gpu_at(address), address & 15), address
+
+    def layout(self, array: Any, subject: str) -> Layout:
+        device = gpu_at(array.__cuda_array_interface__["data"][0])
+        return Layout(device, as_dtype(array.dtype, subject), tuple(array.shape), tuple(array.strides))
+
+    def allocator(self, layout: Layout) -> Allocator:
+        empty = functools.partial(self._cuda.device_array, layout.shape, layout.dtype)
+
+        def allocate(stream: int) -> tuple[Any, int]:
+            with self._cuda.gpus[layout.device.index]:
+                array = empty()
+            return array, array.__cuda_array_interface__["data"][0]
+
+        return allocate
+
+    def stream(self, array: Any, index: int) -> int:
+        return array.__cuda_array_interface__["stream"] or 0
+
+
+def gpu_at(address: int) -> targets.Device:
+    """The GPU that holds `address`; the current one for the null address of an empty array."""
+    current = targets.resolve("cuda")
+    if not address:
+        return current
+    from nkern.cuda import driver
+
+    return targets.opened("cuda", driver.ordinal_of(address))

@@ -1,0 +1,142 @@
+"""Making arrays, and moving them between devices."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from nkern import targets, strides
+from nkern.arrays import adapters
+from nkern.arrays.array import Array
+from nkern.arrays.layout import Layout
+from nkern.dispatch import Op
+from nkern.dtypes import FLOAT32, FLOAT64, STORED, UINT8, DType, DTypeLike, as_dtype
+from nkern.errors import ShapeError
+from nkern.plan import Plan
+from nkern.tasks import Operand
+
+
+def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
+    """`obj` as an Array: on the same memory if the dtype and device allow, and otherwise converted or moved.
+
+    `obj` is any accepted array, or nested lists of numbers. Python floats become float32.
+
+    >>> nk.asarray([[1, 2], [3, 4]], dtype="float16")
+    Array([[1., 2.],
+           [3., 4.]], shape=(2, 2), dtype=float16, device='cpu')
+    """
+    wanted = None if dtype is None else as_dtype(dtype, "asarray: dtype")
+    array = adapters.share(_storable(obj, wanted), "asarray: obj")
+    destination = array._layout.device if device is None else targets.resolve(device)
+    wanted = array.dtype if wanted is None else wanted
+    destination.check_dtype(wanted, "asarray: obj" if dtype is None else "asarray: dtype")
+    return converted(array, wanted, destination)
+
+
+def empty(shape: int | Iterable[int], *, dtype: DTypeLike = "float32", device: str = "cpu") -> Array:
+    """A new contiguous Array whose contents are undefined.
+
+    >>> nk.empty((2, 3), dtype="bfloat16").shape
+    (2, 3)
+    """
+    return Array._allocate(_new_layout("empty", shape, dtype, device))
+
+
+def zeros(shape: int | Iterable[int], *, dtype: DTypeLike = "float32", device: str = "cpu") -> Array:
+    """A new contiguous Array of zeros.
+
+    >>> nk.zeros(3, dtype="int32")
+    Array([0, 0, 0], shape=(3,), dtype=int32, device='cpu')
+    """
+    layout = _new_layout("zeros", shape, dtype, device)
+    array = Array._allocate(layout)
+    if array.size:
+        layout.device.clear(array._address, layout.nbytes)
+    return array
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """Any accepted array as a NumPy array, once its device has computed it. Host memory is shared, not copied.
+
+    >>> nk.to_numpy(nk.zeros(2))
+    array([0., 0.], dtype=float32)
+    """
+    if type(x) is np.ndarray:
+        return x
+    array = adapters.share(x, "to_numpy: x")
+    if array.device == "cpu":
+        return array.__array__()
+    array, host = _packed(array), np.empty(array.shape, array.dtype)
+    if host.size:
+        array._layout.device.download(array._address, host.reshape(-1).view(UINT8))
+    return host
+
+
+def device_of(x: Any) -> str:
+    """The name of the device that holds `x`.
+
+    >>> nk.device_of(np.zeros(3))
+    'cpu'
+    """
+    return locate(x, "device_of: x").name
+
+
+def locate(x: Any, subject: str) -> targets.Device:
+    return targets.opened("cpu") if isinstance(x, np.ndarray) else adapters.layout_of(x, subject).device
+
+
+def converted(array: Array, dtype: DType, device: targets.Device) -> Array:
+    """`array` with this dtype on this device. The cast runs on the side that leaves fewer bytes to move."""
+    if dtype.itemsize < array.dtype.itemsize or (array.dtype == FLOAT64 and not device.has_float64):
+        array = _cast(array, dtype)
+    if array._layout.device is not device:
+        host = np.ascontiguousarray(to_numpy(array))
+        array = Array._allocate(Layout.packed(device, array.dtype, array.shape))
+        if array.size:
+            device.upload(array._address, host.reshape(-1).view(UINT8))
+    return _cast(array, dtype)
+
+
+def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
+    allowed = STORED if dtype is None else (as_dtype(dtype, "copy: dtype"),)
+    result = x.dtype if dtype is None else allowed[0]
+    plan.device.check_dtype(result, "copy: dtype")
+    plan.copy(x, plan.result(x.shape, result, allowed, origin="" if dtype is None else "dtype"))
+
+
+COPY = Op("copy", _plan_copy, "x")
+"""`copy` within one device."""
+
+
+def _cast(array: Array, dtype: DType) -> Array:
+    return array if array.dtype == dtype else COPY.run((array,), (dtype,), None)
+
+
+def _packed(array: Array) -> Array:
+    return array if strides.is_packed(array._layout) else COPY.run((array,), (None,), None)
+
+
+def _storable(obj: Any, wanted: DType | None) -> Any:
+    """`obj`, with lists, numbers and the NumPy dtypes that no kernel reads converted on the host."""
+    if not adapters.is_array(obj):
+        host = np.asarray(obj)
+        if host.dtype.kind not in "biuf" and host.dtype not in STORED:
+            raise TypeError(f"asarray: obj is a {type(obj).__name__} of {host.dtype}, expected an array or numbers")
+        from_python = host.dtype == FLOAT64 and not isinstance(obj, np.generic)
+        obj = host.astype(FLOAT32) if from_python and wanted is None else host
+    if isinstance(obj, np.ndarray) and obj.dtype not in STORED and obj.dtype.kind in "biuf":
+        return obj.astype(obj.dtype.newbyteorder("=") if wanted is None else wanted)
+    return obj
+
+
+def _new_layout(op: str, shape: int | Iterable[int], dtype: DTypeLike, device: str) -> Layout:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise TypeError(f"{op}: shape is {shape!r}, expected integers") from None
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{op}: shape is {sizes}, expected no negative size")
+    layout = Layout.packed(targets.resolve(device), as_dtype(dtype, f"{op}: dtype"), sizes)
+    layout.device.check_dtype(layout.dtype, f"{op}: dtype")
+    return layout

@@ -1,0 +1,47 @@
+"""Compiled kernels on disk. A missing, damaged or unwritable cache costs a compilation and nothing else."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return Path(os.environ.get("NKERN_CACHE_DIR") or platformdirs.user_cache_dir("nkern", appauthor=False))
+
+
+def entry(target: str, *key: object) -> Path:
+    """The file for the kernel that `key` describes, as built from the present source of `target`."""
+    return folder() / target / hashlib.sha256(repr((_source_digest(target), key)).encode()).hexdigest()[:40]
+
+
+def load(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return code if hashlib.sha256(code).digest() == digest else None
+
+
+def save(path: Path, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, so that another process sees the whole file or none of it.
+        with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
+            draft = Path(drafts, path.name)
+            draft.write_bytes(hashlib.sha256(code).digest() + code)
+            draft.replace(path)
+
+
+@functools.cache
+def _source_digest(target: str) -> str:
+    package = Path(__file__).parent
+    sources = sorted([*(package / target).glob("*.py"), *(package / "jit").glob("*.py")])
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

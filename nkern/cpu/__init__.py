@@ -1,0 +1,1 @@
+"""The CPU target: Numba loops over explicit vectors, shared among threads by one `prange`."""

@@ -1,0 +1,142 @@
+"""Activations, their derivatives, and the kernels that apply them."""
+
+import math
+from typing import Any
+
+from nkern.cpu.maths import exp, expm1, normal_tail
+from nkern.cpu.memory import load, store
+from nkern.cpu.records import Line, Vector
+from nkern.cpu.vector import at_least, at_most, inlined, where
+
+# Beyond this every curve here is flat or straight. Stopping at it keeps infinity from meeting a zero.
+FAR = 1000.0
+CUBIC = 0.044715
+GELU_GAIN = 2 * math.sqrt(2 / math.pi)
+NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+
+
+@inlined
+def activate(j: int, x: Line, y: Line, parameter: Vector, function: Any, slope: Any) -> None:
+    store(y, j, function(load(x, j), parameter))
+
+
+@inlined
+def activate_bwd(j: int, grad: Line, x: Line, d_x: Line, parameter: Vector, function: Any, slope: Any) -> None:
+    store(d_x, j, load(grad, j) * slope(load(x, j), parameter))
+
+
+@inlined
+def gate(j: int, a: Line, b: Line, y: Line, parameter: Vector, function: Any, slope: Any) -> None:
+    store(y, j, function(load(a, j), parameter) * load(b, j))
+
+
+@inlined
+def gate_bwd(
+    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameter: Vector, function: Any, slope: Any
+) -> None:
+    g, x, factor = load(grad, j), load(a, j), load(b, j)
+    store(d_a, j, g * (factor * slope(x, parameter)))
+    store(d_b, j, g * function(x, parameter))
+
+
+@inlined
+def _near(x: Vector) -> Vector:
+    return at_most(at_least(x, -FAR), FAR)
+
+
+@inlined
+def relu(x: Vector, _: Vector) -> Vector:
+    return at_least(x, 0.0)
+
+
+@inlined
+def relu_slope(x: Vector, _: Vector) -> Vector:
+    return where(x > 0, 1.0, at_least(x, 0.0))
+
+
+@inlined
+def sigmoid(x: Vector, _: Vector) -> Vector:
+    return 1 / (1 + exp(-x))
+
+
+@inlined
+def sigmoid_slope(x: Vector, _: Vector) -> Vector:
+    e = exp(-abs(x))
+    return e / ((1 + e) * (1 + e))
+
+
+@inlined
+def tanh(x: Vector, _: Vector) -> Vector:
+    e = expm1(2 * at_most(x, 20.0))
+    return e / (e + 2)
+
+
+@inlined
+def tanh_slope(x: Vector, _: Vector) -> Vector:
+    return 4 * sigmoid_slope(2 * x, _)
+
+
+@inlined
+def silu(x: Vector, _: Vector) -> Vector:
+    return at_least(x, -FAR) / (1 + exp(-x))
+
+
+@inlined
+def silu_slope(x: Vector, _: Vector) -> Vector:
+    s = sigmoid(x, _)
+    return s + _near(x) * s * (1 - s)
+
+
+@inlined
+def squared_relu(x: Vector, _: Vector) -> Vector:
+    return relu(x, _) * relu(x, _)
+
+
+@inlined
+def squared_relu_slope(x: Vector, _: Vector) -> Vector:
+    return 2 * relu(x, _)
+
+
+@inlined
+def gelu(x: Vector, _: Vector) -> Vector:
+    a = at_most(abs(x), FAR)
+    return relu(x, _) - a * normal_tail(a)
+
+
+@inlined
+def gelu_slope(x: Vector, _: Vector) -> Vector:
+    a = at_most(abs(x), FAR)
+    below = normal_tail(a) - a * NORMAL_PEAK * exp(-0.5 * a * a)
+    return where(x > 0, 1 - below, below)
+
+
+@inlined
+def gelu_tanh(x: Vector, _: Vector) -> Vector:
+    return at_least(x, -FAR) / (1 + exp(x * (-GELU_GAIN - GELU_GAIN * CUBIC * x * x)))
+
+
+@inlined
+def gelu_tanh_slope(x: Vector, _: Vector) -> Vector:
+    x = _near(x)
+    s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x), _)
+    return s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x)
+
+
+@inlined
+def leaky_relu(x: Vector, negative_slope: Vector) -> Vector:
+    return where(x < 0, where(negative_slope == 0, 0.0, x * negative_slope), x)
+
+
+@inlined
+def leaky_relu_slope(x: Vector, negative_slope: Vector) -> Vector:
+    return where(x < 0, negative_slope, where(x >= 0, 1.0, x))
+
+
+@inlined
+def elu(x: Vector, alpha: Vector) -> Vector:
+    return where(x > 0, x, alpha * expm1(x))
+
+
+@inlined
+def elu_slope(x: Vector, alpha: Vector) -> Vector:
+    return where(x > 0, 1.0, alpha * exp(x))

@@ -1,0 +1,67 @@
+"""The CPU as a Device. Numba is imported by the first op, not by the first array."""
+
+import ctypes
+import os
+import platform
+import re
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from nkern.targets import Device
+from nkern.tasks import Launch, Task
+
+_ALIGNMENT = 64  # A cache line, and what JAX needs to adopt memory without a copy.
+
+
+class Cpu(Device):
+    name = "cpu"
+
+    def describe(self) -> str:
+        info = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+        return f"{model[1] if model else platform.processor() or platform.machine()}, {os.cpu_count()} threads"
+
+    def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return memory, -(-memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+
+    def clear(self, address: int, nbytes: int) -> None:
+        ctypes.memset(address, 0, nbytes)
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        ctypes.memmove(address, host.ctypes.data, host.nbytes)
+
+    def download(self, address: int, host: np.ndarray) -> None:
+        ctypes.memmove(host.ctypes.data, address, host.nbytes)
+
+    def synchronize(self) -> None:
+        """Kernels finish before their call returns."""
+
+    def prepare_map(self, task: Task) -> Launch:
+        return _launcher().prepare_map(task)
+
+    def segments(self, task: Task) -> int:
+        return _launcher().segments(task)
+
+    def prepare_rows(self, task: Task) -> tuple[Launch, int]:
+        return _launcher().prepare_rows(task)
+
+
+def _launcher() -> ModuleType:
+    from nkern.cpu import launch
+
+    return launch
+
+
+def count() -> int:
+    return 1
+
+
+def current() -> int:
+    return 0
+
+
+def open_device(index: int) -> Device:
+    return Cpu()

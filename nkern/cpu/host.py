@@ -1,0 +1,19 @@
+"""What the processor that Numba compiles for can do."""
+
+import platform
+
+from numba.core.registry import cpu_target
+
+IDENTITY: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+"""The target triple, the processor's name and its features, after any NUMBA_CPU_* settings."""
+
+_features = set(IDENTITY[2].split(","))
+
+HAS_MASKS = {"+avx512bw", "+avx512vl"} <= _features
+"""Whether a load or store of any element size can be masked at no cost."""
+
+CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64", "aarch64")
+"""Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
+
+VECTOR_BYTES = 128 if HAS_MASKS else 64
+"""Two registers' worth, so that a sum has two independent chains."""

@@ -1,0 +1,89 @@
+"""Cuts a task into chunks, and binds it to its compiled kernel."""
+
+import ctypes
+import struct
+from typing import Any
+
+from nkern import strides
+from nkern.cpu import compiler, host, threads
+from nkern.cpu.records import Cut, Form, Grid, Line
+from nkern.jit import arguments
+from nkern.jit.arguments import Address, Fixed, Function, Real, Tag, padded
+from nkern.strides import ceil_div, ceil_power
+from nkern.tasks import Launch, Operand, Task
+
+_CHUNK = 1 << 15  # Elements that are worth a thread's while.
+_MOST_CHUNKS = 256
+_MOST_PARTS = 64
+_ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
+_WIDEST_WHOLE_ROW = 1 << 18  # Wider rows no longer fit in a core's cache, and may be too few to go round.
+_SEGMENT = 1 << 15
+_USUAL_RANK = 3
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+
+
+def prepare_map(task: Task) -> Launch:
+    size, lanes = task.rows * task.width, host.VECTOR_BYTES // task.arithmetic.itemsize
+    chunks = min(max(size // _CHUNK, 1), _MOST_CHUNKS)
+    share = ceil_div(size, chunks * lanes) * lanes
+    operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
+    tree = (Function(task.kernel), _grid(task, lanes, share), operands, arguments.extras(task))
+    return _bind("run_map", tree, lanes, ceil_div(size, share))
+
+
+def segments(task: Task) -> int:
+    return 1 if task.width <= _WIDEST_WHOLE_ROW else min(ceil_div(task.width, _SEGMENT), _MOST_CHUNKS)
+
+
+def prepare_rows(task: Task) -> tuple[Launch, int]:
+    lanes = min(host.VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(task.width), 8))
+    pieces = segments(task)
+    most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
+    share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
+    parts = ceil_div(task.rows, share)
+    if task.totals:
+        length = ceil_div(task.width, pieces * lanes) * lanes
+        cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals))
+    else:
+        cut = Cut(Fixed(1), task.width, Fixed(0), Fixed(0), Fixed(0))
+    operands = (
+        *(x and _line(task, x, lanes) for x in task.inputs.values()),
+        *(_line(task, y, lanes) if y and task.writing else None for y in task.outputs.values()),
+    )
+    sums = tuple(_line(task, total, lanes) if total and task.writing else None for total in task.sum_rows())
+    reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, lanes, share)
+    tree = (Function(task.kernel), grid, cut, task.period, reciprocal, operands, sums, arguments.extras(task))
+    return _bind("run_rows", tree, lanes, parts * pieces), parts
+
+
+def _grid(task: Task, lanes: int, share: int) -> Grid:
+    outer = task.shape[:-1]
+    return Grid(task.rows, task.width, len(outer), padded(strides.spans(outer), _USUAL_RANK - 1, 1), Fixed(lanes), share)
+
+
+def _line(task: Task, operand: Operand, lanes: int) -> Line:
+    access, step = operand.access, operand.strides[-1]
+    return Line(
+        address=Address.of(operand),
+        jumps=padded(strides.jumps(operand.shape[:-1], operand.strides[:-1]), _USUAL_RANK, 0),
+        step=Fixed(step) if access in ("contiguous", "broadcast") else step,
+        repeat=operand.repeat,
+        depth=operand.depth,
+        pitch=operand.pitch,
+        stop=Fixed(0),
+        form=Tag(Form(operand.dtype.name, access, lanes, task.arithmetic.name)),
+    )
+
+
+def _bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
+    bound = arguments.split((Function(f"templates.{template}"), tree))
+    function = compiler.compiled(bound.signature, lanes).address
+    run, constants, pick = _RUN(function), bound.constants, bound.pick
+    pack = struct.Struct(f"{len(constants)}s{bound.signature.addresses}Q").pack
+
+    def launch(addresses: list[int], stream: int) -> None:
+        words = pack(constants, *pick(addresses))
+        if chunks == 1 or not threads.run(function, words, chunks):
+            run(words, 0, chunks)
+
+    return launch

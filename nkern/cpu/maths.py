@@ -1,0 +1,68 @@
+"""Transcendental primitives. LLVM would call libm a lane at a time; these polynomials stay in vectors."""
+
+import math
+
+from llvmlite import ir
+
+from nkern.cpu.vector import lanewise
+from nkern.jit import approximations as fits
+from nkern.jit.values import F32, F64, I32, I64, Value, call
+
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(17))
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has 21 zero bits to spare.
+
+
+def _clamped(x: Value, low: float, high: float) -> Value:
+    x = (x < low).choose(low, x)
+    return (x > high).choose(high, x)
+
+
+def _power_of_two(exponent: Value) -> tuple[Value, Value]:
+    """`n = round(exponent)` and `2**n`, which is 0 and infinity at the two ends of the exponent's range."""
+    integer, mantissa, bias = (I32, 23, 127) if exponent.element == F32 else (I64, 52, 1023)
+    shifter = 1.5 * 2**mantissa + bias  # Adding it leaves the biased, rounded exponent in the low bits.
+    shifted = exponent + shifter
+    return shifted - shifter, (shifted.bits_as(integer) << mantissa).bits_as(exponent.element)
+
+
+def _exp(x: Value) -> Value:
+    if x.element == F64:
+        x = _clamped(x, -709.0, 710.0)
+        n, scale = _power_of_two(x * fits.LOG2_E)
+        return (x - n * _LN2_HIGH - n * _LN2_LOW).polynomial(_TAYLOR[:14]) * scale
+    x = _clamped(x, -88.0, 89.0)
+    n, scale = _power_of_two(x * fits.LOG2_E)
+    return (x * fits.LOG2_E - n).polynomial(fits.EXP2) * scale
+
+
+exp = lanewise(_exp)
+"""Results below the least normal number are 0, and those in the top binade may be infinite."""
+
+
+@lanewise
+def expm1(x: Value) -> Value:
+    near_zero = x * x.polynomial(fits.EXPM1_OVER_X if x.element == F32 else _TAYLOR[1:])
+    return (abs(x) < fits.EXPM1_REACH).choose(near_zero, _exp(x) - 1)
+
+
+@lanewise
+def normal_tail(a: Value) -> Value:
+    """Phi(-a), for a >= 0."""
+    if a.element == F64:
+        return 0.5 * _from_libm("erfc", a * math.sqrt(0.5))
+    exponent = a.polynomial(fits.LOG2_NORMAL_TAIL)
+    exponent = (exponent > -127).choose(exponent, -127)
+    n, scale = _power_of_two(exponent)
+    return (exponent - n).polynomial(fits.EXP2) * scale
+
+
+@lanewise
+def rsqrt(x: Value) -> Value:
+    return x.like(1) / x.intrinsic("sqrt")
+
+
+def _from_libm(name: str, x: Value) -> Value:
+    builder, result = x.builder, ir.Constant(x.raw.type, None)
+    for lane in map(I32, range(x.lanes or 0)):
+        result = builder.insert_element(result, call(builder, name, F64, [builder.extract_element(x.raw, lane)]), lane)
+    return x.new(result)

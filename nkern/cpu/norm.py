@@ -1,0 +1,124 @@
+"""RMS and layer norm, and their gradients. A kernel stores only in its last loop, so it can run in place."""
+
+from nkern.cpu.maths import rsqrt
+from nkern.cpu.memory import load, load_or, prefetch, rounded, store
+from nkern.cpu.records import Line, Row, Vector
+from nkern.cpu.templates import accumulate, columns, inside, row_mean, row_sum, vector_of
+from nkern.cpu.vector import at_least, inlined
+
+Maybe = Line | None
+
+
+@inlined
+def _summed(j: int, x: Line, residual: Maybe) -> Vector:
+    if residual is None:
+        return load(x, j)
+    return rounded(load(x, j) + load(residual, j), residual)
+
+
+@inlined
+def _rough_mean(row: Row, x: Line, residual: Maybe) -> Vector:
+    """The mean, but for its rounding: a large one is off by a `drift` that the next round measures."""
+    total = vector_of(row, 0.0)
+    for j in columns(row):
+        total += inside(row, j, _summed(j, x, residual), 0.0)
+    return row_mean(row, 0, 0, total)
+
+
+@inlined
+def rms_norm(
+    row: Row, x: Line, residual: Maybe, weight: Maybe, y: Maybe, pre_norm: Maybe, eps: Vector, weight_offset: Vector
+) -> None:
+    squares = vector_of(row, 0.0)
+    for j in columns(row):
+        v = inside(row, j, _summed(j, x, residual), 0.0)
+        squares += v * v
+    scale = rsqrt(row_mean(row, 0, 0, squares) + eps)
+    for j in columns(row):
+        prefetch(x, j)
+        prefetch(residual, j)
+        v = _summed(j, x, residual)
+        store(y, j, v * scale * (load_or(weight, j, 1.0) + weight_offset))
+        store(pre_norm, j, v)
+
+
+@inlined
+def layer_norm(
+    row: Row, x: Line, residual: Maybe, weight: Maybe, bias: Maybe, y: Maybe, pre_norm: Maybe, eps: Vector
+) -> None:
+    mean = _rough_mean(row, x, residual)
+    offsets = squares = vector_of(row, 0.0)
+    for j in columns(row):
+        prefetch(x, j)
+        centred = inside(row, j, _summed(j, x, residual) - mean, 0.0)
+        offsets += centred
+        squares += centred * centred
+    drift = row_mean(row, 1, 0, offsets)
+    scale = rsqrt(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
+    for j in columns(row):
+        prefetch(residual, j)
+        v = _summed(j, x, residual)
+        store(y, j, (v - mean - drift) * scale * load_or(weight, j, 1.0) + load_or(bias, j, -0.0))
+        store(pre_norm, j, v)
+
+
+@inlined
+def rms_norm_bwd(
+    row: Row, grad: Line, x: Line, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, d_weight: Maybe,
+    eps: Vector, weight_offset: Vector,
+) -> None:
+    squares = products = vector_of(row, 0.0)
+    for j in columns(row):
+        v = inside(row, j, load(x, j), 0.0)
+        squares += v * v
+        products += inside(row, j, load(grad, j) * (load_or(weight, j, 1.0) + weight_offset) * v, 0.0)
+    scale = rsqrt(row_mean(row, 0, 0, squares) + eps)
+    along = row_mean(row, 0, 1, products) * scale
+    for j in columns(row):
+        prefetch(grad, j)
+        prefetch(x, j)
+        g, normed = load(grad, j), load(x, j) * scale
+        weighted = g * (load_or(weight, j, 1.0) + weight_offset)
+        store(d_x, j, (weighted - normed * along) * scale + load_or(grad_pre_norm, j, -0.0))
+        accumulate(d_weight, j, g * normed)
+
+
+@inlined
+def layer_norm_bwd(
+    row: Row, grad: Line, x: Line, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, means: Maybe, scales: Maybe,
+    d_weight: Maybe, d_bias: Maybe, eps: Vector,
+) -> None:
+    mean = _rough_mean(row, x, None)
+    offsets = squares = grads = products = vector_of(row, 0.0)
+    for j in columns(row):
+        centred = inside(row, j, load(x, j) - mean, 0.0)
+        weighted = inside(row, j, load(grad, j) * load_or(weight, j, 1.0), 0.0)
+        offsets += centred
+        squares += centred * centred
+        grads += weighted
+        products += weighted * centred
+    drift, level = row_mean(row, 1, 0, offsets), row_mean(row, 1, 2, grads)
+    scale = rsqrt(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
+    along = (row_mean(row, 1, 3, products) - drift * level) * scale
+    for j in columns(row):
+        prefetch(grad, j)
+        prefetch(x, j)
+        g, normed = load(grad, j), (load(x, j) - mean - drift) * scale
+        weighted = g * load_or(weight, j, 1.0)
+        store(d_x, j, (weighted - level - normed * along) * scale + load_or(grad_pre_norm, j, -0.0))
+        accumulate(d_weight, j, g * normed)
+        accumulate(d_bias, j, g)
+    store(means, 0, mean + drift)
+    store(scales, 0, scale)
+
+
+@inlined
+def channel_sums(row: Row, grad: Line, x: Line, means: Line, scales: Line, d_weight: Maybe, d_bias: Maybe) -> None:
+    """Group norm's parameter gradients for one channel of one image."""
+    products = grads = vector_of(row, 0.0)
+    for j in columns(row):
+        g = inside(row, j, load(grad, j), 0.0)
+        products += g * inside(row, j, load(x, j) - load(means, j), 0.0)
+        grads += g
+    store(d_weight, 0, row_sum(row, 0, 0, products) * load(scales, 0))
+    store(d_bias, 0, row_sum(row, 0, 1, grads))

@@ -1,0 +1,127 @@
+"""The two loops that every CPU kernel runs in, map and row, and the reductions of a row kernel.
+
+A template works through one chunk of its task. Chunks depend on the shape alone, so the number of threads
+never changes a result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nkern.cpu.memory import first_lanes, load, reals_at, store
+from nkern.cpu.records import Cut, Grid, Line, Row, Vector
+from nkern.cpu.vector import each, filled, inlined, lane_max, lane_sum
+from nkern.tasks import ROUND_BYTES
+
+
+@inlined
+def shifted(line: Line, distance: int, stop: int) -> Line:
+    return Line(line.address + distance, line.jumps, line.step, line.repeat, line.depth, line.pitch, stop, line.form)
+
+
+@inlined
+def _seek(line: Line, grid: Grid, number: int, stop: int) -> Line:
+    distance = number * line.jumps[0]
+    for axis in range(len(grid.spans)):
+        if axis + 1 < grid.rank:
+            distance += np.int64(np.uint64(number) // np.uint64(grid.spans[axis])) * line.jumps[axis + 1]
+    return shifted(line, distance, stop)
+
+
+@inlined
+def run_map(chunk: int, kernel: Any, grid: Grid, operands: Any, extras: Any) -> None:
+    """Call `kernel(j, *operands, *extras)` for each Vector's worth of elements."""
+    left = min(grid.share, grid.rows * grid.width - chunk * grid.share)
+    number, start = divmod(chunk * grid.share, grid.width)
+    while left > 0:
+        stop = min(grid.width, start + left)
+        arguments = each(_seek, operands, (grid, number, stop)) + extras
+        for j in range(start, stop, grid.lanes):
+            kernel(j, *arguments)
+        left -= stop - start
+        number, start = number + 1, 0
+
+
+@inlined
+def run_rows(
+    chunk: int, kernel: Any, grid: Grid, cut: Cut, period: int, reciprocal: Vector, operands: Any, sums: Any, extras: Any
+) -> None:
+    """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum."""
+    part, segment = divmod(chunk, cut.segments)
+    start = segment * cut.length
+    stop = min(start + cut.length, grid.width)
+    each(_clear, sums, (part * period, period, start, stop, grid.lanes))
+    entry = part * grid.share % period
+    for number in range(part * grid.share, min((part + 1) * grid.share, grid.rows)):
+        row = Row(start, stop, number, segment, reciprocal, grid, cut)
+        lines = each(_seek, operands, (grid, number, stop)) + each(_entry, sums, (part * period + entry, stop))
+        kernel(row, *(lines + extras))
+        entry = entry + 1 if entry + 1 < period else 0
+
+
+@inlined
+def _entry(line: Line, entry: int, stop: int) -> Line:
+    return shifted(line, entry * line.pitch, stop)
+
+
+@inlined
+def _clear(line: Line, first: int, count: int, start: int, stop: int, lanes: int) -> None:
+    for entry in range(first, first + count):
+        for j in range(start, stop, lanes):
+            store(_entry(line, entry, stop), j, 0.0)
+
+
+@inlined
+def columns(row: Row) -> range:
+    """Where each of the row's Vectors starts."""
+    return range(row.start, row.stop, row.grid.lanes)
+
+
+@inlined
+def inside(row: Row, j: int, vector: Vector, fill: float) -> Vector:
+    """`vector`, with `fill` in the lanes that lie past the row's end."""
+    return first_lanes(row.stop - j, vector, fill)
+
+
+@inlined
+def vector_of(row: Row, value: float) -> Vector:
+    return filled(row.reciprocal, value)
+
+
+@inlined
+def accumulate(total: Line | None, j: int, term: Vector) -> None:
+    if total is not None:
+        store(total, j, load(total, j) + term)
+
+
+@inlined
+def row_sum(row: Row, turn: int, place: int, terms: Vector) -> Vector:
+    """The sum of `terms` over the whole row: number `place` of the kernel's round `turn`."""
+    return vector_of(row, _join_segments(row, turn, place, lane_sum(terms), False))
+
+
+@inlined
+def row_mean(row: Row, turn: int, place: int, terms: Vector) -> Vector:
+    return row_sum(row, turn, place, terms) * row.reciprocal
+
+
+@inlined
+def row_max(row: Row, turn: int, terms: Vector) -> Vector:
+    return vector_of(row, _join_segments(row, turn, 0, lane_max(terms), True))
+
+
+@inlined
+def _join_segments(row: Row, turn: int, place: int, own: float, greatest: bool) -> float:
+    """In the launch for round `turn`, note this segment's share; in later ones, combine all the shares."""
+    cut = row.cut
+    if not cut.split or turn > cut.stage:
+        return own
+    first = cut.totals + (turn * row.grid.rows + row.number) * cut.segments * ROUND_BYTES
+    if turn == cut.stage:
+        reals_at(first + row.segment * ROUND_BYTES, own)[place] = own
+        return own
+    total = reals_at(first, own)[place]
+    for segment in range(1, cut.segments):
+        share = reals_at(first + segment * ROUND_BYTES, own)[place]
+        total = max(total, share) if greatest else total + share
+    return total

@@ -1,0 +1,158 @@
+"""The way every op is called. A repeated call is a key, a look-up, an allocation and a launch."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from nkern import strides
+from nkern.arrays import adapters
+from nkern.arrays.adapters import PROBES
+from nkern.arrays.layout import Layout
+from nkern.arrays.libraries import Library
+from nkern.errors import DeviceError
+from nkern.plan import Overlaps, Plan
+from nkern.program import Program, bind
+from nkern.tasks import Operand
+
+_REMEMBERED = 4096  # Programs kept; shapes that vary without end must not grow the process.
+_T = TypeVar("_T")
+
+_programs: dict[Any, Program] = {}
+_collisions: dict[Any, list[tuple[int, int, int, int]]] = {}
+
+
+class Op:
+    """An op as the dispatcher sees it.
+
+    `inputs` names its arrays, with "?" after those that may be None. The planner is called with a Plan, the
+    call's options, and those arrays as keyword Operands.
+    """
+
+    def __init__(self, name: str, planner: Callable[..., None], inputs: str, *, results: int = 1) -> None:
+        self.name = name
+        self._planner = planner
+        self._results = results
+        self._inputs = [word.rstrip("?") for word in inputs.split()]
+        self._required = {word for word in inputs.split() if not word.endswith("?")}
+        self._names = self._inputs + (["out"] if results == 1 else [f"out[{i}]" for i in range(results)])
+
+    def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        given = arrays if out is None else arrays + self._outs(out)
+        descriptions: list[Any] = [self, options]
+        addresses = []
+        try:
+            for array in given:
+                description, address = PROBES[type(array)](array)
+                descriptions.append(description)
+                addresses.append(address)
+        except (KeyError, RuntimeError):  # A type not met before, a foreign one, or an array without memory.
+            pass
+        else:
+            key: Any = tuple(descriptions)
+            overlaps: Overlaps = ()
+            try:
+                if out is not None:
+                    overlaps = self._claim_outs(key, given, addresses)
+                    key = key, overlaps
+                program = _programs.get(key)
+            except TypeError:
+                self._refuse_unhashable(given, addresses, options)
+                raise
+            if program is None:
+                program = _remember(_programs, key, self._prepare(given, addresses, options, overlaps))
+            return program(given, addresses)
+        return self._run_strangers(given, options, out)
+
+    def _outs(self, out: Any) -> tuple[Any, ...]:
+        if self._results == 1:
+            return (out,)
+        if not isinstance(out, tuple | list):
+            raise TypeError(f"{self.name}: out is a {type(out).__name__}, expected a tuple of {self._results}")
+        if len(out) != self._results:
+            raise ValueError(f"{self.name}: out has {len(out)} entries, expected {self._results}")
+        return tuple(out)
+
+    def _claim_outs(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
+        """Check that the outs can be written, and find the arrays that they may overlap."""
+        for slot in range(len(self._inputs), len(given)):
+            if given[slot] is not None and not adapters.LIBRARIES[type(given[slot])].claim(given[slot]):
+                raise ValueError(f"{self.name}: {self._names[slot]} is read-only, expected a writable array")
+        collisions = _collisions.get(key)
+        if collisions is None:
+            collisions = _remember(_collisions, key, self._find_collisions(given))
+        found = [(a, b, gap) for a, b, low, high in collisions if low < (gap := addresses[a] - addresses[b]) < high]
+        return tuple(found)
+
+    def _find_collisions(self, given: tuple[Any, ...]) -> list[tuple[int, int, int, int]]:
+        """For each out and each array before it, the distances between which their ranges of bytes meet."""
+        extents = {slot: strides.extent(found[1]) for slot, found in enumerate(self._inspect(given)) if found}
+        return [
+            (a, b, extents[b][0] - extents[a][1], extents[b][1] - extents[a][0])
+            for a in extents
+            for b in extents
+            if a >= len(self._inputs) and b < a
+        ]
+
+    def _run_strangers(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        """Run on arrays whose types are new to us, or that we can only borrow through a protocol."""
+        admitted = tuple(
+            array if array is None else adapters.admit(array, f"{self.name}: {name}")
+            for name, array in zip(self._names, given)
+        )
+        count = len(self._inputs)
+        outs = None if out is None else admitted[count] if self._results == 1 else admitted[count:]
+        self._inspect(admitted)
+        for array in admitted:
+            PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
+        results = self.run(admitted[:count], options, outs)
+        originals = {id(new): old for new, old in zip(admitted, given)}
+        returned = tuple(
+            originals[id(result)] if id(result) in originals else adapters.hand_back(result, given[0])
+            for result in (results if self._results > 1 else [results])
+        )
+        return returned if self._results > 1 else returned[0]
+
+    def _inspect(self, given: tuple[Any, ...]) -> list[tuple[Library, Layout] | None]:
+        """Each array's library and layout, having checked that all are usable and on one device."""
+        found: list[tuple[Library, Layout] | None] = []
+        for name, array in zip(self._names, given):
+            if array is None:
+                if name in self._required:
+                    raise TypeError(f"{self.name}: {name} is None, expected an array")
+                found.append(None)
+                continue
+            library = adapters.library_of(array)
+            layout = library.layout(array, f"{self.name}: {name}")
+            if found and found[0] and (first := found[0][1].device) is not layout.device:
+                raise DeviceError(
+                    f"{self.name}: {name} is on {layout.device} but {self._names[0]} is on {first}; "
+                    "move one with nkern.asarray"
+                )
+            found.append((library, layout))
+        return found
+
+    def _prepare(
+        self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps
+    ) -> Program:
+        found = self._inspect(given)
+        operands = [
+            entry and Operand(name, slot, entry[1].dtype, entry[1].shape, entry[1].strides, addresses[slot] % 16)
+            for slot, (name, entry) in enumerate(zip(self._names, found))
+        ]
+        assert found[0] is not None
+        plan = Plan(self.name, found[0][1].device, operands, len(given) - len(self._inputs), overlaps)
+        self._planner(plan, *options, **dict(zip(self._inputs, operands)))
+        return bind(plan, [entry and entry[0] for entry in found])
+
+    def _refuse_unhashable(self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...]) -> None:
+        """An option that cannot be part of a key is a bad one, and its planner can say which."""
+        try:
+            self._prepare(given, addresses, options, ())
+        except (TypeError, ValueError) as error:
+            raise error from None
+
+
+def _remember(memory: dict[Any, _T], key: Any, value: _T) -> _T:
+    if len(memory) >= _REMEMBERED:
+        memory.clear()
+    memory[key] = value
+    return value

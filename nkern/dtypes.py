@@ -1,0 +1,47 @@
+"""The element types that nkern stores, as NumPy dtypes."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from nkern.errors import DTypeError
+
+DType = np.dtype[Any]
+DTypeLike = Any
+"""A name such as "bfloat16", or a NumPy, torch or JAX dtype."""
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+
+FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
+INTEGERS = (INT32, INT64, UINT8)
+STORED = FLOATS + INTEGERS
+
+
+def as_dtype(spec: DTypeLike, subject: str) -> DType:
+    """The stored dtype that `spec` names. `subject` opens the error message, as in "copy: dtype"."""
+    name = str(spec).removeprefix("torch.") if type(spec).__module__ == "torch" else spec
+    try:
+        dtype = None if name is None else np.dtype(name)
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is None or dtype not in STORED:
+        raise DTypeError(f"{subject} is {spec if dtype is None else dtype}, expected {listed(STORED)}")
+    return dtype
+
+
+def arithmetic(dtype: DType) -> DType:
+    """The dtype in which values of `dtype` are computed."""
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+def listed(dtypes: tuple[DType, ...]) -> str:
+    """The dtypes' names, as prose."""
+    *rest, last = dict.fromkeys(dtype.name for dtype in dtypes)
+    return f"{', '.join(rest)} or {last}" if rest else last

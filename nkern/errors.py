@@ -1,0 +1,17 @@
+"""The exceptions that nkern raises."""
+
+
+class NkernError(Exception):
+    """The base of nkern's own exceptions."""
+
+
+class ShapeError(NkernError, ValueError):
+    """An argument's shape does not suit the op."""
+
+
+class DTypeError(NkernError, TypeError):
+    """An argument's dtype does not suit the op or the device."""
+
+
+class DeviceError(NkernError, RuntimeError):
+    """Arrays are on different devices, or a device is missing or has failed."""

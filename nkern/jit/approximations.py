@@ -1,0 +1,26 @@
+"""Minimax polynomials for float32, constant term first."""
+
+import math
+
+LOG2_E = math.log2(math.e)
+
+EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073377, 0.00967151753, 0.00132647352)
+"""2**f for |f| <= 1/2, to a relative 1e-7."""
+
+EXPM1_REACH = 0.5
+EXPM1_OVER_X = (1.0, 0.500000056, 0.166661295, 0.0416649961, 0.00840267369, 0.00140089255)
+"""expm1(x) / x for |x| <= EXPM1_REACH, to 1.3e-7."""
+
+NORMAL_TAIL_REACH = 14.0
+LOG2_NORMAL_TAIL = (
+    -1.0,
+    -1.15110604,
+    -0.459198281,
+    -0.0525336139,
+    0.00712686621,
+    -0.000191704342,
+    -0.000161293513,
+    3.37377507e-05,
+    -2.33494372e-06,
+)
+"""log2(Phi(-a)) for a >= 0: a * Phi(-a) comes out within 2e-8, and as exactly 0 by NORMAL_TAIL_REACH."""

@@ -1,0 +1,123 @@
+"""A kernel's arguments as a tree of tuples, split into what is compiled in and what is passed at run time.
+
+Leaves are None, `Fixed`, `Tag` and `Function`, which are compiled in, and integers, `Real` and `Address`, which
+travel as 64-bit words. Every function of a kernel is inlined, so a `Fixed` value folds away wherever it goes.
+This module does not import Numba: a kernel found in the cache may not need it.
+"""
+
+import struct
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from nkern.dtypes import DType
+from nkern.tasks import Operand, Task
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An integer known when compiling."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A fact that primitives read from an argument's type."""
+
+    value: Hashable
+
+
+@dataclass(frozen=True)
+class Function:
+    """A compiled function of the target, as "module.name"."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Real:
+    value: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Address:
+    slot: int
+    offset: int
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Address":
+        return cls(operand.slot, operand.offset)
+
+
+@dataclass(frozen=True)
+class Word:
+    """Where a run-time leaf was: constant word `index`, plus address word `address` if it has one."""
+
+    index: int
+    real: str | None = None
+    address: int | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that a compiled kernel depends on. Its words are the constants followed by the addresses."""
+
+    tree: Any
+    constants: int
+    addresses: int
+
+
+@dataclass(frozen=True)
+class Arguments:
+    signature: Signature
+    constants: bytes
+    pick: Callable[[list[int]], tuple[int, ...]]
+    """Takes a call's addresses, and returns those of this kernel, of which there are two or more."""
+
+
+def split(tree: Any) -> Arguments:
+    words: list[int] = []
+    slots: list[int] = []
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, Address):
+            slots.append(leaf.slot)
+            words.append(leaf.offset)
+            return Word(len(words) - 1, address=len(slots) - 1)
+        if isinstance(leaf, Real):
+            with np.errstate(over="ignore"):
+                words.append(int(np.array(leaf.value, leaf.dtype).view(f"i{leaf.dtype.itemsize}")))
+            return Word(len(words) - 1, real=leaf.dtype.name)
+        if isinstance(leaf, int):
+            words.append(leaf)
+            return Word(len(words) - 1)
+        return leaf
+
+    signature = Signature(transformed(tree, visit), len(words), len(slots))
+    return Arguments(signature, struct.pack(f"{len(words)}q", *words), itemgetter(*slots))
+
+
+def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """`tree` with `change` applied to each leaf."""
+    if not isinstance(tree, tuple):
+        return change(tree)
+    items = [transformed(item, change) for item in tree]
+    return tuple(items) if type(tree) is tuple else type(tree)(*items)
+
+
+def extras(task: Task) -> tuple[Any, ...]:
+    """What a kernel takes after its arrays: its scalars, and then its activation and the derivative."""
+    scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
+    if task.activation is None:
+        return scalars
+    return (*scalars, Function(f"activation.{task.activation}"), Function(f"activation.{task.activation}_slope"))
+
+
+def padded(values: tuple[Any, ...], length: int, filler: Any) -> tuple[Any, ...]:
+    """`values`, lengthened so that arrays of most ranks share one kernel."""
+    return values + (filler,) * (length - len(values))

@@ -1,0 +1,115 @@
+"""Intrinsics that are the same on both Numba targets. Each target registers them with its own compiler."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from nkern.jit.arguments import Fixed, Function, Signature, Tag, Word
+from nkern.jit.values import I32, I64, Value, scalar_type
+
+Typed = tuple[Any, Callable[..., Any]]
+"""What an intrinsic returns: its signature, and the function that emits it."""
+
+
+class TagType(types.Dummy):
+    """The type of a `Tag`, which holds the value and takes no room."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        super().__init__(f"Tag({value})")
+
+
+def find_function(package: str, name: str) -> Any:
+    module, _, attribute = name.partition(".")
+    return getattr(importlib.import_module(f"{package}.{module}"), attribute)
+
+
+def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]) -> Callable[..., Typed]:
+    """An intrinsic that rebuilds the tree of arguments from its words, which are a tuple or behind a pointer.
+
+    `real_type` gives the type of a real of the named dtype; that type's `holding` makes one from a scalar.
+    """
+
+    def type_of(node: Any) -> Any:
+        match node:
+            case None:
+                return types.none
+            case Tag(value):
+                return TagType(value)
+            case Function(name):
+                return find_function(package, name)._numba_type_
+            case Word(real=str(dtype)):
+                return real_type(dtype)
+            case tuple():
+                return types.BaseTuple.from_types([type_of(item) for item in node], type(node))
+        return types.int64
+
+    def unpack(typing: Any, words: Any) -> Typed:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            def word(index: int) -> Any:
+                if isinstance(words, types.BaseTuple):
+                    return builder.extract_value(values[0], index)
+                return builder.load(builder.gep(values[0], [I64(index)]))
+
+            def value_of(node: Any) -> Any:
+                match node:
+                    case Fixed(value):
+                        return I64(value)
+                    case Word(index, real=str(dtype)):
+                        bits = word(index) if dtype == "float64" else builder.trunc(word(index), I32)
+                        return real_type(dtype).holding(Value(builder, bits).bits_as(scalar_type(np.dtype(dtype))))
+                    case Word(index, address=int(address)):
+                        return builder.add(word(signature.constants + address), word(index))
+                    case Word(index):
+                        return word(index)
+                    case tuple():
+                        return context.make_tuple(builder, type_of(node), [value_of(item) for item in node])
+                return context.get_dummy_value()
+
+            return value_of(signature.tree)
+
+        return type_of(signature.tree)(words), emit
+
+    return unpack
+
+
+def each(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
+    """`tuple(function(item, *arguments) for item in items)` over items of unlike types. None stays None."""
+    calls = [None if item == types.none else function.get_call_type(typing, (item, *arguments), {}) for item in items]
+    results = types.BaseTuple.from_types([call.return_type if call else types.none for call in calls])
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        rest = [builder.extract_value(values[2], i) for i in range(len(arguments))]
+
+        def apply(i: int, call: Any) -> Any:
+            given = zip([builder.extract_value(values[1], i), *rest], (items[i], *arguments), call.args)
+            implementation = context.get_function(function, call)
+            return implementation(builder, [context.cast(builder, *argument) for argument in given])
+
+        found = [apply(i, call) if call else context.get_dummy_value() for i, call in enumerate(calls)]
+        return context.make_tuple(builder, results, found)
+
+    return results(function, items, arguments), emit
+
+
+def field_type(record: Any, name: str) -> Any:
+    """The type of a field of a named tuple."""
+    return record[record.fields.index(name)]
+
+
+def field(builder: ir.IRBuilder, record: Any, value: Any, name: str) -> Any:
+    return builder.extract_value(value, record.fields.index(name))
+
+
+def with_arity(count: int, define: Callable[..., Any]) -> Callable[..., Any]:
+    """`define` behind a signature of exactly `count` arguments after the first, as Numba wants of an intrinsic."""
+    signatures: tuple[Callable[..., Any], ...] = (
+        lambda typing, a: define(a),
+        lambda typing, a, b: define(a, b),
+        lambda typing, a, b, c: define(a, b, c),
+    )
+    return signatures[count - 1]

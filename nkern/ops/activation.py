@@ -1,0 +1,195 @@
+"""Activations and their gradients. At +-inf each function and its derivative take their limits."""
+
+from functools import partial
+from typing import Any
+
+from nkern.dispatch import Op
+from nkern.ops import AnyArray, checks
+from nkern.plan import Plan
+from nkern.tasks import Operand, Task
+
+_PARAMETERS = {"leaky_relu": "negative_slope", "elu": "alpha"}
+
+
+def choose(plan: Plan, name: str, option: Any) -> tuple[str, dict[str, float]]:
+    """The kernels' name for an activation, and its scalars, given the public function's one option."""
+    if name == "gelu":
+        if not isinstance(option, str) or option not in ("none", "tanh"):
+            raise ValueError(f"{plan.op}: approximate is {option!r}, expected 'none' or 'tanh'")
+        name = "gelu_tanh" if option == "tanh" else "gelu"
+    return name, {"parameter": checks.finite(plan, _PARAMETERS[name], option) if name in _PARAMETERS else 0.0}
+
+
+def _plan_forward(name: str, plan: Plan, option: Any = None, *, x: Operand) -> None:
+    activation, scalars = choose(plan, name, option)
+    checks.floats(plan, x)
+    y = checks.result_like(plan, x)
+    plan.map(Task("activation.activate", x.shape, {"x": x}, {"y": y}, scalars, activation))
+
+
+def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, x: Operand) -> None:
+    activation, scalars = choose(plan, name, option)
+    checks.floats(plan, x, grad)
+    checks.same_shape(plan, x, grad)
+    d_x = checks.result_like(plan, x)
+    plan.map(Task("activation.activate_bwd", x.shape, {"grad": grad, "x": x}, {"d_x": d_x}, scalars, activation))
+
+
+def _ops(name: str) -> tuple[Op, Op]:
+    return Op(name, partial(_plan_forward, name), "x"), Op(f"{name}_bwd", partial(_plan_backward, name), "grad x")
+
+
+_RELU, _RELU_BWD = _ops("relu")
+_SIGMOID, _SIGMOID_BWD = _ops("sigmoid")
+_TANH, _TANH_BWD = _ops("tanh")
+_SILU, _SILU_BWD = _ops("silu")
+_SQUARED_RELU, _SQUARED_RELU_BWD = _ops("squared_relu")
+_GELU, _GELU_BWD = _ops("gelu")
+_LEAKY_RELU, _LEAKY_RELU_BWD = _ops("leaky_relu")
+_ELU, _ELU_BWD = _ops("elu")
+
+
+def relu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`max(x, 0)`.
+
+    >>> nk.relu(np.array([-1.0, 2.0])).round(3)
+    array([0., 2.])
+    """
+    return _RELU.run((x,), (), out)
+
+
+def relu_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * relu'(x)`. The derivative at 0 is 0.
+
+    >>> nk.relu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0., 1.])
+    """
+    return _RELU_BWD.run((grad, x), (), out)
+
+
+def sigmoid(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`1 / (1 + exp(-x))`.
+
+    >>> nk.sigmoid(np.array([-1.0, 2.0])).round(3)
+    array([0.269, 0.881])
+    """
+    return _SIGMOID.run((x,), (), out)
+
+
+def sigmoid_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * sigmoid'(x)`.
+
+    >>> nk.sigmoid_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.197, 0.105])
+    """
+    return _SIGMOID_BWD.run((grad, x), (), out)
+
+
+def tanh(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """The hyperbolic tangent.
+
+    >>> nk.tanh(np.array([-1.0, 2.0])).round(3)
+    array([-0.762,  0.964])
+    """
+    return _TANH.run((x,), (), out)
+
+
+def tanh_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * tanh'(x)`.
+
+    >>> nk.tanh_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.42 , 0.071])
+    """
+    return _TANH_BWD.run((grad, x), (), out)
+
+
+def silu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`x * sigmoid(x)`.
+
+    >>> nk.silu(np.array([-1.0, 2.0])).round(3)
+    array([-0.269,  1.762])
+    """
+    return _SILU.run((x,), (), out)
+
+
+def silu_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * silu'(x)`.
+
+    >>> nk.silu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.072, 1.091])
+    """
+    return _SILU_BWD.run((grad, x), (), out)
+
+
+def squared_relu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`max(x, 0) ** 2`.
+
+    >>> nk.squared_relu(np.array([-1.0, 2.0])).round(3)
+    array([0., 4.])
+    """
+    return _SQUARED_RELU.run((x,), (), out)
+
+
+def squared_relu_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * squared_relu'(x)`.
+
+    >>> nk.squared_relu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0., 4.])
+    """
+    return _SQUARED_RELU_BWD.run((grad, x), (), out)
+
+
+def gelu(x: AnyArray, approximate: str = "none", *, out: AnyArray = None) -> AnyArray:
+    """`x * Phi(x)`, where Phi is the normal distribution function.
+
+    With `approximate="tanh"`: `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))`.
+
+    >>> nk.gelu(np.array([-1.0, 2.0])).round(3)
+    array([-0.159,  1.954])
+    """
+    return _GELU.run((x,), (approximate,), out)
+
+
+def gelu_bwd(grad: AnyArray, x: AnyArray, approximate: str = "none", *, out: AnyArray = None) -> AnyArray:
+    """`grad * gelu'(x)`.
+
+    >>> nk.gelu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([-0.083,  1.085])
+    """
+    return _GELU_BWD.run((grad, x), (approximate,), out)
+
+
+def leaky_relu(x: AnyArray, negative_slope: float = 0.01, *, out: AnyArray = None) -> AnyArray:
+    """`x * negative_slope` where `x < 0`, and `x` elsewhere. Any finite slope will do, above 1 too.
+
+    >>> nk.leaky_relu(np.array([-1.0, 2.0])).round(3)
+    array([-0.01,  2.  ])
+    """
+    return _LEAKY_RELU.run((x,), (negative_slope,), out)
+
+
+def leaky_relu_bwd(grad: AnyArray, x: AnyArray, negative_slope: float = 0.01, *, out: AnyArray = None) -> AnyArray:
+    """`grad * leaky_relu'(x)`. The derivative at 0 is 1; PyTorch takes the slope there.
+
+    >>> nk.leaky_relu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.01, 1.  ])
+    """
+    return _LEAKY_RELU_BWD.run((grad, x), (negative_slope,), out)
+
+
+def elu(x: AnyArray, alpha: float = 1.0, *, out: AnyArray = None) -> AnyArray:
+    """`alpha * expm1(x)` where `x <= 0`, and `x` elsewhere.
+
+    >>> nk.elu(np.array([-1.0, 2.0])).round(3)
+    array([-0.632,  2.   ])
+    """
+    return _ELU.run((x,), (alpha,), out)
+
+
+def elu_bwd(grad: AnyArray, x: AnyArray, alpha: float = 1.0, *, out: AnyArray = None) -> AnyArray:
+    """`grad * elu'(x)`.
+
+    >>> nk.elu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.368, 1.   ])
+    """
+    return _ELU_BWD.run((grad, x), (alpha,), out)

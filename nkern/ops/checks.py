@@ -1,0 +1,92 @@
+"""The checks that ops share. Each message names the op, the argument, what came and what was expected."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from nkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype, listed
+from nkern.errors import DTypeError, ShapeError
+from nkern.plan import Plan
+from nkern.strides import Shape
+from nkern.tasks import Operand
+
+
+def peers(dtype: DType) -> tuple[DType, ...]:
+    """The dtypes that mix with a floating one."""
+    return (FLOAT64,) if dtype == FLOAT64 else (FLOAT32, FLOAT16, BFLOAT16)
+
+
+def floats(plan: Plan, first: Operand, *rest: Operand | None) -> None:
+    """All are floating, and either all are float64 or none is."""
+    has_dtype(plan, first, FLOATS)
+    for operand in rest:
+        has_dtype(plan, operand, peers(first.dtype), f" because {first.name} is {first.dtype}")
+
+
+def has_dtype(plan: Plan, operand: Operand | None, allowed: tuple[DType, ...], reason: str = "") -> None:
+    if operand and operand.dtype not in allowed:
+        raise DTypeError(f"{plan.op}: {operand.name} is {operand.dtype}, expected {listed(allowed)}{reason}")
+
+
+def same_dtype(plan: Plan, first: Operand, other: Operand | None) -> None:
+    has_dtype(plan, other, (first.dtype,), f" like {first.name}")
+
+
+def has_shape(plan: Plan, operand: Operand | None, shape: Shape, reason: str) -> None:
+    if operand and operand.shape != shape:
+        raise ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {shape} {reason}")
+
+
+def same_shape(plan: Plan, first: Operand, *rest: Operand | None) -> None:
+    for operand in rest:
+        has_shape(plan, operand, first.shape, f"like {first.name}")
+
+
+def has_rank(plan: Plan, operand: Operand, least: int) -> None:
+    if len(operand.shape) < least:
+        raise ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {least} or more axes")
+
+
+def broadcast(plan: Plan, first: Operand, other: Operand) -> Shape:
+    try:
+        return np.broadcast_shapes(first.shape, other.shape)
+    except ValueError:
+        raise ShapeError(
+            f"{plan.op}: {other.name} has shape {other.shape}, "
+            f"expected one that broadcasts with {first.name}'s {first.shape}"
+        ) from None
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | BFLOAT16.type)
+
+
+def finite(plan: Plan, name: str, value: Any, least: float = -math.inf) -> float:
+    if not is_number(value) or not math.isfinite(value) or value < least:
+        bound = "" if least == -math.inf else f" of at least {least:g}"
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
+    return float(value)
+
+
+def integer(plan: Plan, name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer")
+    return int(value)
+
+
+def result_like(plan: Plan, primal: Operand, *, in_place: bool = True) -> Operand:
+    """The next result, with `primal`'s shape and, unless `out` has another, its dtype."""
+    return plan.result(primal.shape, primal.dtype, peers(primal.dtype), in_place=in_place)
+
+
+def result_as(plan: Plan, primal: Operand, out_dtype: DTypeLike) -> Operand:
+    """The next result, with `primal`'s shape and the dtype that the caller asked for, if any."""
+    if out_dtype is None:
+        return result_like(plan, primal)
+    dtype = as_dtype(out_dtype, f"{plan.op}: out_dtype")
+    if dtype not in peers(primal.dtype):
+        expected = listed(peers(primal.dtype))
+        raise DTypeError(f"{plan.op}: out_dtype is {dtype}, expected {expected} as {primal.name} is {primal.dtype}")
+    return plan.result(primal.shape, dtype, (dtype,), origin="out_dtype")

@@ -1,0 +1,63 @@
+"""Softmax and its gradient."""
+
+from typing import Any
+
+from nkern.dispatch import Op
+from nkern.errors import ShapeError
+from nkern.ops import AnyArray, checks
+from nkern.plan import Plan
+from nkern.tasks import Operand, Operands, Task
+
+
+def _axis_last(plan: Plan, x: Operand, axis: Any) -> list[int]:
+    """The order of axes that makes `axis` the rows."""
+    checks.has_rank(plan, x, 1)
+    rank = len(x.shape)
+    if not -rank <= checks.integer(plan, "axis", axis) < rank:
+        raise ShapeError(f"{plan.op}: axis is {axis}, expected {-rank} to {rank - 1} for shape {x.shape}")
+    return [*(other for other in range(rank) if other != axis % rank), axis % rank]
+
+
+def _plan_softmax(plan: Plan, axis: Any, scale: Any, *, x: Operand, mask: Operand | None) -> None:
+    checks.floats(plan, x, mask)
+    order, scalars = _axis_last(plan, x, axis), {"scale": checks.finite(plan, "scale", scale)}
+    if mask and checks.broadcast(plan, x, mask) != x.shape:
+        raise ShapeError(f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to {x.shape}")
+    inputs: Operands = {"x": x, "mask": mask and mask.broadcast(x.shape)}
+    task = Task("softmax.softmax", x.shape, inputs, {"y": checks.result_like(plan, x)}, scalars, rounds=2)
+    plan.rows(task.changed(lambda operand: operand.permuted(order)))
+
+
+def _plan_softmax_bwd(plan: Plan, axis: Any, scale: Any, *, grad: Operand, y: Operand) -> None:
+    checks.floats(plan, y, grad)
+    checks.same_shape(plan, y, grad)
+    order, scalars = _axis_last(plan, y, axis), {"scale": checks.finite(plan, "scale", scale)}
+    outputs: Operands = {"d_x": checks.result_like(plan, y)}
+    task = Task("softmax.softmax_bwd", y.shape, {"grad": grad, "y": y}, outputs, scalars, rounds=1)
+    plan.rows(task.changed(lambda operand: operand.permuted(order)))
+
+
+_SOFTMAX = Op("softmax", _plan_softmax, "x mask?")
+_SOFTMAX_BWD = Op("softmax_bwd", _plan_softmax_bwd, "grad y")
+
+
+def softmax(
+    x: AnyArray, axis: int = -1, *, scale: float = 1.0, mask: AnyArray = None, out: AnyArray = None
+) -> AnyArray:
+    """The softmax of `x * scale + mask` along `axis`.
+
+    The mask is additive and broadcasts to `x`'s shape. An entry of -inf gives 0; a row of only -inf gives NaN.
+
+    >>> nk.softmax(np.array([1.0, 1.0, 5.0]), mask=np.array([0.0, 0.0, -np.inf]))
+    array([0.5, 0.5, 0. ])
+    """
+    return _SOFTMAX.run((x, mask), (axis, scale), out)
+
+
+def softmax_bwd(grad: AnyArray, y: AnyArray, axis: int = -1, *, scale: float = 1.0, out: AnyArray = None) -> AnyArray:
+    """The gradient of `x`, from softmax's result `y`: `scale * y * (grad - sum(grad * y))`.
+
+    >>> nk.softmax_bwd(np.array([1.0, 0.0]), np.array([0.5, 0.5]))
+    array([ 0.25, -0.25])
+    """
+    return _SOFTMAX_BWD.run((grad, y), (axis, scale), out)

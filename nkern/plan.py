@@ -1,0 +1,176 @@
+"""Turns one checked call into allocations and launches.
+
+Empty arrays, overlap with `out`, awkward strides, rows that need several launches, and sums over rows are all
+settled here, so that no op and no target has to.
+"""
+
+import math
+from dataclasses import replace
+
+from nkern import strides
+from nkern.targets import Device
+from nkern.dtypes import UINT8, DType, arithmetic, listed
+from nkern.errors import DTypeError, ShapeError
+from nkern.strides import Shape
+from nkern.tasks import ROUND_BYTES, Launch, Operand, Operands, Task
+
+Overlaps = tuple[tuple[int, int, int], ...]
+"""For each `out` whose range of bytes meets an earlier array's: its slot, the other's, and how far apart they start."""
+
+_FOLD_DEPTH = 48  # The most rows that one thread adds in turn; deeper sums take another launch.
+_FOLD_REACH = 32 << 20  # Bytes that those rows may span, well inside any WebGPU binding.
+
+
+class Plan:
+    """What one op does for one set of shapes, strides and dtypes. An op's planner fills it in."""
+
+    def __init__(self, op: str, device: Device, given: list[Operand | None], outs: int, overlaps: Overlaps) -> None:
+        self.op = op
+        self.device = device
+        self.allocations: dict[int, Operand | None] = {}
+        """By slot, after those of the given arrays. None is an absent result."""
+        self.results: list[int] = []
+        self._given = given
+        self._outs = given[len(given) - outs :]
+        self._overlaps = overlaps
+        self._steps: list[tuple[Task, Launch | None]] = []
+        self._write_backs: list[tuple[Operand, Operand]] = []
+
+    def result(
+        self, shape: Shape, dtype: DType, allowed: tuple[DType, ...], *, in_place: bool = True, origin: str = ""
+    ) -> Operand:
+        """Where to write the next result: new memory of `dtype`, or its `out`, which may be any `allowed` dtype.
+
+        `in_place` says that each element is written only after the inputs' same element is last read.
+        `origin` names the argument that narrowed `allowed`.
+        """
+        out = self._next_out()
+        if out is None:
+            self.results.append(self._next_slot())
+            return self.scratch(shape, dtype)
+        if out.shape != shape:
+            raise ShapeError(f"{self.op}: {out.name} has shape {out.shape}, expected {shape}")
+        if out.dtype not in allowed:
+            reason = f" to agree with {origin}" if origin else ""
+            raise DTypeError(f"{self.op}: {out.name} is {out.dtype}, expected {listed(allowed)}{reason}")
+        if strides.overlaps_itself(out):
+            raise ValueError(f"{self.op}: {out.name} has strides {out.strides}, expected elements that do not overlap")
+        self.results.append(out.slot)
+        return self.staged_output(out) if self._clobbers_input(out, in_place) else out
+
+    def no_result(self, reason: str) -> None:
+        """The next result is None."""
+        if out := self._next_out():
+            raise ValueError(f"{self.op}: {out.name} is an array, expected None because {reason}")
+        self.results.append(self._next_slot())
+        self.allocations[self._next_slot()] = None
+
+    def scratch(self, shape: Shape, dtype: DType) -> Operand:
+        """New contiguous memory that lasts for the call."""
+        operand = Operand("scratch", self._next_slot(), dtype, shape, strides.packed(shape, dtype.itemsize))
+        self.allocations[operand.slot] = operand
+        return operand
+
+    def staged_input(self, operand: Operand) -> Operand:
+        """A contiguous copy of `operand`."""
+        stand_in = self.scratch(operand.shape, operand.dtype)
+        self.copy(operand, stand_in)
+        return stand_in
+
+    def staged_output(self, operand: Operand) -> Operand:
+        """Contiguous memory that is copied to `operand` when the rest is done."""
+        stand_in = self.scratch(operand.shape, operand.dtype)
+        self._write_backs.append((stand_in, operand))
+        return stand_in
+
+    def copy(self, x: Operand, y: Operand) -> None:
+        self.map(Task("movement.copy", y.shape, {"x": x}, {"y": y}))
+
+    def map(self, task: Task, *, keep_rows: bool = False) -> None:
+        """Run a kernel on every element. Inputs broadcast."""
+        if math.prod(task.shape):
+            task = task.changed(lambda operand: operand.broadcast(task.shape))
+            self._steps.append((task.simplified(keep_rows=keep_rows), None))
+
+    def rows(self, task: Task) -> None:
+        """Run a kernel on every row. Inputs broadcast, and `task.sums` are where the finished sums go."""
+        columns = task.period * task.width
+        partials = {name: total and self.scratch((0, columns), task.arithmetic) for name, total in task.sums.items()}
+        parts = self._run_rows(replace(task, sums=partials)) if math.prod(task.shape) else 0
+        for name, total in task.sums.items():
+            if total and (partial := partials[name]):
+                self.allocations[partial.slot] = partial = replace(partial, shape=(parts, columns))
+                self.column_sums(partial, total)
+
+    def column_sums(self, x: Operand, y: Operand) -> None:
+        """Add up the rows of a matrix, in a fixed order."""
+        rows, columns = x.shape
+        limit = min(_FOLD_DEPTH, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
+        if rows <= limit:
+            self._fold(x.split(0, 1, rows), y)
+            return
+        # A depth that divides the rows spares a launch for the remainder.
+        depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
+        bands, left = divmod(rows, depth)
+        halfway = self.scratch((bands + bool(left), columns), arithmetic(x.dtype))
+        self._fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands))
+        if left:
+            self._fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1))
+        self.column_sums(halfway, y)
+
+    def launches(self) -> list[Launch]:
+        """Close the plan, and return its launches in order."""
+        while self._write_backs:
+            self.copy(*self._write_backs.pop())
+        return [launch or self.device.prepare_map(task) for task, launch in self._steps]
+
+    def _run_rows(self, task: Task) -> int:
+        task = self._within_window(task)
+        task = task.changed(lambda operand: operand.broadcast(task.shape)).simplified(keep_rows=True)
+        segments = self.device.segments(task)
+        if segments > 1:
+            task = replace(task, totals=self.scratch((task.rounds, task.rows, segments, ROUND_BYTES), UINT8))
+        parts = 0
+        for stage in range(task.rounds + 1) if segments > 1 else [task.rounds]:
+            launch, parts = self.device.prepare_rows(replace(task, stage=stage))
+            self._steps.append((task, launch))
+        return parts
+
+    def _within_window(self, task: Task) -> Task:
+        """Stage the operands that a device with a window could not cover in a few runs of rows."""
+
+        def scattered(operand: Operand) -> bool:
+            low, high = strides.extent(operand)
+            steps = [abs(stride) for size, stride in zip(operand.shape, operand.strides) if size > 1 and stride]
+            return high - low > (self.device.window or math.inf) and steps != sorted(steps, reverse=True)
+
+        inputs = {name: self.staged_input(x) if x and scattered(x) else x for name, x in task.inputs.items()}
+        outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
+        return replace(task, inputs=inputs, outputs=outputs)
+
+    def _fold(self, x: Operand, y: Operand) -> None:
+        """Add up the middle axis of (bands, depth, columns)."""
+        (bands, depth, columns), (outer, pitch, step) = x.shape, x.strides
+        inputs: Operands = {"x": replace(x.view((bands, columns), (outer, step)), depth=depth, pitch=pitch)}
+        self.map(Task("movement.fold", (bands, columns), inputs, {"y": y}))
+
+    def _clobbers_input(self, out: Operand, in_place: bool) -> bool:
+        clobbers = False
+        for slot, other_slot, distance in self._overlaps:
+            other = self._given[other_slot]
+            if slot != out.slot or other is None or not strides.share_bytes(out, other, distance):
+                continue
+            if other in self._outs:
+                raise ValueError(f"{self.op}: {out.name} overlaps {other.name}, expected separate memory")
+            clobbers |= not (in_place and distance == 0 and _places(out) == _places(other))
+        return clobbers
+
+    def _next_out(self) -> Operand | None:
+        return self._outs[len(self.results)] if self._outs else None
+
+    def _next_slot(self) -> int:
+        return len(self._given) + len(self.allocations)
+
+
+def _places(operand: Operand) -> tuple[Shape, Shape, int]:
+    return operand.shape, operand.broadcast(operand.shape).strides, operand.dtype.itemsize

@@ -1,0 +1,130 @@
+"""What a target must provide, and how a device's name leads to it. Targets are imported on first use."""
+
+import importlib
+import os
+import re
+import threading
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from nkern.dtypes import FLOAT64, DType
+from nkern.errors import DeviceError, DTypeError
+from nkern.tasks import Launch, Task
+
+TARGETS = {"cpu": "nkern.cpu.device", "cuda": "nkern.cuda.device", "webgpu": "nkern.wgsl.device"}
+"""Each module has `count()`, `current()` and `open_device(index)`."""
+
+FIRST_PROCESS = os.getpid()
+"""The process that imported nkern. Any other is a forked child, which has lost its parent's threads."""
+
+
+class Device(ABC):
+    """One processor and its memory. There is a single instance for each, so devices compare by identity."""
+
+    name: str
+    index: int = 0
+    has_float64: bool = True
+    has_streams: bool = False
+    window: int | None = None
+    """The most bytes of one array that a kernel can see at once, where there is a limit."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The hardware, for a person to read."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
+        """New memory, as an object that keeps it alive and its address."""
+
+    @abstractmethod
+    def clear(self, address: int, nbytes: int) -> None:
+        """Zero a new allocation."""
+
+    @abstractmethod
+    def upload(self, address: int, host: np.ndarray) -> None:
+        """Fill a new allocation from a contiguous array of bytes."""
+
+    @abstractmethod
+    def download(self, address: int, host: np.ndarray) -> None:
+        """Wait for queued work, and fill a contiguous array of bytes."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for queued work."""
+
+    @abstractmethod
+    def prepare_map(self, task: Task) -> Launch:
+        """The launch of a map task."""
+
+    @abstractmethod
+    def segments(self, task: Task) -> int:
+        """How many pieces a row task's rows are cut into, if they take one launch a round; otherwise 1."""
+
+    @abstractmethod
+    def prepare_rows(self, task: Task) -> tuple[Launch, int]:
+        """The launch of a row task, and how many parts it writes to each of the task's sums."""
+
+    def order(self, first: int, then: int) -> None:  # noqa: B027
+        """Make later work on stream `then` wait for what is queued on stream `first`."""
+
+    def retire(self, owner: object) -> None:  # noqa: B027
+        """Keep `owner` alive until the work queued so far is done."""
+
+    def check_dtype(self, dtype: DType, subject: str) -> None:
+        if dtype == FLOAT64 and not self.has_float64:
+            raise DTypeError(f"{subject} is float64, which {self.name} lacks; expected float32, float16 or bfloat16")
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_opened: dict[tuple[str, int], Device] = {}
+_lock = threading.RLock()
+
+
+def opened(target: str, index: int = 0) -> Device:
+    """The device with this index, opened if this is its first use."""
+    if (target, index) not in _opened:
+        with _lock:
+            if (target, index) not in _opened:
+                _opened[target, index] = importlib.import_module(TARGETS[target]).open_device(index)
+    return _opened[target, index]
+
+
+def resolve(name: object) -> Device:
+    """The device called `name`, which may also be a torch.device."""
+    match = re.fullmatch(r"(cpu|cuda|webgpu)(?::(\d+))?", str(name))
+    if not match or (match[1] != "cuda" and int(match[2] or 0)):
+        raise DeviceError(f"device is {name!r}, expected 'cpu', 'cuda', 'cuda:N' or 'webgpu'")
+    target = match[1]
+    return opened(target, int(match[2]) if match[2] else importlib.import_module(TARGETS[target]).current())
+
+
+def all_of(target: str) -> list[Device]:
+    """Every device of a target. If there is none, the DeviceError says what to install."""
+    return [opened(target, index) for index in range(importlib.import_module(TARGETS[target]).count())]
+
+
+def devices() -> list[str]:
+    """The names of the devices that work here, such as `["cpu", "cuda:0", "webgpu"]`.
+
+    >>> nk.devices()[0]
+    'cpu'
+    """
+    names = []
+    for target in TARGETS:
+        try:
+            names += [device.name for device in all_of(target)]
+        except DeviceError:
+            continue
+    return names
+
+
+def synchronize(device: str | None = None) -> None:
+    """Wait until `device` has finished its queued work; by default, every device that has been used.
+
+    >>> nk.synchronize("cpu")
+    """
+    for each in list(_opened.values()) if device is None else [resolve(device)]:
+        each.synchronize()
