@@ -2,15 +2,108 @@
 
 from nkern.arrays.array import Array
 from nkern.arrays.transfer import asarray, device_of, empty, to_numpy, zeros
-from nkern.targets import devices, synchronize
-from nkern.errors import DTypeError, DeviceError, NkernError, ShapeError
-from nkern.ops.activation import elu, elu_bwd, gelu, gelu_bwd, leaky_relu, leaky_relu_bwd, relu, relu_bwd, sigmoid, sigmoid_bwd, silu, silu_bwd, squared_relu, squared_relu_bwd, tanh, tanh_bwd
+from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
+from nkern.ops.activation import (
+    elu,
+    elu_bwd,
+    gelu,
+    gelu_bwd,
+    leaky_relu,
+    leaky_relu_bwd,
+    relu,
+    relu_bwd,
+    sigmoid,
+    sigmoid_bwd,
+    silu,
+    silu_bwd,
+    squared_relu,
+    squared_relu_bwd,
+    tanh,
+    tanh_bwd,
+)
 from nkern.ops.elementwise import add, blend, mul
-from nkern.ops.gate import gelu_mul, gelu_mul_bwd, relu_mul, relu_mul_bwd, sigmoid_mul, sigmoid_mul_bwd, silu_mul, silu_mul_bwd
+from nkern.ops.gate import (
+    gelu_mul,
+    gelu_mul_bwd,
+    relu_mul,
+    relu_mul_bwd,
+    sigmoid_mul,
+    sigmoid_mul_bwd,
+    silu_mul,
+    silu_mul_bwd,
+)
 from nkern.ops.movement import copy, take
-from nkern.ops.norm import fused_add_layer_norm, fused_add_layer_norm_bwd, fused_add_rms_norm, fused_add_rms_norm_bwd, group_norm, group_norm_bwd, layer_norm, layer_norm_bwd, rms_norm, rms_norm_bwd, rms_norm_residual
+from nkern.ops.norm import (
+    fused_add_layer_norm,
+    fused_add_layer_norm_bwd,
+    fused_add_rms_norm,
+    fused_add_rms_norm_bwd,
+    group_norm,
+    group_norm_bwd,
+    layer_norm,
+    layer_norm_bwd,
+    rms_norm,
+    rms_norm_bwd,
+    rms_norm_residual,
+)
 from nkern.ops.softmax import softmax, softmax_bwd
+from nkern.targets import devices, synchronize
 
 __version__ = "0.1.0"
 
-__all__ = ['Array', 'DTypeError', 'DeviceError', 'NkernError', 'ShapeError', 'add', 'asarray', 'blend', 'copy', 'device_of', 'devices', 'elu', 'elu_bwd', 'empty', 'fused_add_layer_norm', 'fused_add_layer_norm_bwd', 'fused_add_rms_norm', 'fused_add_rms_norm_bwd', 'gelu', 'gelu_bwd', 'gelu_mul', 'gelu_mul_bwd', 'group_norm', 'group_norm_bwd', 'layer_norm', 'layer_norm_bwd', 'leaky_relu', 'leaky_relu_bwd', 'mul', 'relu', 'relu_bwd', 'relu_mul', 'relu_mul_bwd', 'rms_norm', 'rms_norm_bwd', 'rms_norm_residual', 'sigmoid', 'sigmoid_bwd', 'sigmoid_mul', 'sigmoid_mul_bwd', 'silu', 'silu_bwd', 'silu_mul', 'silu_mul_bwd', 'softmax', 'softmax_bwd', 'squared_relu', 'squared_relu_bwd', 'synchronize', 'take', 'tanh', 'tanh_bwd', 'to_numpy', 'zeros']
+__all__ = [
+    "Array",
+    "DTypeError",
+    "DeviceError",
+    "NkernError",
+    "ShapeError",
+    "add",
+    "asarray",
+    "blend",
+    "copy",
+    "device_of",
+    "devices",
+    "elu",
+    "elu_bwd",
+    "empty",
+    "fused_add_layer_norm",
+    "fused_add_layer_norm_bwd",
+    "fused_add_rms_norm",
+    "fused_add_rms_norm_bwd",
+    "gelu",
+    "gelu_bwd",
+    "gelu_mul",
+    "gelu_mul_bwd",
+    "group_norm",
+    "group_norm_bwd",
+    "layer_norm",
+    "layer_norm_bwd",
+    "leaky_relu",
+    "leaky_relu_bwd",
+    "mul",
+    "relu",
+    "relu_bwd",
+    "relu_mul",
+    "relu_mul_bwd",
+    "rms_norm",
+    "rms_norm_bwd",
+    "rms_norm_residual",
+    "sigmoid",
+    "sigmoid_bwd",
+    "sigmoid_mul",
+    "sigmoid_mul_bwd",
+    "silu",
+    "silu_bwd",
+    "silu_mul",
+    "silu_mul_bwd",
+    "softmax",
+    "softmax_bwd",
+    "squared_relu",
+    "squared_relu_bwd",
+    "synchronize",
+    "take",
+    "tanh",
+    "tanh_bwd",
+    "to_numpy",
+    "zeros",
+]

@@ -8,10 +8,10 @@ import math
 from dataclasses import replace
 
 from nkern import strides
-from nkern.targets import Device
 from nkern.dtypes import UINT8, DType, arithmetic, listed
 from nkern.errors import DTypeError, ShapeError
 from nkern.strides import Shape
+from nkern.targets import Device
 from nkern.tasks import ROUND_BYTES, Launch, Operand, Operands, Task
 
 Overlaps = tuple[tuple[int, int, int], ...]

@@ -12,8 +12,8 @@ from nkern.arrays import dlpack, libraries
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.targets import Device
 from nkern.dtypes import BFLOAT16, as_dtype
+from nkern.targets import Device
 
 LIBRARIES: dict[type, Library] = {}
 PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda array: (None, 0)}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nkern import targets, dtypes, strides
+from nkern import dtypes, strides, targets
 from nkern.arrays.layout import Layout
 from nkern.errors import DeviceError, DTypeError
 

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 from nkern import strides
-from nkern.targets import Device
 from nkern.dtypes import DType
 from nkern.strides import Shape
+from nkern.targets import Device
 
 
 class Layout(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nkern import targets, strides
+from nkern import strides, targets
 from nkern.arrays import adapters
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout

@@ -68,7 +68,9 @@ def gelu_mul(a: AnyArray, b: AnyArray, approximate: str = "none", *, out: AnyArr
     return _GELU_MUL.run((a, b), (approximate,), out)
 
 
-def gelu_mul_bwd(grad: AnyArray, a: AnyArray, b: AnyArray, approximate: str = "none", *, out: Pair | None = None) -> Pair:
+def gelu_mul_bwd(
+    grad: AnyArray, a: AnyArray, b: AnyArray, approximate: str = "none", *, out: Pair | None = None
+) -> Pair:
     """`(d_a, d_b) = (grad * b * gelu'(a), grad * gelu(a))`.
 
     >>> np.round(nk.gelu_mul_bwd(np.ones(1), np.full(1, 2.0), np.full(1, 3.0)), 3).tolist()

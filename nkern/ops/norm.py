@@ -30,8 +30,13 @@ _GROUP_BWD = Op("group_norm_bwd", plans.group_norm_bwd, "grad x weight? bias?", 
 
 
 def rms_norm(
-    x: AnyArray, weight: AnyArray = None, eps: float = 1e-5, *, weight_offset: float = 0.0,
-    out_dtype: DTypeLike = None, out: AnyArray = None,
+    x: AnyArray,
+    weight: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    weight_offset: float = 0.0,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
 ) -> AnyArray:
     """`x / sqrt(mean(x**2) + eps) * (weight + weight_offset)`, for `x` (..., C) and `weight` (C,).
 
@@ -44,8 +49,14 @@ def rms_norm(
 
 
 def rms_norm_residual(
-    x: AnyArray, residual: AnyArray, weight: AnyArray = None, eps: float = 1e-5, *, weight_offset: float = 0.0,
-    out_dtype: DTypeLike = None, out: AnyArray = None,
+    x: AnyArray,
+    residual: AnyArray,
+    weight: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    weight_offset: float = 0.0,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
 ) -> AnyArray:
     """The `y` of `fused_add_rms_norm` alone: the sum is never written.
 
@@ -56,8 +67,14 @@ def rms_norm_residual(
 
 
 def fused_add_rms_norm(
-    x: AnyArray, residual: AnyArray, weight: AnyArray = None, eps: float = 1e-5, *, weight_offset: float = 0.0,
-    out_dtype: DTypeLike = None, out: Pair | None = None,
+    x: AnyArray,
+    residual: AnyArray,
+    weight: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    weight_offset: float = 0.0,
+    out_dtype: DTypeLike = None,
+    out: Pair | None = None,
 ) -> Pair:
     """`(y, pre_norm)`, where `pre_norm = x + residual` and `y = rms_norm(pre_norm)`.
 
@@ -71,8 +88,13 @@ def fused_add_rms_norm(
 
 
 def layer_norm(
-    x: AnyArray, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5, *,
-    out_dtype: DTypeLike = None, out: AnyArray = None,
+    x: AnyArray,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
 ) -> AnyArray:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, for `x` (..., C) and `weight`, `bias` (C,).
 
@@ -83,8 +105,14 @@ def layer_norm(
 
 
 def fused_add_layer_norm(
-    x: AnyArray, residual: AnyArray, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5, *,
-    out_dtype: DTypeLike = None, out: Pair | None = None,
+    x: AnyArray,
+    residual: AnyArray,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    out_dtype: DTypeLike = None,
+    out: Pair | None = None,
 ) -> Pair:
     """`(y, pre_norm)`, where `pre_norm = x + residual` and `y = layer_norm(pre_norm)`.
 
@@ -98,8 +126,14 @@ def fused_add_layer_norm(
 
 
 def group_norm(
-    x: AnyArray, num_groups: int, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5, *,
-    out_dtype: DTypeLike = None, out: AnyArray = None,
+    x: AnyArray,
+    num_groups: int,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
 ) -> AnyArray:
     """Layer norm over each group of channels and all its pixels, for `x` (N, C, *spatial) and `weight`, `bias` (C,).
 
@@ -112,7 +146,12 @@ def group_norm(
 
 
 def rms_norm_bwd(
-    grad: AnyArray, x: AnyArray, weight: AnyArray = None, eps: float = 1e-5, *, weight_offset: float = 0.0,
+    grad: AnyArray,
+    x: AnyArray,
+    weight: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    weight_offset: float = 0.0,
     out: Pair | None = None,
 ) -> Pair:
     """`(d_x, d_weight)` for `rms_norm`.
@@ -125,8 +164,14 @@ def rms_norm_bwd(
 
 
 def fused_add_rms_norm_bwd(
-    grad: AnyArray, pre_norm: AnyArray, weight: AnyArray = None, eps: float = 1e-5, *,
-    grad_pre_norm: AnyArray = None, weight_offset: float = 0.0, out: Pair | None = None,
+    grad: AnyArray,
+    pre_norm: AnyArray,
+    weight: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    grad_pre_norm: AnyArray = None,
+    weight_offset: float = 0.0,
+    out: Pair | None = None,
 ) -> Pair:
     """`(d_input, d_weight)` for `fused_add_rms_norm`; `d_input` serves both `x` and `residual`.
 
@@ -139,7 +184,12 @@ def fused_add_rms_norm_bwd(
 
 
 def layer_norm_bwd(
-    grad: AnyArray, x: AnyArray, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5, *,
+    grad: AnyArray,
+    x: AnyArray,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
     out: Triple | None = None,
 ) -> Triple:
     """`(d_x, d_weight, d_bias)` for `layer_norm`.
@@ -151,8 +201,14 @@ def layer_norm_bwd(
 
 
 def fused_add_layer_norm_bwd(
-    grad: AnyArray, pre_norm: AnyArray, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5, *,
-    grad_pre_norm: AnyArray = None, out: Triple | None = None,
+    grad: AnyArray,
+    pre_norm: AnyArray,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    grad_pre_norm: AnyArray = None,
+    out: Triple | None = None,
 ) -> Triple:
     """`(d_input, d_weight, d_bias)` for `fused_add_layer_norm`; `d_input` serves both `x` and `residual`.
 
@@ -166,8 +222,14 @@ def fused_add_layer_norm_bwd(
 
 
 def group_norm_bwd(
-    grad: AnyArray, x: AnyArray, num_groups: int, weight: AnyArray = None, bias: AnyArray = None, eps: float = 1e-5,
-    *, out: Triple | None = None,
+    grad: AnyArray,
+    x: AnyArray,
+    num_groups: int,
+    weight: AnyArray = None,
+    bias: AnyArray = None,
+    eps: float = 1e-5,
+    *,
+    out: Triple | None = None,
 ) -> Triple:
     """`(d_x, d_weight, d_bias)` for `group_norm`.
 

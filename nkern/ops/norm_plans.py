@@ -50,7 +50,14 @@ def group_norm(
 
 
 def rms_norm_bwd(
-    plan: Plan, eps: Any, weight_offset: Any, *, grad: Operand, weight: Maybe, grad_pre_norm: Maybe = None, **primal: Any
+    plan: Plan,
+    eps: Any,
+    weight_offset: Any,
+    *,
+    grad: Operand,
+    weight: Maybe,
+    grad_pre_norm: Maybe = None,
+    **primal: Any,
 ) -> None:
     """`primal` is the norm's input, as `x` or as `pre_norm`."""
     (x,) = primal.values()

@@ -1,0 +1,38 @@
+"""A test that takes `device` runs once on each target; `@pytest.mark.on("cpu", "cuda")` names fewer."""
+
+import os
+
+import pytest
+
+from tests import targets
+
+pytest.register_assert_rewrite("tests.checking")
+
+# JAX would otherwise take three quarters of the GPU's memory in every worker.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="cross every op with every dtype, width and layout")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(targets.Summary())
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames and metafunc.definition.get_closest_marker("listed"):
+        from tests.cases import cases_for
+
+        thorough = metafunc.config.getoption("thorough")
+        pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, thorough)]
+        metafunc.parametrize(("target", "case"), pairs, ids=str)
+    elif "target" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("on")
+        metafunc.parametrize("target", marker.args if marker else targets.TARGETS)
+
+
+@pytest.fixture
+def device(target, request):
+    with targets.entered(target, request.node) as name:
+        yield name
