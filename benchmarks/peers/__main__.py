@@ -1,0 +1,156 @@
+"""Time nkern beside a plain copy and torch eager. Every result is checked; a * marks a figure that misses its goal."""
+
+import argparse
+import dataclasses
+import fnmatch
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import nkern as nk
+from benchmarks.peers import measure, report
+from benchmarks.peers.measure import Case
+from benchmarks.peers.workers import Failure, Worker, fill_cache
+from nkern.cli import DTYPES
+from nkern.cli.workloads import WORKLOADS
+
+SECTIONS = ("bandwidth", "calls", "import")
+WIDTHS = (64, 1001, 1024, 1536, 4096, 5120, 8192, 14336, 32768, 50257, 131072)
+MAP_WIDTHS = (4096,)
+GPU_ELEMENTS = 2**26
+CPU_SHAPES = ((256, 1024), (4096, 4096))
+CALL_OPS = ("rms_norm", "layer_norm", "softmax", "gelu", "silu_mul")
+CALL_WIDTH = 4096
+
+# Otherwise glibc maps each large result afresh, and torch, which asks for no huge pages, times page faults.
+NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    if options.device == "cpu":
+        os.environ.update(NO_PAGE_FAULTS)
+    sweep = list(_bandwidth_cases(options)) if "bandwidth" in options.only else []
+    calls = list(_call_cases(options)) if "calls" in options.only else []
+    outcomes: report.Outcomes = {}
+    costs: report.Outcomes = {}
+    fatal: dict[str, Failure] = {}
+    started = time.perf_counter()
+    with closing(Worker(fatal)) as worker:
+        description = worker.pool.submit(measure.describe, options.device)
+        # A WebGPU driver compiles quickly, and keeps nothing in nkern's cache.
+        if options.jobs > 1 and options.device != "webgpu":
+            fill_cache(sweep + calls, options.jobs, fatal)
+        try:
+            machine = description.result()
+        except (nk.DeviceError, ImportError) as error:
+            sys.exit(f"peers: {error}")
+        print(f"{machine}; ready in {time.perf_counter() - started:.0f} s; * misses its goal", flush=True)
+        for dtype in options.dtypes:
+            if some := {case: worker.run(measure.bandwidth, case) for case in sweep if case.dtype == dtype}:
+                _show(report.speed_ups(some) if options.device == "cpu" else report.shares(some))
+                outcomes |= some
+        if costs := {case: worker.run(measure.call_cost, case) for case in calls}:
+            _show(report.call_costs(costs))
+    if imports := _import_times() if "import" in options.only else {}:
+        _show(report.import_times(imports))
+    if failed := {case: why for case, why in (*outcomes.items(), *costs.items()) if isinstance(why, Failure)}:
+        _show(report.failures(failed))
+    if options.json:
+        record = {"machine": machine, "bandwidth": _records(outcomes), "calls": _records(costs), "import": imports}
+        options.json.write_text(json.dumps(record, indent=1) + "\n")
+    _show(f"Done in {time.perf_counter() - started:.0f} s")
+    return 1 if failed else 0
+
+
+def _show(text: str) -> None:
+    print(f"\n{text}", flush=True)
+
+
+def _bandwidth_cases(options: argparse.Namespace) -> Iterator[Case]:
+    """With the ops innermost, so that inputs are made once for each shape."""
+    on_cpu = options.device == "cpu"
+    if on_cpu and not (options.widths or options.elements):
+        shapes = list(CPU_SHAPES)
+    else:
+        elements = options.elements or (CPU_SHAPES[-1][0] * CPU_SHAPES[-1][1] if on_cpu else GPU_ELEMENTS)
+        shapes = [(max(elements // width, 1), width) for width in options.widths or WIDTHS]
+    for dtype in options.dtypes:
+        for rows, width in shapes:
+            for op in _chosen(options) or WORKLOADS:
+                if on_cpu or options.widths or WORKLOADS[op].sees_rows or width in MAP_WIDTHS:
+                    yield Case(options.device, op, dtype, rows, width)
+
+
+def _call_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for dtype in options.dtypes:
+        for op in _chosen(options) or CALL_OPS:
+            yield Case(options.device, op, dtype, 1 if options.device == "cpu" else 8, CALL_WIDTH)
+
+
+def _chosen(options: argparse.Namespace) -> list[str]:
+    return [op for op in WORKLOADS if any(op in matches for matches in options.ops)]
+
+
+def _import_times(rounds: int = 7) -> dict[str, float]:
+    def once(module: str) -> float:
+        code = f"from time import perf_counter as now; start = now(); import {module}; print(now() - start)"
+        return float(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout)
+
+    laps = [{module: once(module) for module in ("nkern", "numpy")} for _ in range(rounds)]
+    return {module: statistics.median(lap[module] for lap in laps) for module in laps[0]}
+
+
+def _records(outcomes: report.Outcomes) -> list[dict[str, Any]]:
+    def fields(outcome: Any) -> dict[str, Any]:
+        if isinstance(outcome, Failure):
+            return {"failure": outcome.reason}
+        if isinstance(outcome, dict):
+            return {"seconds": outcome}
+        return dataclasses.asdict(outcome) | {"share": outcome.share}
+
+    return [case._asdict() | fields(outcome) for case, outcome in outcomes.items()]
+
+
+def _matching(pattern: str) -> list[str]:
+    ops = [op for op, workload in WORKLOADS.items() if workload.family == pattern or fnmatch.fnmatch(op, pattern)]
+    if not ops:
+        raise argparse.ArgumentTypeError(f"{pattern!r} matches no family and none of {', '.join(WORKLOADS)}")
+    return ops
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    families = ", ".join(dict.fromkeys(workload.family for workload in WORKLOADS.values()))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+    add = parser.add_argument
+    add("--device", required=True, choices=("cpu", "cuda", "webgpu"))
+    add("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="the sections to run (default: all)")
+    add("--ops", nargs="+", type=_matching, default=[], help=f"names, patterns like '*_bwd', or families: {families}")
+    add("--dtypes", nargs="+", choices=DTYPES, default=("bfloat16", "float32"), help="default: bfloat16 float32")
+    add("--widths", nargs="+", type=_positive, help="default: 11 for the ops that see rows, and 4096 for the rest")
+    add("--elements", type=_positive, help="in each input (default: 2**26 on a GPU; two shapes on the CPU)")
+    add(
+        "--jobs",
+        type=_positive,
+        default=os.cpu_count() or 1,
+        help="processes that compile (default: one for each core)",
+    )
+    add("--json", type=Path, metavar="PATH", help="also write every figure and failure here")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

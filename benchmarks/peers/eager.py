@@ -1,0 +1,150 @@
+"""torch eager under nkern's names. Each function returns the call to time, and not its result.
+
+A backward call is given whatever autograd would have saved from the forward pass, and where ATen has the kernel it
+is called directly, so that torch pays for neither.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nkern.cli.workloads import Call
+
+aten = torch.ops.aten
+Maker = Callable[..., Call]
+
+_EPS = 1e-5
+_ALL_THREE = [True, True, True]
+
+
+def _activation(forward: Call, backward: Call) -> tuple[Maker, Maker]:
+    """`backward` takes the gradient, the input and the result."""
+    return (
+        lambda x, **options: partial(forward, x, **options),
+        lambda grad, x, **options: partial(backward, grad, x, forward(x, **options), **options),
+    )
+
+
+def _gate(activation: Maker, activation_bwd: Maker) -> tuple[Maker, Maker]:
+    def forward(a: Tensor, b: Tensor, **options: str) -> Call:
+        activate = activation(a, **options)
+        return lambda: activate() * b
+
+    def backward(grad: Tensor, a: Tensor, b: Tensor, **options: str) -> Call:
+        activated, inner = activation(a, **options)(), torch.empty_like(grad)
+        chain = activation_bwd(inner, a, **options)
+
+        def both() -> tuple[Tensor, Tensor]:
+            torch.mul(grad, b, out=inner)
+            return chain(), grad * activated
+
+        return both
+
+    return forward, backward
+
+
+relu, relu_bwd = _activation(torch.relu, lambda g, x, y: aten.threshold_backward(g, y, 0))
+sigmoid, sigmoid_bwd = _activation(torch.sigmoid, lambda g, x, y: aten.sigmoid_backward(g, y))
+tanh, tanh_bwd = _activation(torch.tanh, lambda g, x, y: aten.tanh_backward(g, y))
+silu, silu_bwd = _activation(F.silu, lambda g, x, y: aten.silu_backward(g, x))
+squared_relu, squared_relu_bwd = _activation(lambda x: x.relu().square_(), lambda g, x, y: x.relu().mul_(g).mul_(2))
+gelu, gelu_bwd = _activation(F.gelu, lambda g, x, y, **options: aten.gelu_backward(g, x, **options))
+leaky_relu, leaky_relu_bwd = _activation(F.leaky_relu, lambda g, x, y: aten.leaky_relu_backward(g, x, 0.01, False))
+elu, elu_bwd = _activation(F.elu, lambda g, x, y: aten.elu_backward(g, 1, 1, 1, False, x))
+
+silu_mul, silu_mul_bwd = _gate(silu, silu_bwd)
+gelu_mul, gelu_mul_bwd = _gate(gelu, gelu_bwd)
+relu_mul, relu_mul_bwd = _gate(relu, relu_bwd)
+sigmoid_mul, sigmoid_mul_bwd = _gate(sigmoid, sigmoid_bwd)
+
+
+def rms_norm(x: Tensor, weight: Tensor) -> Call:
+    return partial(F.rms_norm, x, weight.shape, weight, _EPS)
+
+
+def rms_norm_residual(x: Tensor, residual: Tensor, weight: Tensor) -> Call:
+    return lambda: F.rms_norm(x + residual, weight.shape, weight, _EPS)
+
+
+def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> Call:
+    return lambda: (F.rms_norm(pre_norm := x + residual, weight.shape, weight, _EPS), pre_norm)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Call:
+    return partial(F.layer_norm, x, weight.shape, weight, bias, _EPS)
+
+
+def fused_add_layer_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor) -> Call:
+    return lambda: (F.layer_norm(pre_norm := x + residual, weight.shape, weight, bias, _EPS), pre_norm)
+
+
+def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> Call:
+    return partial(F.group_norm, x, num_groups, weight, bias, _EPS)
+
+
+def rms_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor) -> Call:
+    if x.is_cuda:
+        _, scales = aten._fused_rms_norm(x, weight.shape, weight, _EPS)
+        return partial(aten._fused_rms_norm_backward, grad, x, weight.shape, scales, weight, [True, True])
+    leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    return partial(torch.autograd.grad, rms_norm(*leaves)(), leaves, grad, retain_graph=True)
+
+
+def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Call:
+    _, means, scales = aten.native_layer_norm(x, weight.shape, weight, bias, _EPS)
+    return partial(aten.native_layer_norm_backward, grad, x, weight.shape, means, scales, weight, bias, _ALL_THREE)
+
+
+def group_norm_bwd(grad: Tensor, x: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> Call:
+    sizes = *x.shape[:2], x.shape[2:].numel(), num_groups
+    _, means, scales = aten.native_group_norm(x, weight, bias, *sizes, _EPS)
+    return partial(aten.native_group_norm_backward, grad, x, means, scales, weight, *sizes, _ALL_THREE)
+
+
+def _after_add(backward: Maker) -> Maker:
+    def make(*arguments: Tensor, grad_pre_norm: Tensor) -> Call:
+        through_norm = backward(*arguments)
+
+        def fused() -> tuple[Tensor, ...]:
+            d_input, *parameters = through_norm()
+            return d_input.add_(grad_pre_norm), *parameters
+
+        return fused
+
+    return make
+
+
+fused_add_rms_norm_bwd, fused_add_layer_norm_bwd = _after_add(rms_norm_bwd), _after_add(layer_norm_bwd)
+
+
+def softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Call:
+    if mask is None:
+        return partial(torch.softmax, x, -1)
+    return lambda: torch.softmax(torch.add(mask, x, alpha=scale), -1)
+
+
+def softmax_bwd(grad: Tensor, y: Tensor) -> Call:
+    return partial(aten._softmax_backward_data, grad, y, -1, y.dtype)
+
+
+def add(a: Tensor, b: Tensor) -> Call:
+    return partial(torch.add, a, b)
+
+
+def mul(a: Tensor, b: Tensor) -> Call:
+    return partial(torch.mul, a, b)
+
+
+def blend(a: Tensor, b: Tensor, alpha: float, beta: float) -> Call:
+    return lambda: (a * alpha).add_(b, alpha=beta)
+
+
+def copy(x: Tensor) -> Call:
+    return x.clone
+
+
+def take(table: Tensor, indices: Tensor) -> Call:
+    return partial(F.embedding, indices, table)

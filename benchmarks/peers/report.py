@@ -1,0 +1,112 @@
+"""Compact tables of the measurements, with a mark on each figure that misses its goal."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.peers.measure import Case
+from benchmarks.peers.workers import Failure
+from nkern.cli.display import table
+from nkern.cli.problem import Timing
+from nkern.cli.workloads import WORKLOADS
+
+Outcomes = dict[Case, Any]
+"""A measurement or a Failure for each case."""
+
+_SHARE_GOALS = {"cuda": (0.90, 0.80), "webgpu": (0.85, 0.70)}  # Forward and backward.
+_USUAL_WIDTHS = range(1024, 32768 + 1)
+_UNUSUAL_SHARE_GOAL = 0.60
+_SPEED_UP_GOAL, _LEAST_SPEED_UP = 1.5, 0.8
+_FUSED_FAMILIES = ("norm", "softmax", "gate")
+_MOST_CALL_RATIO, _MOST_WEBGPU_CALL = 1.5, 50e-6
+_MOST_IMPORT_RATIO = 2
+_FAILURES_SHOWN, _REASON_LENGTH = 6, 250
+
+
+def shares(outcomes: Outcomes) -> str:
+    """For one dtype on a GPU."""
+    rates = [timing.copy_rate / 1e9 for timing in outcomes.values() if isinstance(timing, Timing)]
+    copy = f" ({min(rates):.0f} to {max(rates):.0f}, median {statistics.median(rates):.0f} GB/s)" if rates else ""
+    parts = [f"{next(iter(outcomes)).dtype}: % of a copy's bandwidth{copy} by width, nkern/torch"]
+    for sees_rows in (True, False):
+        if some := {case: timing for case, timing in outcomes.items() if WORKLOADS[case.op].sees_rows == sees_rows}:
+            parts.append(table(_grid(some, lambda case: str(case.width), _share), gap=1))
+    return "\n".join(parts)
+
+
+def speed_ups(outcomes: Outcomes) -> str:
+    """For one dtype on the CPU."""
+
+    def heading(case: Case) -> str:
+        return f"{case.rows}x{case.width}"
+
+    lines, fused = _grid(outcomes, heading, _speed_up), defaultdict(list)
+    for case, timing in outcomes.items():
+        if isinstance(timing, Timing) and timing.rival_seconds and WORKLOADS[case.op].family in _FUSED_FAMILIES:
+            fused[heading(case)].append(timing.rival_seconds / timing.seconds)
+    if fused:
+        means = {shape: statistics.geometric_mean(ratios) for shape, ratios in fused.items()}
+        cells = {shape: _marked(f"{mean:.2f}", mean < _SPEED_UP_GOAL) for shape, mean in means.items()}
+        lines.append(["geomean: norms, softmax, gates", *(cells.get(shape, "") for shape in lines[0][1:])])
+    title = f"{next(iter(outcomes)).dtype}: torch's time over nkern's, without page faults (% of a copy's bandwidth)"
+    return f"{title}\n{table(lines)}"
+
+
+def call_costs(outcomes: Outcomes) -> str:
+    first = next(iter(outcomes))
+    title = f"A repeated call on ({first.rows}, {first.width}): us of host time (over torch eager's)"
+    return f"{title}\n{table(_grid(outcomes, lambda case: case.dtype, _call_cost))}"
+
+
+def import_times(seconds: dict[str, float]) -> str:
+    ratio = seconds["nkern"] / seconds["numpy"]
+    times = ", ".join(f"import {module} {time * 1e3:.0f} ms" for module, time in seconds.items())
+    return f"{times}: {_marked(f'{ratio:.2f}', ratio > _MOST_IMPORT_RATIO)} times"
+
+
+def failures(failed: dict[Case, Failure]) -> str:
+    """The first failure of each of the first few ops."""
+    firsts: dict[str, Case] = {}
+    for case in failed:
+        firsts.setdefault(case.op, case)
+    lines = [
+        f"{case.op} {case.dtype} {case.rows}x{case.width}: {' '.join(failed[case].reason.split())[:_REASON_LENGTH]}"
+        for case in list(firsts.values())[:_FAILURES_SHOWN]
+    ]
+    return "\n".join([f"{len(failed)} failed, in {len(firsts)} ops; --json has every reason in full", *lines])
+
+
+def _grid(outcomes: Outcomes, heading: Callable[[Case], str], cell: Callable[[Case, Any], str]) -> list[list[str]]:
+    """A line for each op, and a column for each heading."""
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for case, outcome in outcomes.items():
+        cells[case.op][heading(case)] = "FAIL" if isinstance(outcome, Failure) else cell(case, outcome)
+    headings = list(dict.fromkeys(map(heading, outcomes)))
+    return [["", *headings], *([op, *(row.get(each, "") for each in headings)] for op, row in cells.items())]
+
+
+def _share(case: Case, timing: Timing) -> str:
+    workload = WORKLOADS[case.op]
+    goal = _SHARE_GOALS[case.device][workload.backward] if case.width in _USUAL_WIDTHS else _UNUSUAL_SHARE_GOAL
+    ours = _marked(f"{100 * timing.share:.0f}", timing.share < goal)
+    return f"{ours}/{100 * timing.share * timing.seconds / timing.rival_seconds:.0f}" if timing.rival_seconds else ours
+
+
+def _speed_up(case: Case, timing: Timing) -> str:
+    ratio = timing.rival_seconds and timing.rival_seconds / timing.seconds
+    return f"{_marked(f'{ratio:.2f}', ratio < _LEAST_SPEED_UP) if ratio else '-'} ({100 * timing.share:3.0f})"
+
+
+def _call_cost(case: Case, seconds: dict[str, float]) -> str:
+    def figure(library: str, time: float) -> str:
+        if "eager" not in seconds:
+            return _marked(f"{time * 1e6:.1f}", time > _MOST_WEBGPU_CALL)
+        ratio = time / seconds["eager"]
+        return f"{library} {time * 1e6:.1f} ({_marked(f'{ratio:.2f}', ratio > _MOST_CALL_RATIO)})"
+
+    return " ".join(figure(library, time) for library, time in seconds.items() if library != "eager")
+
+
+def _marked(figure: str, missed: bool) -> str:
+    return f"*{figure}" if missed else figure

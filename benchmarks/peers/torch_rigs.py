@@ -1,0 +1,55 @@
+"""Rigs for the devices on which torch can run beside nkern, on the same memory."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from nkern.cli.rig import Rig
+from nkern.cli.workloads import Call
+from nkern.dtypes import BFLOAT16
+from nkern.ops import AnyArray
+
+
+def as_tensor(array: AnyArray) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):
+        return array
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+class CpuRig(Rig):
+    """nkern is given NumPy arrays, and torch tensors over them."""
+
+    rounds = 9
+    batch_seconds = 0.003
+
+    def fetch(self, array: AnyArray) -> np.ndarray:
+        return as_tensor(array).float().cpu().numpy()
+
+    def copies(self, x: AnyArray) -> list[Call]:
+        return [*super().copies(x), partial(torch.empty_like(as_tensor(x)).copy_, as_tensor(x))]
+
+
+class CudaRig(CpuRig):
+    """Both are given torch tensors, which only torch's kernels make and read, and are timed by events."""
+
+    rounds = 5
+    batch_seconds = 0.0007
+
+    def put(self, host: np.ndarray) -> torch.Tensor:
+        return as_tensor(host).to(self.device)
+
+    def gather(self, host: np.ndarray, rows: np.ndarray) -> torch.Tensor:
+        return self.put(host)[self.put(rows)]
+
+    def seconds(self, call: Call, repeats: int) -> float:
+        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        call()  # Keeps the GPU busy while the first timed call is queued.
+        start.record()
+        for _ in range(repeats):
+            call()
+        stop.record()
+        stop.synchronize()
+        return start.elapsed_time(stop) / 1e3 / repeats
