@@ -47,7 +47,7 @@ class KernelCache(NullCache):
 
 @functools.cache
 def compiled(signature: Signature, lanes: int) -> CFunc:
-    """The function for a tree of `(template, *its arguments after the chunk)`."""
+    """The function for a tree of `(its template's arguments after the chunk, the template)`."""
     kernel_cache = KernelCache(signature)
     entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes))))
     entry.__qualname__ = f"nkern_{kernel_cache.path.name}"  # Symbols are shared by all that the process loads.
@@ -59,7 +59,7 @@ def compiled(signature: Signature, lanes: int) -> CFunc:
 
 def _entry(unpack: Any) -> Callable[..., None]:
     def entry(words: Any, first: int, stop: int) -> None:
-        template, arguments = unpack(words)
+        arguments, template = unpack(words)
         for chunk in range(first, stop):
             template(chunk, *arguments)
 

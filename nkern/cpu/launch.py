@@ -27,7 +27,7 @@ def prepare_map(task: Task) -> Launch:
     chunks = min(max(size // _CHUNK, 1), _MOST_CHUNKS)
     share = ceil_div(size, chunks * lanes) * lanes
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
-    tree = (Function(task.kernel), _grid(task, lanes, share), operands, arguments.extras(task))
+    tree = (_grid(task, lanes, share), Function(task.kernel), operands, arguments.extras(task))
     return _bind("run_map", tree, lanes, ceil_div(size, share))
 
 
@@ -52,7 +52,7 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     )
     sums = tuple(_line(task, total, lanes) if total and task.writing else None for total in task.sum_rows())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, lanes, share)
-    tree = (Function(task.kernel), grid, cut, task.period, reciprocal, operands, sums, arguments.extras(task))
+    tree = (grid, cut, task.period, reciprocal, Function(task.kernel), operands, sums, arguments.extras(task))
     return _bind("run_rows", tree, lanes, parts * pieces), parts
 
 
@@ -76,7 +76,7 @@ def _line(task: Task, operand: Operand, lanes: int) -> Line:
 
 
 def _bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
-    bound = arguments.split((Function(f"templates.{template}"), tree))
+    bound = arguments.split((tree, Function(f"templates.{template}")))
     function = compiler.compiled(bound.signature, lanes).address
     run, constants, pick = _RUN(function), bound.constants, bound.pick
     pack = struct.Struct(f"{len(constants)}s{bound.signature.addresses}Q").pack

@@ -14,7 +14,7 @@ from nkern.cpu.formats import narrow, widen
 from nkern.cpu.records import Form
 from nkern.cpu.vector import VectorType, splat
 from nkern.dtypes import INT64
-from nkern.jit.lowering import Typed, field, field_type
+from nkern.jit.lowering import Typed, field, field_type, nothing
 from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert, scalar_type
 
 
@@ -125,10 +125,6 @@ def _vector_of(line: Any) -> VectorType:
     return VectorType(_form(line).arithmetic, _form(line).lanes)
 
 
-def _nothing(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return context.get_dummy_value()
-
-
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = _Access(builder, signature.args[0], *values[:2])
     return widen(access.read(), access.dtype).raw
@@ -172,7 +168,7 @@ def store(typing: Any, line: Any, j: Any, vector: Any) -> Typed:
         access.write(narrow(real, access.dtype))
         return context.get_dummy_value()
 
-    return types.none(line, types.int64, vector), _nothing if line == types.none else emit
+    return types.none(line, types.int64, vector), nothing if line == types.none else emit
 
 
 @intrinsic
@@ -228,7 +224,7 @@ def prefetch(typing: Any, line: Any, j: Any) -> Typed:
         return context.get_dummy_value()
 
     useful = line != types.none and _form(line).access == "contiguous"
-    return types.none(line, types.int64), emit if useful else _nothing
+    return types.none(line, types.int64), emit if useful else nothing
 
 
 @intrinsic

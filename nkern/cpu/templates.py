@@ -29,7 +29,7 @@ def _seek(line: Line, grid: Grid, number: int, stop: int) -> Line:
 
 
 @inlined
-def run_map(chunk: int, kernel: Any, grid: Grid, operands: Any, extras: Any) -> None:
+def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> None:
     """Call `kernel(j, *operands, *extras)` for each Vector's worth of elements."""
     left = min(grid.share, grid.rows * grid.width - chunk * grid.share)
     number, start = divmod(chunk * grid.share, grid.width)
@@ -44,7 +44,7 @@ def run_map(chunk: int, kernel: Any, grid: Grid, operands: Any, extras: Any) -> 
 
 @inlined
 def run_rows(
-    chunk: int, kernel: Any, grid: Grid, cut: Cut, period: int, reciprocal: Vector, operands: Any, sums: Any, extras: Any
+    chunk: int, grid: Grid, cut: Cut, period: int, reciprocal: Vector, kernel: Any, operands: Any, sums: Any, extras: Any
 ) -> None:
     """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum."""
     part, segment = divmod(chunk, cut.segments)

@@ -68,24 +68,7 @@ def lanewise(formula: Callable[..., Value]) -> Any:
     return intrinsic(lowering.with_arity(arity, lambda *kinds: _lanewise(formula, False, *kinds)))
 
 
-def _overload(name: Any, formula: Callable[..., Value], arity: int, compares: bool = False) -> None:
-    """Give Vectors an operator, without the compilation that `numba.extending.overload` would cost each time."""
-
-    def result(*kinds: Any) -> Any:
-        typed = _lanewise(formula, compares, *kinds)
-        return typed and typed[0]
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        typed = _lanewise(formula, compares, *signature.args)
-        assert typed is not None
-        return typed[1](context, builder, signature, values)
-
-    type_callable(name)(lambda context: (lambda a: result(a)) if arity == 1 else (lambda a, b: result(a, b)))
-    mixed = [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]
-    for kinds in mixed if arity == 2 else [(VectorType,)]:
-        lower_builtin(name, *kinds)(emit)
-
-
+_overload = lowering.overloader(VectorType, _lanewise, type_callable, lower_builtin)
 for _name in ("add", "sub", "mul", "truediv"):
     _overload(getattr(operator, _name), getattr(operator, _name), 2)
     _overload(getattr(operator, f"i{_name}"), getattr(operator, _name), 2)

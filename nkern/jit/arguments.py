@@ -33,7 +33,7 @@ class Tag:
 
 @dataclass(frozen=True)
 class Function:
-    """A compiled function of the target, as "module.name"."""
+    """A compiled function of the target, as "module.name". Numba warns of one that comes first in a tuple."""
 
     name: str
 

@@ -96,6 +96,37 @@ def each(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
     return results(function, items, arguments), emit
 
 
+def overloader(
+    kind: type, typed: Callable[..., Typed | None], type_callable: Any, lower_builtin: Any
+) -> Callable[..., None]:
+    """A function that gives `kind` an operator, without the compilation that Numba's `overload` costs each time.
+
+    `typed(formula, compares, *argument types)` is the operator as an intrinsic, or None for other types.
+    """
+
+    def overload(name: Any, formula: Callable[..., Value], arity: int, compares: bool = False) -> None:
+        def result(*kinds: Any) -> Any:
+            found = typed(formula, compares, *kinds)
+            return found and found[0]
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            found = typed(formula, compares, *signature.args)
+            assert found is not None
+            return found[1](context, builder, signature, values)
+
+        type_callable(name)(lambda context: (lambda a: result(a)) if arity == 1 else (lambda a, b: result(a, b)))
+        mixed = [(kind, kind), (kind, types.Number), (types.Number, kind), (kind, types.Boolean)]
+        for kinds in mixed if arity == 2 else [(kind,)]:
+            lower_builtin(name, *kinds)(emit)
+
+    return overload
+
+
+def nothing(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """The emitter of an intrinsic that has nothing to do."""
+    return context.get_dummy_value()
+
+
 def field_type(record: Any, name: str) -> Any:
     """The type of a field of a named tuple."""
     return record[record.fields.index(name)]

@@ -1,0 +1,1 @@
+"""The CUDA target: Numba kernels on register tiles, launched through the driver."""

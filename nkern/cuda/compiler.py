@@ -1,0 +1,71 @@
+"""Compiles a kernel to machine code. Its parameters are its signature's words. No GPU is needed."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from cuda.core import Linker, LinkerOptions, ObjectCode
+from numba import cuda, types
+from numba.cuda import dispatcher
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.extending import intrinsic
+
+from nkern.cuda.kernels import OVERLAPPED_LAUNCHES
+from nkern.cuda.threads import follow_earlier_kernels
+from nkern.cuda.tile import TileType
+from nkern.jit import lowering
+from nkern.jit.arguments import Signature
+
+
+def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: int) -> str:
+    """The kernel for a tree of `(its template's arguments, the template)`."""
+    entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cuda", TileType)), capability)
+    words = types.UniTuple(types.int64, signature.constants + signature.addresses)
+    version = divmod(capability, 10)
+    with global_compiler_lock, _targeting(version), _row_stack():
+        options = {"device": False, "abi": "numba", "cc": version, "launch_bounds": (threads, least_blocks)}
+        return cuda.compile(entry, (words,), debug=False, opt=True, **options)[0]
+
+
+def to_cubin(ptx: str, capability: int) -> bytes:
+    """Assembled here, as the driver's own assembler refuses PTX that is newer than itself."""
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=f"sm_{capability}"))
+    return bytes(linker.link("cubin").code)
+
+
+def _entry(unpack: Any, capability: int) -> Callable[..., None]:
+    overlapped = capability >= OVERLAPPED_LAUNCHES
+
+    def entry(words: Any) -> None:
+        if overlapped:
+            follow_earlier_kernels()
+        arguments, template = unpack(words)
+        template(*arguments)
+
+    return entry
+
+
+@contextlib.contextmanager
+def _targeting(version: tuple[int, int]) -> Iterator[None]:
+    """Numba asks the current GPU what to compile device functions for, even when it is told about the kernel."""
+    original = dispatcher.get_current_device
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=version)
+    try:
+        yield
+    finally:
+        dispatcher.get_current_device = original
+
+
+@contextlib.contextmanager
+def _row_stack() -> Iterator[None]:
+    """numba-cuda 0.30 registers `np.row_stack` when it first compiles, and NumPy 2.5 has no such name."""
+    missing = "row_stack" not in vars(np)
+    if missing:
+        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        yield
+    finally:
+        if missing:
+            del vars(np)["row_stack"]

@@ -1,0 +1,121 @@
+"""An NVIDIA GPU as a Device: its memory, and the order of work among its streams."""
+
+import collections
+import sys
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from nkern.cuda.driver import Context, beside_captures, check
+from nkern.cuda.launch import Launcher
+from nkern.cuda.loader import DriverLoader
+
+_KEPT_SHARE = 8  # The pool keeps up to an eighth of the GPU's memory when idle; other libraries need the rest.
+_LEGACY = 1  # The default stream's other name.
+
+
+class Gpu(Launcher):
+    has_streams = True
+
+    def __init__(self, index: int) -> None:
+        self.name, self.index = f"cuda:{index}", index
+        with beside_captures():
+            self._context = Context(index)
+            self._bytes = check(cu.cuDeviceTotalMem(self._context.device))
+            self._pool = self._context.attempt(_open_pool, index, self._bytes // _KEPT_SHARE)
+        self.loader = DriverLoader(self._context)
+        self._retired: collections.deque[tuple[Any, object]] = collections.deque()
+
+    def describe(self) -> str:
+        model = check(cu.cuDeviceGetName(256, self._context.device)).partition(b"\0")[0].decode()
+        return f"{model}, {self._bytes / 2**30:.0f} GiB, compute capability {self._context.capability / 10}"
+
+    def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
+        try:
+            if nbytes > self._bytes:
+                raise MemoryError
+            address = int(self._context.call(cu.cuMemAllocFromPoolAsync, max(nbytes, 1), self._pool, stream))
+        except MemoryError:
+            raise MemoryError(f"{self.name} has no room for {nbytes} bytes") from None
+        return _Allocation(self._context, address, stream), address
+
+    def clear(self, address: int, nbytes: int) -> None:
+        self._context.call(cu.cuMemsetD8Async, address, 0, nbytes, 0)
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        self._context.call(cu.cuMemcpyHtoD, address, host.ctypes.data, host.nbytes)
+
+    def download(self, address: int, host: np.ndarray) -> None:
+        self._context.call(cu.cuMemcpyDtoH, host.ctypes.data, address, host.nbytes)
+        self._context.attempt(self._release_finished)
+
+    def synchronize(self) -> None:
+        self._context.call(cu.cuCtxSynchronize)
+        self._context.attempt(self._release_finished)
+
+    def order(self, first: int, then: int) -> None:
+        if first != then and max(first, then) > _LEGACY:
+            self._context.attempt(_order, first, then)
+
+    def retire(self, owner: object) -> None:
+        self._context.attempt(self._retire, owner)
+
+    def _retire(self, owner: object) -> None:
+        # While a blocking stream is being recorded, an event on the default one would spoil its graph.
+        self._retired.append((None if cu.cuStreamIsCapturing(0)[0] else _mark(0), owner))
+        self._release_finished()
+
+    def _release_finished(self) -> None:
+        with beside_captures():
+            # Each entry is taken out while it is looked at, so threads and finalisers need no lock.
+            for _ in range(len(self._retired)):
+                try:
+                    event, owner = self._retired.popleft()
+                except IndexError:
+                    return
+                if event is None:
+                    continue
+                if cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+                    self._retired.appendleft((event, owner))
+                    return
+                cu.cuEventDestroy(event)
+
+
+class _Allocation:
+    """Goes back to the pool once its stream has done the work queued so far."""
+
+    __slots__ = ("_address", "_context", "_stream")
+
+    def __init__(self, context: Context, address: int, stream: int) -> None:
+        self._context, self._address, self._stream = context, address, stream
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
+            self._context.attempt(cu.cuMemFreeAsync, self._address, self._stream)
+
+
+def _open_pool(index: int, kept_bytes: int) -> Any:
+    """A pool of our own, so that the settings of the GPU's default pool stay as they are."""
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
+    pool = check(cu.cuMemPoolCreate(properties))
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    check(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(kept_bytes)))
+    return pool
+
+
+def _mark(stream: int) -> Any:
+    """An event that follows the work queued on `stream`."""
+    event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    check(cu.cuEventRecord(event, stream))
+    return event
+
+
+def _order(first: int, then: int) -> None:
+    # A graph cannot depend on work outside it: its replay is ordered by the stream that it is replayed on.
+    if cu.cuStreamIsCapturing(first) == cu.cuStreamIsCapturing(then):
+        event = _mark(first)
+        check(cu.cuStreamWaitEvent(then, event, 0))
+        check(cu.cuEventDestroy(event))

@@ -1,0 +1,34 @@
+"""What `launch` needs of a GPU: kernels that can be bound to their arguments."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from nkern.jit.arguments import Arguments, Signature
+from nkern.tasks import Launch
+
+OVERLAPPED_LAUNCHES = 90
+"""The capability from which a kernel can start up while the one before it finishes."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one block of a kernel takes. The first two are compiled in."""
+
+    threads: int
+    least_blocks: int = 1
+    shared_bytes: int = 0
+    cluster: int = 1
+
+
+class Kernel(Protocol):
+    def resident(self) -> int:
+        """How many blocks the GPU can run at once."""
+
+    def bind(self, blocks: int, arguments: Arguments) -> Launch: ...
+
+
+class Loader(Protocol):
+    capability: int
+    """As 90 for 9.0."""
+
+    def kernel(self, signature: Signature, block: Block) -> Kernel: ...

@@ -1,0 +1,144 @@
+"""Describes a task to its template, and binds it to the compiled kernel."""
+
+import math
+from typing import Any
+
+from nkern import strides
+from nkern.cuda import tiling
+from nkern.cuda.kernels import Block, Loader
+from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Sweep, Team, View
+from nkern.cuda.tiling import Tiling
+from nkern.jit import arguments
+from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
+from nkern.strides import Shape, ceil_div
+from nkern.targets import Device
+from nkern.tasks import Launch, Operand, Task
+
+_USUAL_RANK = 3
+_ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
+_SMALL_SUMS = 1 << 16  # Elements of partial sums that are allowed whatever the input's size.
+
+
+class Launcher(Device):
+    """The half of a CUDA Device that prepares launches."""
+
+    loader: Loader
+
+    def prepare_map(self, task: Task) -> Launch:
+        return _prepare_map(self.loader, task)
+
+    def segments(self, task: Task) -> int:
+        tiles = tiling.for_rows(task, self.loader.capability)
+        return tiles.segments if tiles.staged else 1
+
+    def prepare_rows(self, task: Task) -> tuple[Launch, int]:
+        return _prepare_rows(self.loader, task)
+
+
+def _prepare_map(loader: Loader, task: Task) -> Launch:
+    lanes = tiling.widest_run(task)
+    whole = task.width - task.width % lanes
+    body = _sweep(loader, task, 0, whole, lanes)
+    tail = _sweep(loader, task, whole, task.width, 1) if lanes > 1 else None
+    bound = _arguments("run_map", body, tail, Function(task.kernel), arguments.extras(task))
+    kernel = loader.kernel(bound.signature, Block(body.grid.threads.value))
+    return kernel.bind(body.blocks + (tail.blocks if tail else 0), bound)
+
+
+def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
+    tiles = tiling.for_rows(task, loader.capability)
+
+    def views(operands: Any, wanted: bool = True) -> tuple[View | None, ...]:
+        return tuple(_row_view(loader, task, item, tiles) if item and wanted else None for item in operands)
+
+    inputs, outputs = views(task.inputs.values()), views(task.outputs.values(), task.writing)
+    sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
+    grid, team = _grid(task.shape[:-1], tiles), _team(loader, task, tiles)
+
+    def described(teams: int) -> Arguments:
+        if any(sums):
+            return _arguments("run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras)
+        return _arguments("run_rows", grid, team, Function(task.kernel), inputs + outputs + sums, extras)
+
+    kernel = loader.kernel(described(0).signature, _block(task, tiles))
+    side_by_side = tiles.threads // tiles.team
+    teams = _summing_teams(task, kernel.resident() * side_by_side // tiles.segments) if any(sums) else task.rows
+    return kernel.bind(ceil_div(teams, side_by_side) * tiles.segments, described(teams)), teams // task.period
+
+
+def _summing_teams(task: Task, resident: int) -> int:
+    """As many as can run at once, or fewer where their parts would be a large share of the input."""
+    most = min(resident, task.rows, max(task.rows // _ROWS_A_PART, _SMALL_SUMS // task.width))
+    return max(most // task.period, 1) * task.period
+
+
+def _arguments(template: str, *tree: Any) -> Arguments:
+    return arguments.split((tree, Function(f"templates.{template}")))
+
+
+def _sweep(loader: Loader, task: Task, start: int, stop: int, lanes: int) -> Sweep:
+    """Columns `start` to `stop` of every row, as one sequence of runs."""
+    tiles = tiling.for_map(task, lanes)
+    shape = (*task.shape[:-1], max((stop - start) // lanes, 1))
+    shape = shape[1:] if task.rows == 1 else shape
+
+    def view(operand: Operand) -> View:
+        operand = operand.sliced(len(task.shape) - 1, start, stop)
+        steps = (*operand.strides[:-1], operand.strides[-1] * lanes)[-len(shape) :]
+        return _view(loader, task, operand, tiles, strides.jumps(shape, steps), Fixed(0))
+
+    count = task.rows * (stop - start) // lanes
+    operands = tuple(operand and view(operand) for operand in task.operands.values())
+    return Sweep(ceil_div(count, tiles.threads * tiles.runs), _grid(shape, tiles)._replace(count=count), operands)
+
+
+def _grid(shape: Shape, tiles: Tiling) -> Grid:
+    spans = tuple(map(Divisor.of, padded(strides.spans(shape), _USUAL_RANK - 1, 1)))
+    return Grid(math.prod(shape), len(shape), spans, Fixed(tiles.threads), Tag(tiles.runs))
+
+
+def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
+    form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability)
+    return Team(
+        threads=Fixed(tiles.team),
+        lanes=Fixed(tiles.lanes),
+        width=task.width,
+        reciprocal=Real(1 / task.width, task.arithmetic),
+        segments=tiles.segments if tiles.segments > 1 else Fixed(1),
+        by_segments=Divisor.of(tiles.segments) if tiles.segments > 1 else None,
+        clustered=Fixed(tiles.clustered),
+        staged=Fixed(tiles.staged),
+        stage=Fixed(task.stage),
+        totals=Address.of(task.totals) if task.totals else Fixed(0),
+        rounds=Fixed(task.rounds),
+        form=Tag(form._replace(space="shared")),
+        totals_form=Tag(form),
+    )
+
+
+def _block(task: Task, tiles: Tiling) -> Block:
+    cluster = tiles.segments if tiles.clustered else 1
+    shares = 2 * PLACES * (tiles.team // WARP) * cluster * task.arithmetic.itemsize
+    return Block(tiles.threads, tiles.least_blocks, 2 * MAILBOX_BYTES + shares, cluster)
+
+
+def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling) -> View:
+    step = operand.strides[-1]
+    jumps = strides.jumps(operand.shape[:-1], operand.strides[:-1])
+    return _view(loader, task, operand, tiles, jumps, Fixed(step) if operand.access in ("contiguous", "broadcast") else step)
+
+
+def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Shape, step: Any) -> View:
+    if math.gcd(operand.skew + operand.offset, operand.pitch, *operand.strides) % operand.dtype.itemsize:
+        raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
+    uniform = operand.access in ("broadcast", "repeated")
+    space = "reused" if operand.parameter else "streamed"
+    return View(
+        address=Address.of(operand),
+        jumps=padded(jumps, _USUAL_RANK, 0),
+        step=step,
+        repeat=Divisor.of(operand.repeat) if operand.access == "repeated" else None,
+        depth=operand.depth,
+        pitch=operand.pitch,
+        form=Tag(Form(operand.dtype.name, task.arithmetic.name, loader.capability, tiles.lanes, uniform, space)),
+    )

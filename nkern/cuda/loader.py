@@ -1,0 +1,132 @@
+"""Compiled kernels on a GPU: from the disk cache or the compiler, and launched on raw addresses."""
+
+import ctypes
+import functools
+import importlib.metadata
+import struct
+import threading
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from nkern import cache
+from nkern.cuda.driver import Context, beside_captures, check
+from nkern.cuda.kernels import OVERLAPPED_LAUNCHES, Block
+from nkern.jit.arguments import Arguments, Signature
+from nkern.tasks import Launch
+
+_COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
+_PORTABLE_CLUSTER = 8
+_END, _BUFFER, _BUFFER_SIZE = range(3)  # The driver's CU_LAUNCH_PARAM_ markers.
+
+
+def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
+    key = signature, block.threads, block.least_blocks, capability
+    path = cache.entry("cuda", _compiler_versions(), key)
+    code = cache.load(path)
+    if code is None:
+        from nkern.cuda import compiler  # Importing Numba takes longer than loading many kernels.
+
+        code = compiler.to_cubin(compiler.to_ptx(*key), capability)
+        cache.save(path, code)
+    return code
+
+
+@functools.cache
+def _compiler_versions() -> list[str]:
+    return [found.version for name in _COMPILERS for found in importlib.metadata.distributions(name=name)]
+
+
+class DriverLoader:
+    """A `kernels.Loader` for a real GPU. Its kernels stay loaded, as a recorded graph may refer to them."""
+
+    def __init__(self, context: Context) -> None:
+        self.capability = context.capability
+        self._context = context
+        self._functions: dict[tuple[Signature, int, int], Any] = {}
+
+    def kernel(self, signature: Signature, block: Block) -> "DriverKernel":
+        key = signature, block.threads, block.least_blocks
+        if key not in self._functions:
+            self._functions[key] = self._context.attempt(_load, machine_code(signature, block, self.capability))
+        return DriverKernel(self._context, self._functions[key], block)
+
+
+def _load(code: bytes) -> Any:
+    with beside_captures():
+        (function,) = check(cu.cuModuleEnumerateFunctions(1, check(cu.cuModuleLoadData(code))))
+        check(cu.cuFuncLoad(function))
+    return function
+
+
+class DriverKernel:
+    def __init__(self, context: Context, function: Any, block: Block) -> None:
+        self._context, self._function, self._block = context, function, block
+        if block.cluster > _PORTABLE_CLUSTER:
+            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+
+    def resident(self) -> int:
+        context, block = self._context, self._block
+        if block.cluster > 1:
+            config = self._config(block.cluster)
+            return context.call(cu.cuOccupancyMaxActiveClusters, self._function, config) * block.cluster
+        each = context.call(
+            cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, block.threads, block.shared_bytes
+        )
+        return each * context.multiprocessors
+
+    def bind(self, blocks: int, arguments: Arguments) -> Launch:
+        attempt, function, config, pick = self._context.attempt, self._function, self._config(blocks), arguments.pick
+        addresses_at = len(arguments.constants)
+        fill = struct.Struct(f"{arguments.signature.addresses}Q").pack_into
+        parameters = _Parameters(arguments)
+        lock = threading.Lock()
+        last_stream = 0
+
+        def launch(addresses: list[int], stream: int) -> None:
+            nonlocal last_stream
+            with lock:  # The driver reads the parameters with the GIL released.
+                fill(parameters.words, addresses_at, *pick(addresses))
+                if stream != last_stream:
+                    config.hStream = last_stream = stream
+                returned = attempt(cu.cuLaunchKernelEx, config, function, 0, parameters.address)
+            if returned[0]:
+                check(returned)
+
+        return launch
+
+    def _allow(self, name: str, value: int) -> None:
+        attribute = cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        self._context.call(cu.cuFuncSetAttribute, self._function, attribute, value)
+
+    def _config(self, blocks: int) -> Any:
+        block, attributes = self._block, []
+        if block.cluster > 1:
+            attributes.append(cluster := _attribute("CLUSTER_DIMENSION"))
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = block.cluster, 1, 1
+        if self._context.capability >= OVERLAPPED_LAUNCHES:
+            attributes.append(overlap := _attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            overlap.value.programmaticStreamSerializationAllowed = 1
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = block.threads, 1, 1
+        config.sharedMemBytes, config.attrs, config.numAttrs = block.shared_bytes, attributes, len(attributes)
+        return config
+
+
+def _attribute(name: str) -> Any:
+    attribute = cu.CUlaunchAttribute()
+    attribute.id = cu.CUlaunchAttributeID[f"CU_LAUNCH_ATTRIBUTE_{name}"]
+    return attribute
+
+
+class _Parameters:
+    """A kernel's words as one buffer, which the driver takes faster than a pointer to each."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        nbytes = len(arguments.constants) + 8 * arguments.signature.addresses
+        self.words = ctypes.create_string_buffer(arguments.constants, nbytes)
+        self._size = ctypes.c_size_t(nbytes)
+        entries = _BUFFER, ctypes.addressof(self.words), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+        self._list = (ctypes.c_void_p * len(entries))(*entries)
+        self.address = ctypes.addressof(self._list)

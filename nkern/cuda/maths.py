@@ -1,0 +1,70 @@
+"""Transcendental primitives: the special-function unit for float32, and NVIDIA's libdevice for float64."""
+
+import math
+
+from nkern.cuda.ptx import pure
+from nkern.cuda.tile import lanewise
+from nkern.jit import approximations as fits
+from nkern.jit.values import F32, F64, I64, Value, call
+
+
+def _libdevice(name: str, *arguments: Value) -> Value:
+    """float64's function of this name, or float32's."""
+    first = arguments[0]
+    symbol = f"__nv_{name}" if first.element == F64 else f"__nv_{name}f"
+    return first.new(call(first.builder, symbol, first.element, [argument.raw for argument in arguments]))
+
+
+def _exp2(x: Value) -> Value:
+    return pure("ex2.approx.ftz.f32 $0, $1;", F32, x)
+
+
+def _exp(x: Value) -> Value:
+    return _libdevice("exp", x) if x.element == F64 else _exp2(x * fits.LOG2_E)
+
+
+exp = lanewise(_exp)
+"""In float32, results below the least normal number are 0."""
+
+
+@lanewise
+def expm1(x: Value) -> Value:
+    if x.element == F64:
+        return _libdevice("expm1", x)
+    return (abs(x) < fits.EXPM1_REACH).choose(x * x.polynomial(fits.EXPM1_OVER_X), _exp(x) - 1)
+
+
+@lanewise
+def normal_tail(a: Value) -> Value:
+    """Phi(-a), for a >= 0."""
+    if a.element == F64:
+        return 0.5 * _libdevice("erfc", a * math.sqrt(0.5))
+    return _exp2(a.polynomial(fits.LOG2_NORMAL_TAIL))
+
+
+@lanewise
+def rsqrt(x: Value) -> Value:
+    return _libdevice("rsqrt", x)
+
+
+@lanewise
+def fma(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, which the compiler may not merge with the arithmetic that follows."""
+    return _libdevice("fma", a, b, c)
+
+
+@lanewise
+def plus(a: Value, b: Value) -> Value:
+    return a + b
+
+
+@lanewise
+def greater(a: Value, b: Value) -> Value:
+    """The greater of two numbers, passing over NaN."""
+    return _libdevice("fmax", a, b)
+
+
+@lanewise
+def high_product(a: Value, b: Value) -> Value:
+    """The upper 64 bits of an unsigned product."""
+    return pure("mul.hi.u64 $0, $1, $2;", I64, a, b)

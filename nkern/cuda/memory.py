@@ -1,0 +1,177 @@
+"""Loads and stores of a Tile at a Cursor: one instruction, of up to 16 bytes, for each run."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cuda.extending import intrinsic
+
+from nkern.cuda import formats, ptx
+from nkern.cuda.records import Form
+from nkern.cuda.tile import TileType, spread
+from nkern.dtypes import INT64, DType
+from nkern.jit.lowering import Typed, field, field_type, nothing
+from nkern.jit.values import I16, I32, Value, convert
+
+_WIDEST = 16
+_LOADS = {"streamed": "ld.global", "reused": "ld.global.nc", "shared": "ld.shared"}
+_STORES = {"streamed": "st.global", "reused": "st.global", "shared": "st.shared"}
+
+
+class _Access:
+    """Emits the reading or writing of each run's words."""
+
+    def __init__(self, builder: ir.IRBuilder, kind: Any, cursor: Any) -> None:
+        self.builder = builder
+        self.form, self.tile = _form(kind), _tile_of(kind)
+        self.dtype = np.dtype(self.form.dtype)
+        self.count = 1 if self.form.uniform else self.form.lanes
+        addresses, self.masks = (
+            field_type(kind, name).unpack(builder, field(builder, kind, cursor, name), self.tile.runs)
+            for name in ("address", "mask")
+        )
+        self.addresses = [address.cast("trunc", I32) for address in addresses] if self.form.space == "shared" else addresses
+        self.word = formats.word_type(self.dtype, self.count)
+        self.register = self.word if self.word.width > 8 else I16  # There are no 8-bit registers.
+        self.piece = min(self.count * self.dtype.itemsize, _WIDEST) * 8 // self.word.width
+        self.suffix = f"{f'.v{self.piece}' if self.piece > 1 else ''}.b{self.word.width}"
+
+    def read(self) -> list[list[Value]]:
+        """The words of each run."""
+        n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
+        text = f"@${n} {_LOADS[self.form.space]}{self.suffix} {ptx.registers(0, n)}, [${n + 1}];"
+        offsets = range(0, self.count * self.dtype.itemsize, _WIDEST)
+        return [
+            [
+                word.cast("trunc", self.word)
+                for offset in offsets
+                for word in ptx.effect(self.builder, text, mask, address + offset, updated=zeros)
+            ]
+            for address, mask in zip(self.addresses, self.masks)
+        ]
+
+    def write(self, runs: list[list[Value]]) -> None:
+        n = self.piece
+        text = f"@$0 {_STORES[self.form.space]}{self.suffix} [$1], {ptx.registers(2, n)};"
+        for address, mask, words in zip(self.addresses, self.masks, runs):
+            for first in range(0, len(words), n):
+                piece = [word.cast("zext", self.register) for word in words[first : first + n]]
+                ptx.effect(self.builder, text, mask, address + first // n * _WIDEST, *piece)
+
+    def read_as(self, dtype: DType) -> list[list[Value]]:
+        """The elements of each run, cast."""
+        narrow = functools.partial(formats.narrow, capability=self.form.capability)
+        runs = [formats.unpacked(words, self.dtype) for words in self.read()]
+        return [[convert(item, self.dtype, dtype, formats.widen, narrow) for item in run] for run in runs]
+
+    def whole(self, run: list[Value]) -> list[Value]:
+        return run * (self.form.lanes // self.count)
+
+
+def _form(cursor: Any) -> Form:
+    return field_type(cursor, "form").value
+
+
+def _tile_of(cursor: Any) -> TileType:
+    runs = max(field_type(cursor, name).runs for name in ("address", "mask"))
+    return TileType(_form(cursor).arithmetic, runs, _form(cursor).lanes)
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    access = _Access(builder, signature.args[0], values[0])
+    runs = [access.whole(formats.decoded(words, access.dtype)) for words in access.read()]
+    return access.tile.pack([number for run in runs for number in run])
+
+
+@intrinsic
+def load(typing: Any, cursor: Any) -> Typed:
+    return _tile_of(cursor)(cursor), _emit_load
+
+
+@intrinsic
+def load_or(typing: Any, cursor: Any, default: Any) -> Typed:
+    """`load`, or `default` for an absent operand."""
+    if cursor == types.none:
+        return types.unliteral(default)(cursor, types.unliteral(default)), lambda *call: call[3][1]
+    return _tile_of(cursor)(cursor, default), _emit_load
+
+
+@intrinsic
+def load_index(typing: Any, cursor: Any) -> Typed:
+    """The first element of each run of integers."""
+    tile = TileType("int64", _tile_of(cursor).runs)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return tile.pack([run[0] for run in _Access(builder, cursor, values[0]).read_as(INT64)])
+
+    return tile(cursor), emit
+
+
+@intrinsic
+def zeros(typing: Any, cursor: Any) -> Typed:
+    """Zeros, in the shape of what `cursor` loads."""
+    tile = _tile_of(cursor)
+    return tile(cursor), lambda *_: ir.Constant(tile.array, None)
+
+
+@intrinsic
+def store(typing: Any, cursor: Any, tile: Any) -> Typed:
+    """Round and write `tile`, unless the operand is absent."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = _Access(builder, cursor, values[0])
+        numbers = spread(context, builder, values[1], tile, access.tile)
+        runs = [numbers[first : first + access.count] for first in range(0, len(numbers), access.form.lanes)]
+        access.write([formats.encoded(run, access.dtype, access.form.capability) for run in runs])
+        return context.get_dummy_value()
+
+    return types.none(cursor, tile), nothing if cursor == types.none else emit
+
+
+@intrinsic
+def move(typing: Any, source: Any, target: Any) -> Typed:
+    """Copy a Tile's worth of elements between any two dtypes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = _Access(builder, source, values[0]), _Access(builder, target, values[1])
+        if (old.dtype, old.count) == (new.dtype, new.count):
+            new.write(old.read())
+        else:
+            new.write([formats.packed(old.whole(run)[: new.count], new.dtype) for run in old.read_as(new.dtype)])
+        return context.get_dummy_value()
+
+    return types.none(source, target), emit
+
+
+@intrinsic
+def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
+    """`tile` as it would be after a store to `cursor` and a load."""
+    dtype, capability = np.dtype(_form(cursor).dtype), _form(cursor).capability
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = tile.unpack(builder, values[0])
+        runs = [numbers[first : first + tile.lanes] for first in range(0, len(numbers), tile.lanes)]
+        return tile.pack([number for run in runs for number in formats.decoded(formats.encoded(run, dtype, capability), dtype)])
+
+    return tile(tile, cursor), emit
+
+
+@intrinsic
+def prefetch(typing: Any, cursor: Any) -> Typed:
+    """Start bringing a streamed operand into the L2 cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = _Access(builder, cursor, values[0])
+        for address, mask in zip(access.addresses, access.masks):
+            ptx.effect(builder, "@$0 prefetch.global.L2 [$1];", mask, address)
+        return context.get_dummy_value()
+
+    return types.none(cursor), emit if _form(cursor).space == "streamed" else nothing
+
+
+@intrinsic
+def itemsize(typing: Any, form: Any) -> Typed:
+    """The bytes in one element of a Form."""
+    return types.int64(form), lambda context, *_: context.get_constant(types.int64, np.dtype(form.value.dtype).itemsize)

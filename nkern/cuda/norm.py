@@ -1,0 +1,83 @@
+"""RMS and layer norm, and their gradients. A thread stores only where it has loaded, so a kernel can run in place."""
+
+from nkern.cuda.maths import rsqrt
+from nkern.cuda.memory import load, load_or, rounded, store
+from nkern.cuda.records import Cursor, Row, Sum, Tile
+from nkern.cuda.reductions import row_means, row_sums
+from nkern.cuda.templates import accumulated, inside, store_once
+from nkern.cuda.tile import at_least, inlined
+
+Maybe = Cursor | None
+
+
+@inlined
+def _summed(x: Cursor, residual: Maybe) -> Tile:
+    if residual is None:
+        return load(x)
+    return rounded(load(x) + load(residual), residual)
+
+
+@inlined
+def rms_norm(
+    row: Row, x: Cursor, residual: Maybe, weight: Maybe, y: Maybe, pre_norm: Maybe, eps: Tile, weight_offset: Tile
+) -> None:
+    v = _summed(x, residual)
+    (square,) = row_means(row, 0, (v * v,))
+    store(y, v * rsqrt(square + eps) * (load_or(weight, 1.0) + weight_offset))
+    store(pre_norm, v)
+
+
+@inlined
+def layer_norm(
+    row: Row, x: Cursor, residual: Maybe, weight: Maybe, bias: Maybe, y: Maybe, pre_norm: Maybe, eps: Tile
+) -> None:
+    v = _summed(x, residual)
+    (mean,) = row_means(row, 0, (v,))  # But for its rounding: a large one is off by a drift, measured next.
+    centred = inside(row, v - mean, 0.0)
+    drift, square = row_means(row, 1, (centred, centred * centred))
+    scale = rsqrt(at_least(square - drift * drift, 0.0) + eps)
+    store(y, (centred - drift) * scale * load_or(weight, 1.0) + load_or(bias, -0.0))
+    store(pre_norm, v)
+
+
+@inlined
+def rms_norm_bwd(
+    row: Row, grad: Cursor, x: Cursor, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, d_weight: Sum | None,
+    eps: Tile, weight_offset: Tile,
+) -> tuple[Sum | None]:  # fmt: skip
+    g, v = load(grad), load(x)
+    weighted = g * (load_or(weight, 1.0) + weight_offset)
+    square, product = row_means(row, 0, (v * v, weighted * v))
+    scale = rsqrt(square + eps)
+    normed, along = v * scale, product * scale
+    store(d_x, (weighted - normed * along) * scale + load_or(grad_pre_norm, -0.0))
+    return (accumulated(row, d_weight, g * normed),)
+
+
+@inlined
+def layer_norm_bwd(
+    row: Row, grad: Cursor, x: Cursor, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, means: Maybe, scales: Maybe,
+    d_weight: Sum | None, d_bias: Sum | None, eps: Tile,
+) -> tuple[Sum | None, Sum | None]:  # fmt: skip
+    g, v = load(grad), load(x)
+    weighted = g * load_or(weight, 1.0)
+    (mean,) = row_means(row, 0, (v,))
+    centred = inside(row, v - mean, 0.0)
+    drift, square, level, product = row_means(row, 1, (centred, centred * centred, weighted, weighted * centred))
+    scale = rsqrt(at_least(square - drift * drift, 0.0) + eps)
+    normed, along = (centred - drift) * scale, (product - drift * level) * scale
+    store(d_x, (weighted - level - normed * along) * scale + load_or(grad_pre_norm, -0.0))
+    store_once(row, means, mean + drift)
+    store_once(row, scales, scale)
+    return accumulated(row, d_weight, g * normed), accumulated(row, d_bias, g)
+
+
+@inlined
+def channel_sums(
+    row: Row, grad: Cursor, x: Cursor, means: Cursor, scales: Cursor, d_weight: Maybe, d_bias: Maybe
+) -> None:
+    """Group norm's parameter gradients for one channel of one image."""
+    g = load(grad)
+    products, grads = row_sums(row, 0, (g * (load(x) - load(means)), g))
+    store_once(row, d_weight, products * load(scales))
+    store_once(row, d_bias, grads)

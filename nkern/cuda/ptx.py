@@ -1,0 +1,61 @@
+"""Inline PTX, for what Numba has no name for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.cuda.extending import intrinsic
+
+from nkern.jit.lowering import Typed
+from nkern.jit.values import F32, F64, I1, I16, I32, I64, VOID, Value
+
+_CONSTRAINTS = {I1: "b", I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
+_INTEGERS = {"r": types.int32, "l": types.int64}
+
+
+def pure(text: str, result: ir.Type, *arguments: Value) -> Value:
+    """An instruction that depends on its arguments alone. In `text`, $0 is the result and they follow."""
+    constraints = [f"={_CONSTRAINTS[result]}", *(_CONSTRAINTS[item.element] for item in arguments)]
+    return arguments[0].new(_assemble(arguments[0].builder, text, result, constraints, arguments, False))
+
+
+def effect(builder: ir.IRBuilder, text: str, *arguments: Value, updated: Sequence[Value] = ()) -> list[Value]:
+    """An instruction that keeps its place in the program. It may change `updated`, which come first in `text`."""
+    kinds = [item.element for item in updated]
+    result = ir.LiteralStructType(kinds) if len(kinds) > 1 else kinds[0] if kinds else VOID
+    constraints = [f"={_CONSTRAINTS[kind]}" for kind in kinds]
+    constraints += [*(_CONSTRAINTS[item.element] for item in arguments), *map(str, range(len(kinds))), "~{memory}"]
+    raw = _assemble(builder, text, result, constraints, [*arguments, *updated], True)
+    return [Value(builder, builder.extract_value(raw, i) if len(kinds) > 1 else raw) for i in range(len(kinds))]
+
+
+def registers(first: int, count: int) -> str:
+    """Operands `first` and on, as PTX writes a vector."""
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
+
+
+def instruction(text: str, widths: str = "") -> Any:
+    """A primitive with an effect and no result, on integers of 32 bits ("r") or 64 ("l"), a letter for each."""
+
+    @intrinsic
+    def primitive(typing: Any, *given: Any) -> Typed:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            items = zip(given, (_INTEGERS[letter] for letter in widths), strict=True)
+            raws = [context.cast(builder, builder.extract_value(values[0], i), *kinds) for i, kinds in enumerate(items)]
+            effect(builder, text, *(Value(builder, raw) for raw in raws))
+            return context.get_dummy_value()
+
+        return types.none(types.StarArgTuple.from_types(given)), emit
+
+    return primitive
+
+
+def _assemble(
+    builder: ir.IRBuilder, text: str, result: ir.Type, constraints: list[str], arguments: Sequence[Value], ordered: bool
+) -> Any:
+    raws = [item.raw for item in arguments]
+    call = builder.asm(ir.FunctionType(result, [raw.type for raw in raws]), text, ",".join(constraints), raws, ordered)
+    if ordered:
+        call.attributes.add("convergent")  # Or LLVM may copy a barrier into each arm of a branch.
+    return call

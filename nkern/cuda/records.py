@@ -1,0 +1,126 @@
+"""The tuples that CUDA kernels take. Fields hold `nkern.jit.arguments` leaves on the host, and values in a kernel."""
+
+from typing import Any, Literal, NamedTuple
+
+Tile = Any
+"""In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
+
+WARP = 32
+MAILBOX_BYTES = 8
+PLACES = 4
+"""The most numbers that one round of a row kernel reduces."""
+
+
+class Form(NamedTuple):
+    """What `load` and `store` need to know when compiling."""
+
+    dtype: str
+    arithmetic: str
+    capability: int
+    """Of the GPU, as 90 for 9.0."""
+    lanes: int = 1
+    uniform: bool = False
+    """Whether a run is one stored element over again, and not `lanes` neighbours."""
+    space: Literal["streamed", "reused", "shared"] = "streamed"
+    """Global memory that is touched once, global memory that is worth caching, or shared memory."""
+
+
+class Divisor(NamedTuple):
+    """A GPU has no divider, so a quotient is a product and a shift. This is exact for numbers below 2**62."""
+
+    multiplier: Any
+    shift: Any
+
+    @classmethod
+    def of(cls, divisor: int) -> "Divisor":
+        shift = (divisor - 1).bit_length()
+        return cls((1 << 62 + shift) // divisor + 1, shift)
+
+
+class View(NamedTuple):
+    """An operand, as the host describes it."""
+
+    address: Any
+    jumps: Any
+    step: Any
+    repeat: Any
+    """A Divisor of the column, or None."""
+    depth: Any
+    pitch: Any
+    form: Any
+
+
+class Cursor(NamedTuple):
+    """An operand, as a kernel gets it: the address of each of this thread's runs."""
+
+    address: Any
+    mask: Any
+    """Runs outside it load as 0, and are not stored."""
+    depth: Any
+    pitch: Any
+    form: Any
+
+
+class Grid(NamedTuple):
+    """What the threads share out: `count` runs of a map or `count` rows, on `rank` axes."""
+
+    count: Any
+    rank: Any
+    spans: Any
+    """Divisors: see `nkern.strides.jumps`."""
+    threads: Any
+    """In a block."""
+    runs: Any
+    """A Tag of how many runs a thread has."""
+
+
+class Sweep(NamedTuple):
+    """Part of a map, and how many blocks work on it."""
+
+    blocks: Any
+    grid: Any
+    operands: Any
+
+
+class Team(NamedTuple):
+    """The threads that hold one row: `threads` in each of `segments` blocks."""
+
+    threads: Any
+    lanes: Any
+    width: Any
+    reciprocal: Any
+    """1 / width, as a Tile."""
+    segments: Any
+    by_segments: Any
+    """The same, as a Divisor."""
+    clustered: Any
+    """Whether the segments run at once and share memory. If not, they take a launch a round: see `Task.totals`."""
+    staged: Any
+    stage: Any
+    totals: Any
+    rounds: Any
+    form: Any
+    """Of the numbers that warps pass through shared memory."""
+    totals_form: Any
+
+
+class Row(NamedTuple):
+    """One thread's place in the row that it is working on."""
+
+    number: Any
+    segment: Any
+    member: Any
+    """The thread's index among its segment's."""
+    columns: Any
+    mask: Any
+    exchanges: Any
+    """How many rounds this thread has been through on earlier rows."""
+    grid: Any
+    team: Any
+
+
+class Sum(NamedTuple):
+    """A sum over rows, which stays in registers until the team's last row is done."""
+
+    value: Any
+    cursor: Any

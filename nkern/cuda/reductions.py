@@ -1,0 +1,115 @@
+"""Sums and maxima over a row: within each thread, across each warp, and then among the warps of the team.
+
+Every thread of the team ends with the same bits, and the order of the additions depends on the shape alone.
+"""
+
+import math
+from typing import Any
+
+from nkern.cuda.cursors import shifted
+from nkern.cuda.maths import greater, plus
+from nkern.cuda.memory import itemsize, load, store
+from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Cursor, Row, Team, Tile
+from nkern.cuda.threads import (
+    await_cluster,
+    await_mailbox,
+    expect_bytes,
+    join_cluster,
+    open_mailbox,
+    post,
+    shared_memory,
+    swapped,
+    sync_block,
+    thread_index,
+)
+from nkern.cuda.tile import filled, folded, inlined, ramp, unstacked
+from nkern.tasks import ROUND_BYTES
+
+
+@inlined
+def row_sums(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
+    """The sum of each of `terms` over the whole row, as the kernel's round `turn`."""
+    return unstacked(_reduce(row, turn, folded(plus, terms), plus, 0.0))
+
+
+@inlined
+def row_means(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
+    return unstacked(_reduce(row, turn, folded(plus, terms), plus, 0.0) * row.team.reciprocal)
+
+
+@inlined
+def row_max(row: Row, turn: int, terms: Tile) -> Tile:
+    return _reduce(row, turn, folded(greater, (terms,)), greater, -math.inf)
+
+
+@inlined
+def open_exchange(team: Team) -> None:
+    """Get ready for the first round. Nobody waits here, so that the row's loads can start."""
+    if team.clustered:
+        if thread_index() < 2:
+            open_mailbox(shared_memory() + thread_index() * MAILBOX_BYTES, 1)
+        join_cluster()
+
+
+@inlined
+def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Tile:
+    team = row.team
+    if team.staged and turn > team.stage:
+        return own
+    first = team.totals + (turn * row.grid.count + row.number) * team.segments * ROUND_BYTES
+    totals = Cursor(first + ramp(own) * itemsize(team.form), ramp(own) >= 0, team.segments, ROUND_BYTES, team.totals_form)
+    if team.staged and turn < team.stage:
+        own = _gather(totals, row.member, team.threads, combine, filled(own, identity))
+    total = _across_warp(own, team.threads, combine)
+    if team.threads > WARP:
+        shares = _exchange(row, row.exchanges + turn, total)
+        reach = WARP if team.clustered else shares.depth
+        total = _gather(shares, row.member & (reach - 1), reach, combine, filled(own, identity))
+        total = _across_warp(total, reach, combine)
+    if team.staged and turn == team.stage and row.member == 0:
+        store(shifted(totals, row.segment * ROUND_BYTES), total)
+    return total
+
+
+@inlined
+def _across_warp(tile: Tile, threads: int, combine: Any) -> Tile:
+    """Combine among each `threads` neighbours, or the whole warp if that is fewer."""
+    for distance in (1, 2, 4, 8, 16):
+        if distance < threads:
+            tile = combine(tile, swapped(tile, distance))
+    return tile
+
+
+@inlined
+def _gather(shares: Cursor, first: int, step: int, combine: Any, total: Tile) -> Tile:
+    while first < shares.depth:
+        total = combine(total, load(shifted(shares, first * shares.pitch)))
+        first += step
+    return total
+
+
+@inlined
+def _exchange(row: Row, count: int, share: Tile) -> Cursor:
+    """Give this warp's share to the team, and wait for everyone's.
+
+    Two buffers take turns. Nobody can write to one again before all have given their next share, and so have read it.
+    """
+    team, size, buffer = row.team, itemsize(row.team.form), count & 1
+    warp, lane, warps = row.member >> 5, row.member & (WARP - 1), team.threads // WARP
+    entries = warps * team.segments if team.clustered else warps
+    places = (buffer * PLACES + ramp(share)) * entries * size
+    shares = Cursor(shared_memory() + 2 * MAILBOX_BYTES + places, places >= 0, entries, size, team.form)
+    if not team.clustered:
+        if lane == 0:
+            store(shifted(shares, warp * size), share)
+        sync_block()
+        return shares
+    mailbox = shared_memory() + buffer * MAILBOX_BYTES
+    if count == 0:
+        await_cluster()
+    if row.member == 0:
+        expect_bytes(mailbox, entries * len(share) * size)
+    if lane < team.segments:
+        post(shares.address + (row.segment * warps + warp) * size, share, mailbox, lane)
+    await_mailbox(mailbox, count >> 1 & 1)
+    return shares

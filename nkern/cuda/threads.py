@@ -1,0 +1,96 @@
+"""Where a thread is, and how threads wait for one another and pass numbers: in a warp, a block or a cluster."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import cuda, types
+from numba.cuda.extending import intrinsic
+
+from nkern.cuda import ptx
+from nkern.cuda.tile import TileType, inlined
+from nkern.jit.lowering import Typed
+from nkern.jit.values import F64, I8, I32, I64, Value
+
+_SHARED = 3  # NVVM's address space.
+
+
+@inlined
+def thread_index() -> int:
+    return types.int64(cuda.threadIdx.x)
+
+
+@inlined
+def block_index() -> int:
+    return types.int64(cuda.blockIdx.x)
+
+
+@inlined
+def sync_block() -> None:
+    cuda.syncthreads()
+
+
+@intrinsic
+def shared_memory(typing: Any) -> Typed:
+    """The address of the block's shared memory, whose size is set at the launch."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = builder.module.globals.get("nkern_shared")
+        if memory is None:
+            memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "nkern_shared", _SHARED)
+            memory.linkage, memory.align = "external", 1024
+        return builder.ptrtoint(memory, I64)
+
+    return types.int64(), emit
+
+
+@intrinsic
+def swapped(typing: Any, tile: Any, distance: Any) -> Typed:
+    """The `tile` of the warp's thread whose index is this one's XOR `distance`. The whole warp must call it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def swap(number: Value) -> Value:
+            if number.element == F64:
+                low, high = (swap((number.bits_as(I64) >> shift).cast("trunc", I32)) for shift in (0, 32))
+                return (low.cast("zext", I64) | high.cast("zext", I64) << 32).bits_as(F64)
+            text = "shfl.sync.bfly.b32 $0, $0, $1, 31, -1;"
+            return ptx.effect(builder, text, Value(builder, values[1]), updated=[number])[0]
+
+        return tile.pack([swap(number) for number in tile.unpack(builder, values[0])])
+
+    return tile(tile, types.int32), emit
+
+
+follow_earlier_kernels = ptx.instruction("griddepcontrol.launch_dependents; griddepcontrol.wait;")
+"""Let the stream's next kernel start up, and wait until the one before has finished."""
+
+# A mailbox is an mbarrier: eight bytes of shared memory that count arrivals and bytes, and flip phase when both are in.
+open_mailbox = ptx.instruction("mbarrier.init.shared::cta.b64 [$0], $1; fence.mbarrier_init.release.cluster;", "rr")
+"""(mailbox, arrivals a phase)"""
+expect_bytes = ptx.instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "rr")
+"""(mailbox, bytes), which counts as an arrival."""
+await_mailbox = ptx.instruction(
+    "{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra AGAIN; }", "rr"
+)
+"""(mailbox, the parity of the phase to wait out)"""
+
+join_cluster = ptx.instruction("barrier.cluster.arrive.relaxed;")
+await_cluster = ptx.instruction("barrier.cluster.wait;")
+"""Until every thread of the cluster has joined."""
+
+
+@intrinsic
+def post(typing: Any, addresses: Any, tile: TileType, mailbox: Any, block: Any) -> Typed:
+    """Write each run of `tile` to the shared memory of one of the cluster's blocks, and tell its mailbox."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def remote(address: Value) -> Value:
+            return ptx.pure("mapa.shared::cluster.u32 $0, $1, $2;", I32, address, Value(builder, values[3]))
+
+        bits = ir.IntType(tile.scalar.bitwidth)
+        text = f"st.async.shared::cluster.mbarrier::complete_tx::bytes.b{bits.width} [$0], $1, [$2];"
+        theirs = remote(Value(builder, values[2]))
+        for address, number in zip(addresses.unpack(builder, values[0]), tile.unpack(builder, values[1])):
+            ptx.effect(builder, text, remote(address.cast("trunc", I32)), number.bits_as(bits), theirs)
+        return context.get_dummy_value()
+
+    return types.none(addresses, tile, types.int32, types.int32), emit

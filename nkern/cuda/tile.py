@@ -1,0 +1,181 @@
+"""The Tile type and its arithmetic. A Python number or a scalar beside a Tile takes the Tile's dtype."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import cuda, types
+from numba.cuda.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from nkern.cuda import ptx
+from nkern.jit import lowering
+from nkern.jit.lowering import TagType, Typed
+from nkern.jit.values import F32, F64, I1, I64, Value
+
+inlined = cuda.jit(device=True, forceinline=True)
+"""The decorator of every kernel and helper."""
+
+each = intrinsic(lowering.each)
+
+_ELEMENTS = {"bool": I1, "int64": I64, "float32": F32, "float64": F64}
+
+
+class TileType(types.Type):
+    """Held as separate scalars, so that LLVM drops or folds each one by itself."""
+
+    def __init__(self, dtype: str, runs: int = 1, lanes: int = 1) -> None:
+        self.dtype, self.runs, self.lanes = dtype, runs, lanes
+        self.array = ir.ArrayType(_ELEMENTS[dtype], runs * lanes)
+        self.scalar = getattr(types, "boolean" if dtype == "bool" else dtype)
+        super().__init__(f"{dtype}x{runs}x{lanes}")
+
+    def pack(self, values: Sequence[Value]) -> Any:
+        raw = ir.Constant(self.array, ir.Undefined)
+        for index, value in enumerate(values):
+            raw = value.builder.insert_value(raw, value.raw, index)
+        return raw
+
+    def unpack(self, builder: ir.IRBuilder, raw: Any, runs: int = 0, lanes: int = 0) -> list[Value]:
+        """The numbers, run after run, broadcast to `runs` and `lanes` where those are given."""
+        own = [Value(builder, builder.extract_value(raw, index)) for index in range(self.array.count)]
+        places = ((run, lane) for run in range(runs or self.runs) for lane in range(lanes or self.lanes))
+        return [own[run % self.runs * self.lanes + lane % self.lanes] for run, lane in places]
+
+    def holding(self, scalar: Value) -> Any:
+        return self.pack([scalar] * self.array.count)
+
+
+@register_model(TileType)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: TileType) -> None:
+        super().__init__(manager, tile, tile.array)
+
+
+register_model(TagType)(models.OpaqueModel)
+
+
+def spread(context: Any, builder: ir.IRBuilder, value: Any, kind: Any, model: TileType) -> list[Value]:
+    """A Tile or a scalar, as one number for each of `model`'s."""
+    if isinstance(kind, TileType):
+        return kind.unpack(builder, value, model.runs, model.lanes)
+    return [Value(builder, context.cast(builder, value, kind, model.scalar))] * model.array.count
+
+
+def _lanewise(formula: Callable[..., Value], compares: bool, *kinds: Any) -> Typed | None:
+    """The signature and the emitter of `formula` on arguments of these types, if one is a Tile."""
+    tiles = [kind for kind in kinds if isinstance(kind, TileType)]
+    if not tiles:
+        return None
+    shape = max(tile.runs for tile in tiles), max(tile.lanes for tile in tiles)
+    model = TileType(max((tile.dtype for tile in tiles), key=list(_ELEMENTS).index), *shape)
+    result = TileType("bool", *shape) if compares else model
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        columns = [spread(context, builder, value, kind, model) for value, kind in zip(values, signature.args)]
+        return result.pack([formula(*numbers) for numbers in zip(*columns)])
+
+    return result(*kinds), emit
+
+
+def lanewise(formula: Callable[..., Value]) -> Any:
+    """Make a primitive from a formula on Values."""
+    arity = formula.__code__.co_argcount
+    return intrinsic(lowering.with_arity(arity, lambda *kinds: _lanewise(formula, False, *kinds)))
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    if a.element == F64:
+        return a / b
+    return a * ptx.pure("rcp.approx.ftz.f32 $0, $1;", F32, b)
+
+
+_overload = lowering.overloader(TileType, _lanewise, type_callable, lower_builtin)
+for _name in ("add", "sub", "mul", "and_", "lshift", "rshift"):
+    _overload(getattr(operator, _name), getattr(operator, _name), 2)
+_overload(operator.iadd, operator.add, 2)
+_overload(operator.truediv, _quotient, 2)
+for _comparison in (operator.lt, operator.le, operator.gt, operator.ge):
+    _overload(_comparison, _comparison, 2, compares=True)
+_overload(operator.eq, Value.equals, 2, compares=True)
+_overload(operator.neg, operator.neg, 1)
+_overload(operator.invert, lambda mask: mask.equals(0), 1)
+_overload(abs, abs, 1)
+type_callable(len)(lambda context: lambda tile: types.int64 if isinstance(tile, TileType) else None)
+lower_builtin(len, TileType)(lambda context, builder, signature, values: I64(signature.args[0].runs))
+
+
+@lanewise
+def where(condition: Value, yes: Value, no: Value) -> Value:
+    return condition.choose(yes, no)
+
+
+@lanewise
+def at_least(x: Value, floor: Value) -> Value:
+    """`max(x, floor)`, which is NaN where `x` is."""
+    return (x < floor).choose(floor, x)
+
+
+@lanewise
+def at_most(x: Value, ceiling: Value) -> Value:
+    """`min(x, ceiling)`, which is NaN where `x` is."""
+    return (x > ceiling).choose(ceiling, x)
+
+
+@lanewise
+def filled(model: Value, value: Value) -> Value:
+    """`value` in a Tile of `model`'s type."""
+    return value
+
+
+@intrinsic
+def ramp(typing: Any, runs: Any) -> Typed:
+    """0, 1, 2, ...: an integer for each run of a Tile, or as many as a Tag says."""
+    tile = TileType("int64", runs.runs if isinstance(runs, TileType) else runs.value)
+    return tile(runs), lambda *_: ir.Constant(tile.array, list(range(tile.runs)))
+
+
+@intrinsic
+def as_tile(typing: Any, number: Any) -> Typed:
+    """An integer as a Tile of one."""
+    tile = TileType("int64")
+    return tile(types.int64), lambda context, builder, _, values: tile.holding(Value(builder, values[0]))
+
+
+@intrinsic
+def as_integer(typing: Any, tile: Any) -> Typed:
+    return types.int64(tile), lambda context, builder, _, values: builder.extract_value(values[0], 0)
+
+
+@intrinsic
+def folded(typing: Any, combine: Any, tiles: Any) -> Typed:
+    """Reduce each Tile of a tuple with a lanewise function, giving a Tile with one run for each."""
+    one, result = TileType(tiles[0].dtype), TileType(tiles[0].dtype, len(tiles))
+    call = combine.get_call_type(typing, (one, one), {})
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        apply = context.get_function(combine, call)
+
+        def fold(numbers: list[Value]) -> Any:
+            # In halves: a shorter chain than a running total, and a more exact one.
+            half = len(numbers) // 2
+            return apply(builder, [fold(numbers[:half]), fold(numbers[half:])]) if half else one.pack(numbers)
+
+        totals = [fold(tile.unpack(builder, builder.extract_value(values[1], i))) for i, tile in enumerate(tiles)]
+        return result.pack([one.unpack(builder, total)[0] for total in totals])
+
+    return result(combine, tiles), emit
+
+
+@intrinsic
+def unstacked(typing: Any, tile: Any) -> Typed:
+    """A tuple of a Tile's runs."""
+    run = TileType(tile.dtype, 1, tile.lanes)
+    result = types.UniTuple(run, tile.runs)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = tile.unpack(builder, values[0])
+        starts = range(0, len(numbers), tile.lanes)
+        return context.make_tuple(builder, result, [run.pack(numbers[i : i + tile.lanes]) for i in starts])
+
+    return result(tile), emit
