@@ -120,6 +120,8 @@ def _records(outcomes: report.Outcomes) -> list[dict[str, Any]]:
 
 
 def _matching(pattern: str) -> list[str]:
+    if pattern in WORKLOADS:
+        return [pattern]
     ops = [op for op, workload in WORKLOADS.items() if workload.family == pattern or fnmatch.fnmatch(op, pattern)]
     if not ops:
         raise argparse.ArgumentTypeError(f"{pattern!r} matches no family and none of {', '.join(WORKLOADS)}")

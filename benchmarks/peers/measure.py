@@ -2,7 +2,6 @@
 
 import functools
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import nkern as nk
@@ -49,10 +48,8 @@ def describe(device: str) -> str:
 def compile_kernels(case: Case) -> None:
     """Put the case's kernels in the disk cache. The number of rows does not choose them, so a fraction will do."""
     rows = -(-case.rows // 16)
-    matrix, vector = (
-        nk.zeros(shape, dtype=case.dtype, device=case.device) for shape in [(rows, case.width), case.width]
-    )
-    indices = nk.zeros(rows, dtype="int64", device=case.device)
+    zeros = functools.partial(nk.zeros, dtype=case.dtype, device=case.device)
+    matrix, vector, indices = zeros((rows, case.width)), zeros(case.width), zeros(rows, dtype="int64")
     WORKLOADS[case.op].call(nk, Inputs(matrix, matrix, matrix, matrix, vector, vector, indices))
     nk.synchronize(case.device)
 
@@ -72,7 +69,7 @@ def call_cost(case: Case) -> dict[str, float]:
     if case.device == "cuda":
         import cupy
 
-        calls["cupy"] = workload.bind(nk, _converted(problem.inputs, cupy.from_dlpack))
+        calls["cupy"] = workload.bind(nk, problem.inputs.converted(cupy.from_dlpack))
         results = calls["cupy"]()
         problem.check(workload, tuple(map(_tensor_over, results if isinstance(results, tuple) else [results])))
     if _has_torch(case.device) and (rival := _eager(problem, workload)):
@@ -100,15 +97,11 @@ def _eager(problem: Problem, workload: Workload) -> Call | None:
     from benchmarks.peers.torch_rigs import as_tensor
 
     try:
-        call = workload.call(eager, _converted(problem.inputs, as_tensor))
+        call = workload.call(eager, problem.inputs.converted(as_tensor))
         problem.check(workload, call(), _EAGER_SLACK)
     except (RuntimeError, WrongResult):
         return None
     return call
-
-
-def _converted(inputs: Inputs, convert: Callable[[Any], Any]) -> Inputs:
-    return Inputs(**{name: convert(array) for name, array in vars(inputs).items()})
 
 
 def _tensor_over(array: Any) -> Any:

@@ -44,6 +44,9 @@ class Inputs:
     def by_channel(self) -> tuple[AnyArray, AnyArray]:
         return self.weight[: self.channels], self.bias[: self.channels]
 
+    def converted(self, convert: Callable[[AnyArray], AnyArray]) -> "Inputs":
+        return Inputs(**{name: convert(array) for name, array in vars(self).items()})
+
 
 @dataclass(frozen=True)
 class Workload:

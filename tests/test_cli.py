@@ -1,0 +1,140 @@
+"""The `nkern` command, and the checks that keep a benchmark from timing a wrong result."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern import reference, targets
+from nkern.cli import bench, main
+from nkern.cli.problem import Problem, WrongResult
+from nkern.cli.rig import Rig
+from nkern.cli.workloads import WORKLOADS
+
+ROOT = Path(__file__).parents[1]
+
+
+class PlainRig(Rig):
+    """Makes inputs without compiling anything."""
+
+    def gather(self, host, rows):
+        return host[rows]
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return Problem(PlainRig("cpu"), rows=150, width=1024, dtype="float32")
+
+
+@pytest.fixture
+def short_bench(monkeypatch):
+    monkeypatch.setattr(bench, "OPS", ("softmax", "rms_norm_bwd"))
+    monkeypatch.setattr(bench, "shape_for", lambda device: (64, 1024))
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+
+
+def test_info_lists_the_devices_and_versions():
+    output = python("-m", "nkern", "info")
+    assert output.startswith(f"nkern {nk.__version__}")
+    lines = [line.split() for line in output.splitlines()]
+    assert ["numpy", np.__version__] in lines
+    assert ["cpu", *targets.resolve("cpu").describe().split()] in lines
+
+
+def test_info_says_what_a_missing_target_needs(monkeypatch, capsys):
+    def all_of(target):
+        raise nk.DeviceError(f"install a {target} driver")
+
+    monkeypatch.setattr(targets, "all_of", all_of)
+    assert main(["info"]) == 0
+    assert "webgpu  missing: install a webgpu driver" in capsys.readouterr().out
+
+
+@pytest.mark.on("cpu", "webgpu", "cuda")
+def test_bench_prints_a_line_for_each_op(device, short_bench, capsys):
+    assert main(["bench", "--device", device, "--dtype", "float32"]) == 0
+    output, progress = capsys.readouterr()
+    assert output.startswith(f"{device}: ")
+    assert "[2/2] compiling and timing rms_norm_bwd" in progress
+    lines = {words[0]: words[1:] for words in map(str.split, output.splitlines()) if words}
+    for op, passes in [("softmax", 2), ("rms_norm_bwd", 3)]:
+        time, unit, rate, _ = lines[op]
+        seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
+        assert float(rate) == pytest.approx(passes * 64 * 1024 * 4 / seconds / 1e9, rel=0.03, abs=0.06)
+
+
+def test_bench_fails_on_a_wrong_result_and_times_the_rest(short_bench, monkeypatch, capsys):
+    monkeypatch.setattr(nk, "softmax", np.zeros_like)
+    assert main(["bench", "--device", "cpu", "--dtype", "float32"]) == 1
+    output = capsys.readouterr().out
+    assert "softmax on cpu is off the reference by 1.0e+00" in output
+    assert output.count("rms_norm_bwd") == 1
+    assert "agrees" not in output
+
+
+def test_bench_refuses_an_unknown_device(capsys):
+    assert main(["bench", "--device", "tpu"]) == 1
+    assert capsys.readouterr().err.startswith("nkern: device is 'tpu', expected")
+
+
+def test_the_command_imports_no_other_array_library():
+    loaded = python("-c", "import sys, nkern.cli; print(*sys.modules)").split()
+    assert "nkern.cli.bench" in loaded
+    assert not {"torch", "jax", "cupy"} & set(loaded)
+
+
+def test_every_op_has_a_workload():
+    ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
+    assert len(ops) > 40
+    assert ops <= WORKLOADS.keys()
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_check_passes_the_whole_reference_and_nothing_else(problem, name):
+    """The check works from a few distinct rows; here the reference is given all of them."""
+    workload = WORKLOADS[name]
+    results = workload.call(reference, problem.inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    problem.check(workload, results)
+    for spoiled in range(len(results)):
+        for wrong in (0.0, np.nan):
+            copies = tuple(result.copy() for result in results)
+            copies[spoiled][-1] = wrong
+            with pytest.raises(WrongResult):
+                problem.check(workload, copies)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_passes_count_the_full_size_arrays(problem, name):
+    call = WORKLOADS[name].bind(reference, problem.inputs)
+    results = call()
+    arrays = [*call.args, *call.keywords.values(), *(results if isinstance(results, tuple) else [results])]
+    assert WORKLOADS[name].passes == sum(np.size(array) == problem.inputs.x.size for array in arrays)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_torch_rival_computes_the_same_op(problem, name):
+    torch = pytest.importorskip("torch")
+    from benchmarks.peers import eager
+
+    results = WORKLOADS[name].call(eager, problem.inputs.converted(torch.from_numpy))()
+    problem.check(WORKLOADS[name], results)
+
+
+def test_the_comparison_with_torch_records_its_figures(tmp_path):
+    pytest.importorskip("torch")
+    path = tmp_path / "figures.json"
+    flags = "--device cpu --only bandwidth calls --ops softmax --dtypes float32 --widths 100 --elements 800 --jobs 1"
+    output = python("-m", "benchmarks.peers", *flags.split(), "--json", str(path))
+    figures = json.loads(path.read_text())
+    ((timing,), (cost,)) = figures["bandwidth"], figures["calls"]
+    assert (timing["op"], timing["rows"], timing["nbytes"]) == ("softmax", 8, 2 * 800 * 4)
+    assert f"{timing['rival_seconds'] / timing['seconds']:.2f}" in output
+    assert f"{cost['seconds']['numpy'] / cost['seconds']['eager']:.2f}" in output
