@@ -1,0 +1,1 @@
+"""The WebGPU target: WGSL shaders, run through wgpu-py."""

@@ -1,0 +1,77 @@
+"""The best WebGPU adapter as a Device."""
+
+from typing import Any
+
+import numpy as np
+
+from nkern import targets
+from nkern.tasks import Launch, Task
+from nkern.wgsl import adapter, maps, rows, tuning
+from nkern.wgsl.adapter import refuse_forked
+from nkern.wgsl.launch import BINDING_SLACK, Runtime
+from nkern.wgsl.memory import as_memory_error
+
+_LARGEST_BINDING = 1 << 30  # It keeps every index in a shader well inside 32 bits.
+
+
+class WebGpu(targets.Device):
+    name = "webgpu"
+    has_float64 = False
+    window: int
+
+    def __init__(self, chosen: Any) -> None:
+        self._info = dict(chosen.info)
+        self.runtime = Runtime(adapter.connect(chosen))
+        self.is_software = self._info["adapter_type"] == "CPU"
+        self.window = min(chosen.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING) - BINDING_SLACK
+        usual = tuning.SOFTWARE if self.is_software else tuning.HARDWARE
+        self.tuning = usual._replace(packs_halves=adapter.packs_halves(chosen))
+
+    def describe(self) -> str:
+        driver = " ".join(filter(None, [self._info["backend_type"], self._info["description"]]))
+        return f"{self._info['device']}, {'software, ' if self.is_software else ''}through {driver}"
+
+    def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
+        refuse_forked()
+        return self.runtime.pool.allocate(nbytes)
+
+    def clear(self, address: int, nbytes: int) -> None:
+        self.runtime.queue.clear(self.runtime.pool.locate(address)[0])
+
+    def upload(self, address: int, host: np.ndarray) -> None:
+        with as_memory_error(host.size):
+            self.runtime.queue.write(self.runtime.pool.locate(address)[0], host)
+
+    def download(self, address: int, host: np.ndarray) -> None:
+        refuse_forked()
+        with as_memory_error(host.size):
+            self.runtime.queue.read(*self.runtime.pool.locate(address), host)
+
+    def synchronize(self) -> None:
+        # A forked child has queued nothing, and may be waiting for all its devices.
+        if not adapter.is_forked():
+            self.runtime.queue.wait()
+
+    def prepare_map(self, task: Task) -> Launch:
+        return self.runtime.prepare(list(maps.steps(task, self.tuning, self.window)))
+
+    def segments(self, task: Task) -> int:
+        return rows.tiling(task, self.tuning).segments
+
+    def prepare_rows(self, task: Task) -> tuple[Launch, int]:
+        steps, parts = rows.steps(task, self.tuning, self.window)
+        return self.runtime.prepare(steps), parts
+
+
+def count() -> int:
+    refuse_forked()
+    return 1
+
+
+def current() -> int:
+    refuse_forked()
+    return 0
+
+
+def open_device(index: int) -> targets.Device:
+    return WebGpu(adapter.best())

@@ -1,0 +1,100 @@
+"""Turns steps into dispatches on a call's addresses, and remembers the pipelines and bind groups that takes."""
+
+import functools
+from operator import itemgetter
+from typing import Any
+
+from nkern.jit import approximations
+from nkern.strides import ceil_div
+from nkern.tasks import Launch, Operand
+from nkern.wgsl import source
+from nkern.wgsl.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
+from nkern.wgsl.memory import Pool, as_memory_error, number_of
+from nkern.wgsl.queue import Dispatch, Queue
+from nkern.wgsl.steps import Step, Variant, reach
+
+_REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
+_WIDEST_LOAD = 16
+
+BINDING_SLACK = 2 * OFFSET_ALIGNMENT
+"""How much larger than its operand a binding may be, with both ends aligned."""
+
+
+class Runtime:
+    """One wgpu device: its memory, its queue and its shaders."""
+
+    def __init__(self, gpu: Any) -> None:
+        self.gpu = gpu
+        self.queue = Queue(gpu)
+        self.pool = Pool(gpu, self._let_go)
+        self.pipelines: dict[Variant, tuple[Any, Any]] = {}
+        self._bound: dict[Any, list[Dispatch]] = {}
+        self._uniform = functools.lru_cache(_REMEMBERED)(self._create_uniform)
+
+    def prepare(self, steps: list[Step]) -> Launch:
+        pick = itemgetter(*{operand.slot for step in steps for operand in step.present})
+        bound, add, identity = self._bound, self.queue.add, object()
+
+        def launch(addresses: list[int], stream: int) -> None:
+            refuse_forked()
+            key = identity, pick(addresses)
+            dispatches = bound.get(key)
+            if dispatches is None:
+                if len(bound) >= _REMEMBERED:
+                    bound.clear()
+                dispatches = bound[key] = [self._bind(step, addresses) for step in steps]
+            add(dispatches)
+
+        return launch
+
+    def _bind(self, step: Step, addresses: list[int]) -> Dispatch:
+        operands = step.present
+        variant = step.variant({operand.slot: number_of(addresses[operand.slot]) for operand in operands})
+        pipeline, layout = self.pipelines.get(variant) or self.pipelines.setdefault(variant, self._compile(variant))
+        windows, starts = zip(*(self._window(operand, addresses[operand.slot]) for operand in operands))
+        resources = [{"buffer": self._uniform(step.uniform(list(starts)))}, *windows]
+        entries = [{"binding": binding, "resource": resource} for binding, resource in enumerate(resources)]
+        bind_group = self.gpu.create_bind_group(layout=layout, entries=entries)
+        layers = ceil_div(step.workgroups, MOST_WORKGROUPS)
+        grid = ceil_div(step.workgroups, layers), layers
+        return Dispatch(pipeline, bind_group, grid, sum(window["size"] for window in windows))
+
+    def _window(self, operand: Operand, address: int) -> tuple[dict[str, Any], int]:
+        """The binding that covers `operand`, and where in that its first element lies."""
+        buffer, offset = self.pool.locate(address)
+        first, (low, high) = offset + operand.offset, reach(operand)
+        start = max(first + low, 0) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
+        stop = min(ceil_div(first + high, _WIDEST_LOAD) * _WIDEST_LOAD, buffer.size)
+        return {"buffer": buffer, "offset": start, "size": stop - start}, first - start
+
+    def _compile(self, variant: Variant) -> tuple[Any, Any]:
+        # The layout is spelled out because an automatic one drops the bindings that a shader does not use.
+        kinds = [
+            "uniform",
+            *("storage" if form.writable else "read-only-storage" for form in variant.forms if form.dtype),
+        ]
+        entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
+        layout = self.gpu.create_bind_group_layout(entries=entries)
+        pipeline = self.gpu.create_compute_pipeline(
+            layout=self.gpu.create_pipeline_layout(bind_group_layouts=[layout]),
+            compute={"module": self.gpu.create_shader_module(code=wgsl_of(variant)), "entry_point": "main"},
+        )
+        return pipeline, layout
+
+    def _create_uniform(self, contents: bytes) -> Any:
+        with as_memory_error(len(contents)):
+            buffer = self.gpu.create_buffer(size=len(contents), usage="UNIFORM|COPY_DST")
+            self.gpu.queue.write_buffer(buffer, 0, contents)
+        return buffer
+
+    def _let_go(self) -> None:
+        self._bound.clear()
+        self.queue.wait()
+
+
+def wgsl_of(variant: Variant) -> str:
+    """The shader's text."""
+    present = [form for form in variant.forms if form.dtype]
+    names = {"operands": variant.forms, "present": present, "numbers": dict(variant.numbers), "axes": variant.axes}
+    names |= {"forms": {form.name: form for form in variant.forms}, "fits": approximations}
+    return source.render(f"templates/{variant.template}", names | dict(variant.constants))

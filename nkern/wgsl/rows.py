@@ -1,0 +1,145 @@
+"""Steps for the row template: how a row is shared among threads, segments and partial sums."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from nkern import strides
+from nkern.dtypes import FLOAT32
+from nkern.strides import ceil_div, ceil_power
+from nkern.tasks import Operand, Operands, Task
+from nkern.wgsl import windows
+from nkern.wgsl.adapter import MOST_THREADS
+from nkern.wgsl.steps import QUAD, Step, in_quads
+from nkern.wgsl.tuning import Tuning
+
+_LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
+_LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
+_RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
+_ROWS_A_PART = 8  # At least; it keeps partial sums well under the input's size.
+_MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    """Threads in a team, which works on one segment of one row at a time."""
+    quads: int
+    segments: int
+
+    @property
+    def length(self) -> int:
+        return self.lanes * self.quads * QUAD
+
+    @property
+    def threads(self) -> int:
+        return max(self.lanes, _LEAST_THREADS)
+
+
+def tiling(task: Task, tuning: Tuning) -> Tiling:
+    """It depends on the width and not on the number of rows, and is the same for every stage."""
+    count = ceil_div(task.width, QUAD)
+    lanes = min(max(ceil_power(ceil_div(count, tuning.row_quads)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
+    quads = ceil_div(count, lanes)
+    most = tuning.registers // _tiles(task)
+    if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
+        most = min(most, _RAGGED_QUADS)
+    if quads <= max(most, tuning.row_quads):
+        return Tiling(lanes, quads, 1)
+    return Tiling(lanes, tuning.row_quads, ceil_div(quads, tuning.row_quads))
+
+
+def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
+    """The steps of one stage, and how many parts they write to each sum."""
+    tiles = tiling(task, tuning)
+    parts, summing = _parts(task, tiles, tuning, window), task.summing and task.writing
+    constants = {
+        "kernel": task.kernel,
+        "packs_halves": tuning.packs_halves,
+        "threads": tiles.threads,
+        "lanes": tiles.lanes,
+        "quads": tiles.quads,
+        "stage": task.stage if task.totals else None,
+        "sums": tuple(task.sums),
+        "summing": summing,
+    }
+    totals = {"totals": task.totals and _as_floats(task.totals)}
+
+    def fits(piece: Task) -> bool:
+        sums = (
+            task.summing * task.period * task.width * FLOAT32.itemsize - (task.width - piece.width) * FLOAT32.itemsize
+        )
+        return max(sums, *map(windows.span, piece.present)) <= window
+
+    def cut(piece: Task) -> tuple[int, int]:
+        """Outermost first, so that a piece's rows follow one another in the task."""
+        *outer, _ = piece.shape
+        for axis, size in enumerate(outer):
+            grain = task.period if axis == len(outer) - 1 else 1
+            if size > grain:
+                return axis, grain
+        return len(outer), tiles.length
+
+    found = []
+    for piece, (*first_index, first_column) in windows.pieces(task, fits, cut):
+        teams, segments = parts * task.period if summing else piece.rows, ceil_div(piece.width, tiles.length)
+        outputs = piece.outputs if task.writing else dict.fromkeys(piece.outputs)
+        sums = _partial_sums(task, teams, first_column, piece.width) if summing else dict.fromkeys(task.sums)
+        numbers = task.scalars | {
+            "reciprocal": 1 / task.width,
+            "teams": teams,
+            "segments": segments,
+            "first_row": sum(map(math.prod, zip(first_index, strides.packed(task.shape[:-1], 1)))),
+            "first_column": first_column,
+            "all_rows": task.rows,
+            "all_segments": tiles.segments,
+        }
+        workgroups = ceil_div(teams, tiles.threads // tiles.lanes) * segments
+        # Rows of an odd width are aligned only when there is one, which should not take a shader of its own.
+        found.append(
+            Step(
+                "rows",
+                constants,
+                piece.shape,
+                piece.inputs,
+                outputs | sums | totals,
+                numbers,
+                workgroups,
+                quads=task.width % QUAD == 0,
+            )
+        )
+    if not task.writing:
+        numbers = {"first_row": task.stage * task.rows, "all_segments": tiles.segments}
+        found.append(
+            Step("join", {"threads": _LEAST_THREADS, "lanes": _LEAST_THREADS}, (1, 1), {}, totals, numbers, task.rows)
+        )
+    return found, parts
+
+
+def _tiles(task: Task) -> int:
+    """How many numbers a kernel keeps for each element of a row, from its first loop to its last."""
+    if "grad" not in task.inputs:
+        return 1
+    return 2 + bool(task.inputs.get("weight")) + sum(map(bool, task.sums.values()))
+
+
+def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:
+    if not task.summing:
+        return 0
+    rows = task.rows // task.period
+    filling = ceil_div(tuning.summing_threads, tiles.lanes * tiles.segments * task.period)
+    fitting = window // 2 // (task.period * task.width * FLOAT32.itemsize)
+    return max(min(max(filling, ceil_div(rows, _MOST_TRIPS)), rows // _ROWS_A_PART, fitting), 1)
+
+
+def _partial_sums(task: Task, teams: int, first_column: int, width: int) -> Operands:
+    """These columns of each sum, with a row for each team."""
+    shape = teams, task.width
+    layout = shape, strides.packed(shape, FLOAT32.itemsize)
+    return {
+        name: total and total.view(*layout).sliced(1, first_column, first_column + width)
+        for name, total in task.sums.items()
+    }
+
+
+def _as_floats(totals: Operand) -> Operand:
+    return replace(totals, dtype=FLOAT32).view((1, totals.size // FLOAT32.itemsize), (0, FLOAT32.itemsize))

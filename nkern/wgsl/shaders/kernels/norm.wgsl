@@ -1,0 +1,133 @@
+// RMS and layer norm, and their gradients. A thread reads its quads before it stores to them, so it can run in place.
+
+const NONE = vec4f();
+
+fn summed(j: u32) -> vec4f {
+  #if "residual" in forms and forms["residual"].dtype
+  return rounded_as_residual(load_x(j) + load_residual(j));
+  #else
+  return load_x(j);
+  #end
+}
+
+// The mean, but for its rounding: a large one is off by a `drift` that the next round measures.
+fn rough_mean(v: ptr<function, Tile>) -> f32 {
+  var total = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    (*v)[j] = summed(j);
+    total += inside(j, (*v)[j], 0.0);
+  }
+  return settled(vec4f(row_mean(0u, total))).x;
+}
+
+fn scale_of(squares: f32, drift: f32) -> f32 {
+  let variance = vec4f(squares - drift * drift);
+  return inverseSqrt(unless_nan(variance, max(variance, vec4f())).x + task.eps);
+}
+
+fn rms_norm() {
+  var v: Tile;
+  var squares = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    v[j] = inside(j, summed(j), 0.0);
+    squares += v[j] * v[j];
+  }
+  let scale = inverseSqrt(row_mean(0u, squares) + task.eps);
+  for (var j = 0u; j < QUADS; j++) {
+    store_y(j, v[j] * scale * (load_weight_or(j, 1.0) + task.weight_offset));
+    store_pre_norm(j, v[j]);
+  }
+}
+
+fn layer_norm() {
+  var v: Tile;
+  let mean = rough_mean(&v);
+  var offsets = vec4f();
+  var squares = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    let centred = inside(j, settled(v[j] - mean), 0.0);
+    offsets += centred;
+    squares += centred * centred;
+  }
+  let means = row_means(1u, offsets, squares, NONE, NONE);
+  let drift = means[0];
+  let scale = scale_of(means[1], drift);
+  for (var j = 0u; j < QUADS; j++) {
+    // To a compiler this is another mean, so it subtracts again and does not keep a second tile.
+    let centred = settled(v[j] - settled(vec4f(mean)));
+    store_y(j, (centred - drift) * scale * load_weight_or(j, 1.0) + load_bias_or(j, -0.0));
+    store_pre_norm(j, v[j]);
+  }
+}
+
+fn rms_norm_bwd() {
+  var v: Tile;
+  var g: Tile;
+  var squares = vec4f();
+  var products = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    v[j] = inside(j, load_x(j), 0.0);
+    g[j] = load_grad(j);
+    squares += v[j] * v[j];
+    products += inside(j, g[j] * (load_weight_or(j, 1.0) + task.weight_offset) * v[j], 0.0);
+  }
+  let means = row_means(0u, squares, products, NONE, NONE);
+  let scale = inverseSqrt(means[0] + task.eps);
+  let along = means[1] * scale;
+  for (var j = 0u; j < QUADS; j++) {
+    let normed = v[j] * scale;
+    let weighted = g[j] * (load_weight_or(j, 1.0) + task.weight_offset);
+    store_d_x(j, (weighted - normed * along) * scale + load_grad_pre_norm_or(j, -0.0));
+    accumulate_d_weight(j, g[j] * normed);
+  }
+}
+
+fn layer_norm_bwd() {
+  var g: Tile;
+  for (var j = 0u; j < QUADS; j++) {
+    g[j] = load_grad(j);
+  }
+  var v: Tile;
+  let mean = rough_mean(&v);
+  var centred: Tile;
+  var offsets = vec4f();
+  var squares = vec4f();
+  var grads = vec4f();
+  var products = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    centred[j] = inside(j, settled(v[j] - mean), 0.0);
+    let weighted = inside(j, g[j] * load_weight_or(j, 1.0), 0.0);
+    offsets += centred[j];
+    squares += centred[j] * centred[j];
+    grads += weighted;
+    products += weighted * centred[j];
+  }
+  let means = row_means(1u, offsets, squares, grads, products);
+  let drift = means[0];
+  let level = means[2];
+  let scale = scale_of(means[1], drift);
+  let along = (means[3] - drift * level) * scale;
+  for (var j = 0u; j < QUADS; j++) {
+    let normed = (centred[j] - drift) * scale;
+    let weighted = g[j] * load_weight_or(j, 1.0);
+    store_d_x(j, (weighted - level - normed * along) * scale + load_grad_pre_norm_or(j, -0.0));
+    accumulate_d_weight(j, g[j] * normed);
+    accumulate_d_bias(j, g[j]);
+  }
+  store_means(0u, vec4f(mean + drift));
+  store_scales(0u, vec4f(scale));
+}
+
+// Group norm's parameter gradients for one channel of one image.
+fn channel_sums() {
+  var products = vec4f();
+  var grads = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    let g = inside(j, load_grad(j), 0.0);
+    products += g * inside(j, load_x(j) - load_means(j), 0.0);
+    grads += g;
+  }
+  let sums = row_sums(0u, products, grads, NONE, NONE);
+  store_d_weight(0u, sums[0] * load_scales(0u));
+  store_d_bias(0u, vec4f(sums[1]));
+}

@@ -1,0 +1,26 @@
+// Combines the segments' shares of one round, a workgroup for each row. The result replaces the first share.
+
+#include "primitives/task"
+#include "primitives/teams"
+
+@group(0) @binding(1) var<storage, read_write> totals: array<vec4f>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) index: u32) {
+  let row = workgroup_number(id, grid);
+  if (row >= task.workgroups) {
+    return;
+  }
+  thread = index;
+  let first = (task.first_row + row) * task.all_segments * SHARE_QUADS;
+  let greatest = totals[first + 1u].x != 0.0;
+  var total = select(vec4f(), totals[first], greatest);
+  for (var segment = thread; segment < task.all_segments; segment += THREADS) {
+    total = combined(total, totals[first + segment * SHARE_QUADS], greatest);
+  }
+  total = team_reduce(total, greatest);
+  storageBarrier();
+  if (thread == 0u) {
+    totals[first] = total;
+  }
+}

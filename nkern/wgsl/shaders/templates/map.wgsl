@@ -1,0 +1,49 @@
+// Calls `kernel(j)` for each of a thread's quads. All the loads go first, so that they are in flight together.
+
+#include "primitives/operands"
+#include "kernels/" + kernel.partition(".")[0]
+
+const THREADS = ${threads}u;
+const QUADS = ${quads}u;
+
+var<private> spots: array<Spot, QUADS>;
+
+fn spot(j: u32) -> Spot {
+  return spots[j];
+}
+
+#for x in [x for x in present if not x.written]
+var<private> ${x.name}_held: array<Bits, QUADS>;
+
+fn bits_of_${x.name}(j: u32) -> Bits {
+  return ${x.name}_held[j];
+}
+#end
+
+fn find(number: u32) -> Spot {
+  let quads_a_row = (task.width + 3u) / 4u;
+  let inside = number < task.rows * quads_a_row;
+  var quad = select(0u, number, inside);
+  var place: Place;
+  if (task.rows > 1u) {
+    let row = quad / quads_a_row;
+    quad -= row * quads_a_row;
+    place = place_of(row);
+  }
+  return Spot(place, 4u * quad, select(0u, min(task.width - 4u * quad, 4u), inside));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
+  for (var j = 0u; j < QUADS; j++) {
+    spots[j] = find((workgroup_number(id, grid) * QUADS + j) * THREADS + thread);
+  }
+  for (var j = 0u; j < QUADS; j++) {
+    #for x in [x for x in present if not x.written]
+    ${x.name}_held[j] = read_${x.name}(spots[j], 0u);
+    #end
+  }
+  for (var j = 0u; j < QUADS; j++) {
+    ${kernel.partition(".")[2]}(j);
+  }
+}

@@ -1,0 +1,140 @@
+// Calls `kernel()` with a team of threads on one row, or on one segment of a row too wide for their registers.
+// Segments take a launch for each round: round `stage` is noted in `totals`, and those before it are found there.
+
+#include "primitives/operands"
+#include "primitives/teams"
+#include "kernels/" + kernel.partition(".")[0]
+
+const QUADS = ${quads}u;
+const TEAMS = THREADS / LANES;
+const LENGTH = 4u * QUADS * LANES;
+// Quads that are inside every row which this shader is used for.
+const WHOLE = ${quads - 1 if lanes == threads and stage is None else 0}u;
+
+// A thread's share of a row, in registers.
+alias Tile = array<vec4f, QUADS>;
+
+var<private> row: u32;
+var<private> place: Place;
+var<private> segment: u32;
+// Teams beyond the last row still have barriers to keep, so they go through the kernel with empty quads.
+var<private> live: bool;
+
+fn spot(j: u32) -> Spot {
+  let column = segment * LENGTH + 4u * (j * LANES + thread % LANES);
+  if (j + 1u <= WHOLE) {
+    return Spot(place, column, 4u);
+  }
+  let within = live & (column < task.width);
+  return Spot(place, select(0u, column, within), select(0u, min(task.width - column, 4u), within));
+}
+
+#for x in present
+fn bits_of_${x.name}(j: u32) -> Bits {
+  return read_${x.name}(spot(j), 0u);
+}
+#end
+
+// `v`, with `fill` in the lanes that lie past the row's end.
+fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
+  return select(vec4f(fill), v, LANE_NUMBERS < vec4u(spot(j).count));
+}
+
+fn row_reduce(turn: u32, own: vec4f, greatest: bool) -> vec4f {
+  #if stage is None
+  return team_reduce(own, greatest);
+  #else
+  let first = (turn * task.all_rows + task.first_row + row) * task.all_segments;
+  if (turn < ${stage}u) {
+    return bitcast<vec4f>(totals_memory[first * SHARE_QUADS]);
+  }
+  if (turn == ${stage}u) {
+    let total = team_reduce(own, greatest);
+    if (thread == 0u) {
+      let share = (first + task.first_column / LENGTH + segment) * SHARE_QUADS;
+      totals_memory[share] = bitcast<vec4u>(total);
+      totals_memory[share + 1u] = bitcast<vec4u>(vec4f(f32(greatest)));
+    }
+  }
+  return own;
+  #end
+}
+
+fn lane_sum(v: vec4f) -> f32 {
+  return (v.x + v.y) + (v.z + v.w);
+}
+
+// The sums of up to four kinds of term over the whole row, as the kernel's round `turn`.
+fn row_sums(turn: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
+  return row_reduce(turn, vec4f(lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)), false);
+}
+
+fn row_sum(turn: u32, terms: vec4f) -> f32 {
+  return row_sums(turn, terms, vec4f(), vec4f(), vec4f()).x;
+}
+
+fn row_means(turn: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
+  return row_sums(turn, a, b, c, d) * task.reciprocal;
+}
+
+fn row_mean(turn: u32, terms: vec4f) -> f32 {
+  return row_sum(turn, terms) * task.reciprocal;
+}
+
+fn row_max(turn: u32, terms: vec4f) -> f32 {
+  return row_reduce(turn, vec4f(max(max(terms.x, terms.y), max(terms.z, terms.w))), true).x;
+}
+
+#for name in sums
+var<private> ${name}_sum: Tile;
+
+fn accumulate_${name}(j: u32, term: vec4f) {
+  #if forms[name].dtype
+  ${name}_sum[j] += inside(j, term, 0.0);
+  #end
+}
+#end
+
+fn work_on(number: u32, wanted: bool) {
+  live = wanted & (number < task.rows);
+  row = select(0u, number, live);
+  place = place_of(row);
+  ${kernel.partition(".")[2]}();
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) index: u32) {
+  var group = workgroup_number(id, grid);
+  if (group >= task.workgroups) {
+    return;
+  }
+  #if stage is not None
+  segment = group % task.segments;
+  group /= task.segments;
+  #end
+  thread = index;
+  let team = thread / LANES;
+  #if not summing
+  work_on(group * TEAMS + team, true);
+  #else
+  // A team takes every `task.teams`th row, and has its own row of each sum.
+  let entry = group * TEAMS + team;
+  for (var first = group * TEAMS; first < task.rows; first += task.teams) {
+    work_on(first + team, entry < task.teams);
+  }
+  live = entry < task.teams;
+  place = Place();
+  place[0].x = select(0u, entry, live);
+  #for name in [name for name in sums if forms[name].dtype]
+  // An earlier piece of the task has left its sums here.
+  if (task.first_row > 0u) {
+    for (var j = 0u; j < QUADS; j++) {
+      ${name}_sum[j] += load_${name}(j);
+    }
+  }
+  for (var j = 0u; j < QUADS; j++) {
+    store_${name}(j, ${name}_sum[j]);
+  }
+  #end
+  #end
+}

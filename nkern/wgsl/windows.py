@@ -1,0 +1,41 @@
+"""Cuts a task into pieces whose operands each fit in one binding, which may be far smaller than a buffer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from nkern.errors import DeviceError
+from nkern.strides import Shape, ceil_div, ceil_power
+from nkern.tasks import Operand, Task
+from nkern.wgsl.steps import reach
+
+Cut = Callable[[Task], tuple[int, int] | None]
+"""Given a piece that is too large: the axis to cut, and the length that the cut must be a multiple of."""
+
+
+def span(operand: Operand) -> int:
+    low, high = reach(operand)
+    return high - low
+
+
+def pieces(task: Task, fits: Callable[[Task], bool], cut: Cut) -> Iterator[tuple[Task, Shape]]:
+    """Each piece, and the index in `task` of its first element."""
+    boxes = [((0,) * len(task.shape), task.shape)]
+    while boxes:
+        starts, stops = boxes.pop()
+        piece = task.changed(lambda operand: _boxed(operand, starts, stops))  # noqa: B023
+        if fits(piece):
+            yield piece, starts
+            continue
+        axis, grain = cut(piece) or (0, piece.shape[0])
+        if piece.shape[axis] <= grain:
+            raise DeviceError(f"webgpu: a row of {task.width} elements is more than {task.kernel} can bind at once")
+        # A power of two keeps the second piece as well aligned as the first.
+        middle = starts[axis] + grain * ceil_power(ceil_div(piece.shape[axis], grain)) // 2
+        boxes.append(((*starts[:axis], middle, *starts[axis + 1 :]), stops))
+        boxes.append((starts, (*stops[:axis], middle, *stops[axis + 1 :])))
+
+
+def _boxed(operand: Operand, starts: Shape, stops: Shape) -> Operand:
+    skipped = (*starts[:-1], starts[-1] // operand.repeat)
+    offset = operand.offset + sum(count * stride for count, stride in zip(skipped, operand.strides))
+    return replace(operand, shape=tuple(stop - start for start, stop in zip(starts, stops)), offset=offset)
