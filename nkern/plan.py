@@ -142,7 +142,8 @@ class Plan:
         def scattered(operand: Operand) -> bool:
             low, high = strides.extent(operand)
             steps = [abs(stride) for size, stride in zip(operand.shape, operand.strides) if size > 1 and stride]
-            return high - low > (self.device.window or math.inf) and steps != sorted(steps, reverse=True)
+            too_long = high - low > (self.device.window or math.inf)
+            return too_long and (operand.access == "strided" or steps != sorted(steps, reverse=True))
 
         inputs = {name: self.staged_input(x) if x and scattered(x) else x for name, x in task.inputs.items()}
         outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
