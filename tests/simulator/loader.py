@@ -1,0 +1,79 @@
+"""Runs the source of `nkern.cuda`'s templates and kernels under Numba's simulator, on twins of the primitives."""
+
+import builtins
+import functools
+import importlib.util
+import struct
+import types
+
+import numpy as np
+from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+from nkern.jit.arguments import Fixed, Function, Word, transformed
+from tests.simulator import maths, memory, threads, tile
+
+_TWINS = {f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (maths, memory, threads, tile)}
+
+
+@functools.cache
+def _module(name):
+    """A second copy of a module, whose imports find the twins."""
+    if name in _TWINS:
+        return _TWINS[name]
+    module = types.ModuleType(name)
+    module.__builtins__ = vars(builtins) | {"__import__": _import}
+    exec(importlib.util.find_spec(name).loader.get_code(name), vars(module))
+    return module
+
+
+def _import(name, *rest):
+    is_kernel_code = name.startswith("nkern.cuda.") and name != "nkern.cuda.records"
+    return _module(name) if is_kernel_code else __import__(name, *rest)
+
+
+def _unpacked(arguments, addresses):
+    constants = struct.unpack(f"{arguments.signature.constants}q", arguments.constants)
+    picked = arguments.pick(addresses)
+
+    def value_of(leaf):
+        match leaf:
+            case Fixed(value):
+                return int(value)
+            case Function(name):
+                module, _, function = name.partition(".")
+                return getattr(_module(f"nkern.cuda.{module}"), function)
+            case Word(index, real=str(dtype)):
+                return np.array([[constants[index]]], f"i{np.dtype(dtype).itemsize}").view(dtype)
+            case Word(index, address=address):
+                return constants[index] + (0 if address is None else picked[address])
+        return leaf
+
+    return transformed(arguments.signature.tree, value_of)
+
+
+class SimulatedLoader:
+    capability = 80  # The simulator runs one block at a time, so it has no clusters.
+
+    def kernel(self, signature, block):
+        return SimulatedKernel(block)
+
+
+class SimulatedKernel:
+    def __init__(self, block):
+        self.block = block
+
+    def resident(self):
+        return 2
+
+    def bind(self, blocks, arguments):
+        def launch(addresses, stream):
+            given, template = _unpacked(arguments, addresses)
+            states = [threads.BlockState(self.block) for _ in range(blocks)]
+
+            def entry():
+                with threads.running(states), np.errstate(all="ignore"):
+                    template(*given)
+
+            FakeCUDAKernel(entry, device=False)[blocks, self.block.threads]()
+
+        return launch

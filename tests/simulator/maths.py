@@ -1,0 +1,23 @@
+"""The twin of `nkern.cuda.maths`."""
+
+import math
+
+import numpy as np
+
+exp, expm1, plus, greater = np.exp, np.expm1, np.add, np.fmax
+
+
+def normal_tail(a):
+    return (np.vectorize(math.erfc)(a.astype(np.float64) * math.sqrt(0.5)) / 2).astype(a.dtype)
+
+
+def rsqrt(x):
+    return 1 / np.sqrt(x)
+
+
+def fma(a, b, c):
+    return (a.astype(np.longdouble) * b + c).astype(a.dtype)
+
+
+def high_product(a, b):
+    return (a.astype(object) * b >> 64).astype(np.int64)

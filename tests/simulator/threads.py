@@ -1,0 +1,65 @@
+"""The twin of `nkern.cuda.threads`, on the simulator's threads."""
+
+import contextlib
+import threading
+
+from nkern.cuda.records import WARP
+
+_thread = threading.current_thread
+
+
+class BlockState:
+    """What a block's threads have in common. Shared memory starts as NaN."""
+
+    def __init__(self, block):
+        self.shared = bytearray(b"\xff" * block.shared_bytes)
+        self.failed = False
+        self.offers = [None] * block.threads
+        self.warps = [threading.Barrier(WARP, timeout=120) for _ in range(block.threads // WARP)]
+
+
+@contextlib.contextmanager
+def running(states):
+    state = _thread().state = states[block_index()]
+    try:
+        yield
+    except threading.BrokenBarrierError:
+        if not state.failed:  # Otherwise the thread that failed has the story.
+            raise
+    except Exception:
+        state.failed = True
+        for warp in state.warps:
+            warp.abort()
+        raise
+
+
+def thread_index():
+    return _thread().threadIdx.x
+
+
+def block_index():
+    return _thread().blockIdx.x
+
+
+def sync_block():
+    _thread().syncthreads()
+
+
+def shared_memory():
+    return 0
+
+
+def swapped(tile, distance):
+    state, index = _thread().state, thread_index()
+    state.offers[index] = tile
+    state.warps[index // WARP].wait()
+    theirs = state.offers[index ^ distance]
+    state.warps[index // WARP].wait()
+    return theirs
+
+
+def _needs_clusters(*_):
+    raise AssertionError("a kernel for a GPU without clusters used one")
+
+
+await_cluster = await_mailbox = expect_bytes = join_cluster = open_mailbox = post = _needs_clusters

@@ -1,0 +1,46 @@
+"""The twin of `nkern.cuda.tile`: a Tile is an array of (runs, lanes)."""
+
+import functools
+
+import numpy as np
+
+where = np.where
+
+
+def inlined(function):
+    return function
+
+
+def each(function, items, arguments):
+    return tuple(None if item is None else function(item, *arguments) for item in items)
+
+
+def at_least(x, floor):
+    return np.where(x < floor, floor, x)
+
+
+def at_most(x, ceiling):
+    return np.where(x > ceiling, ceiling, x)
+
+
+filled = np.full_like
+
+
+def ramp(runs):
+    return np.arange(len(runs) if isinstance(runs, np.ndarray) else runs.value)[:, None]
+
+
+def as_tile(number):
+    return np.array([[number]])
+
+
+def as_integer(tile):
+    return tile.item()
+
+
+def folded(combine, tiles):
+    return np.array([[functools.reduce(combine, tile.flat)] for tile in tiles])
+
+
+def unstacked(tile):
+    return tuple(tile[:, None])
