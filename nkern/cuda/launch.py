@@ -36,12 +36,12 @@ class Launcher(Device):
 
 
 def _prepare_map(loader: Loader, task: Task) -> Launch:
-    lanes = tiling.widest_run(task)
-    whole = task.width - task.width % lanes
-    body = _sweep(loader, task, 0, whole, lanes)
-    tail = _sweep(loader, task, whole, task.width, 1) if lanes > 1 else None
+    tiles = tiling.for_map(task)
+    whole = task.width - task.width % tiles.lanes
+    body = _sweep(loader, task, 0, whole, tiles)
+    tail = _sweep(loader, task, whole, task.width, Tiling(1, 1, tiles.threads)) if tiles.lanes > 1 else None
     bound = _arguments("run_map", body, tail, Function(task.kernel), arguments.extras(task))
-    kernel = loader.kernel(bound.signature, Block(body.grid.threads.value))
+    kernel = loader.kernel(bound.signature, Block(tiles.threads, tiles.least_blocks))
     return kernel.bind(body.blocks + (tail.blocks if tail else 0), bound)
 
 
@@ -76,9 +76,9 @@ def _arguments(template: str, *tree: Any) -> Arguments:
     return arguments.split((tree, Function(f"templates.{template}")))
 
 
-def _sweep(loader: Loader, task: Task, start: int, stop: int, lanes: int) -> Sweep:
+def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> Sweep:
     """Columns `start` to `stop` of every row, as one sequence of runs."""
-    tiles = tiling.for_map(task, lanes)
+    lanes = tiles.lanes
     shape = (*task.shape[:-1], max((stop - start) // lanes, 1))
     shape = shape[1:] if task.rows == 1 else shape
 

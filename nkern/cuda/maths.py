@@ -2,17 +2,10 @@
 
 import math
 
-from nkern.cuda.ptx import pure
+from nkern.cuda.ptx import libdevice, pure
 from nkern.cuda.tile import lanewise
 from nkern.jit import approximations as fits
-from nkern.jit.values import F32, F64, I64, Value, call
-
-
-def _libdevice(name: str, *arguments: Value) -> Value:
-    """float64's function of this name, or float32's."""
-    first = arguments[0]
-    symbol = f"__nv_{name}" if first.element == F64 else f"__nv_{name}f"
-    return first.new(call(first.builder, symbol, first.element, [argument.raw for argument in arguments]))
+from nkern.jit.values import F32, F64, I64, Value
 
 
 def _exp2(x: Value) -> Value:
@@ -20,7 +13,7 @@ def _exp2(x: Value) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    return _libdevice("exp", x) if x.element == F64 else _exp2(x * fits.LOG2_E)
+    return libdevice("exp", x) if x.element == F64 else _exp2(x * fits.LOG2_E)
 
 
 exp = lanewise(_exp)
@@ -30,27 +23,27 @@ exp = lanewise(_exp)
 @lanewise
 def expm1(x: Value) -> Value:
     if x.element == F64:
-        return _libdevice("expm1", x)
-    return (abs(x) < fits.EXPM1_REACH).choose(x * x.polynomial(fits.EXPM1_OVER_X), _exp(x) - 1)
+        return libdevice("expm1", x)
+    return (libdevice("fabs", x) < fits.EXPM1_REACH).choose(x * x.polynomial(fits.EXPM1_OVER_X), _exp(x) - 1)
 
 
 @lanewise
 def normal_tail(a: Value) -> Value:
     """Phi(-a), for a >= 0."""
     if a.element == F64:
-        return 0.5 * _libdevice("erfc", a * math.sqrt(0.5))
+        return 0.5 * libdevice("erfc", a * math.sqrt(0.5))
     return _exp2(a.polynomial(fits.LOG2_NORMAL_TAIL))
 
 
 @lanewise
 def rsqrt(x: Value) -> Value:
-    return _libdevice("rsqrt", x)
+    return libdevice("rsqrt", x)
 
 
 @lanewise
 def fma(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, which the compiler may not merge with the arithmetic that follows."""
-    return _libdevice("fma", a, b, c)
+    return libdevice("fma", a, b, c)
 
 
 @lanewise
@@ -61,7 +54,7 @@ def plus(a: Value, b: Value) -> Value:
 @lanewise
 def greater(a: Value, b: Value) -> Value:
     """The greater of two numbers, passing over NaN."""
-    return _libdevice("fmax", a, b)
+    return libdevice("fmax", a, b)
 
 
 @lanewise

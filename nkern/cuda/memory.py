@@ -41,24 +41,24 @@ class _Access:
     def read(self) -> list[list[Value]]:
         """The words of each run."""
         n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
-        text = f"@${n} {_LOADS[self.form.space]}{self.suffix} {ptx.registers(0, n)}, [${n + 1}];"
+        text = f"{_LOADS[self.form.space]}{self.suffix} {ptx.registers(0, n)}, [${n}];"
         offsets = range(0, self.count * self.dtype.itemsize, _WIDEST)
         return [
             [
                 word.cast("trunc", self.word)
                 for offset in offsets
-                for word in ptx.effect(self.builder, text, mask, address + offset, updated=zeros)
+                for word in ptx.effect(self.builder, text, address + offset, updated=zeros, when=mask)
             ]
             for address, mask in zip(self.addresses, self.masks)
         ]
 
     def write(self, runs: list[list[Value]]) -> None:
         n = self.piece
-        text = f"@$0 {_STORES[self.form.space]}{self.suffix} [$1], {ptx.registers(2, n)};"
+        text = f"{_STORES[self.form.space]}{self.suffix} [$0], {ptx.registers(1, n)};"
         for address, mask, words in zip(self.addresses, self.masks, runs):
             for first in range(0, len(words), n):
                 piece = [word.cast("zext", self.register) for word in words[first : first + n]]
-                ptx.effect(self.builder, text, mask, address + first // n * _WIDEST, *piece)
+                ptx.effect(self.builder, text, address + first // n * _WIDEST, *piece, when=mask)
 
     def read_as(self, dtype: DType) -> list[list[Value]]:
         """The elements of each run, cast."""
@@ -165,7 +165,7 @@ def prefetch(typing: Any, cursor: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         access = _Access(builder, cursor, values[0])
         for address, mask in zip(access.addresses, access.masks):
-            ptx.effect(builder, "@$0 prefetch.global.L2 [$1];", mask, address)
+            ptx.effect(builder, "prefetch.global.L2 [$0];", address, when=mask)
         return context.get_dummy_value()
 
     return types.none(cursor), emit if _form(cursor).space == "streamed" else nothing

@@ -8,9 +8,9 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.jit.lowering import Typed
-from nkern.jit.values import F32, F64, I1, I16, I32, I64, VOID, Value
+from nkern.jit.values import F32, F64, I16, I32, I64, VOID, Value, call
 
-_CONSTRAINTS = {I1: "b", I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
+_CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 _INTEGERS = {"r": types.int32, "l": types.int64}
 
 
@@ -20,14 +20,29 @@ def pure(text: str, result: ir.Type, *arguments: Value) -> Value:
     return arguments[0].new(_assemble(arguments[0].builder, text, result, constraints, arguments, False))
 
 
-def effect(builder: ir.IRBuilder, text: str, *arguments: Value, updated: Sequence[Value] = ()) -> list[Value]:
-    """An instruction that keeps its place in the program. It may change `updated`, which come first in `text`."""
+def effect(
+    builder: ir.IRBuilder, text: str, *arguments: Value, updated: Sequence[Value] = (), when: Value | None = None
+) -> list[Value]:
+    """An instruction that keeps its place in the program. It may change `updated`, which come first in `text`.
+
+    `when` is a predicate, not a branch, so the loads of a whole Tile can still be issued together.
+    """
+    if when is not None:
+        text = f"{{ .reg .pred on; setp.ne.b32 on, ${len(updated) + len(arguments)}, 0; @on {text} }}"
+        arguments += (when.cast("zext", I32),)
     kinds = [item.element for item in updated]
     result = ir.LiteralStructType(kinds) if len(kinds) > 1 else kinds[0] if kinds else VOID
     constraints = [f"={_CONSTRAINTS[kind]}" for kind in kinds]
     constraints += [*(_CONSTRAINTS[item.element] for item in arguments), *map(str, range(len(kinds))), "~{memory}"]
     raw = _assemble(builder, text, result, constraints, [*arguments, *updated], True)
     return [Value(builder, builder.extract_value(raw, i) if len(kinds) > 1 else raw) for i in range(len(kinds))]
+
+
+def libdevice(name: str, *arguments: Value) -> Value:
+    """A function of NVIDIA's maths library, in the arguments' precision."""
+    first = arguments[0]
+    symbol = f"__nv_{name}" if first.element == F64 else f"__nv_{name}f"
+    return first.new(call(first.builder, symbol, first.element, [argument.raw for argument in arguments]))
 
 
 def registers(first: int, count: int) -> str:
@@ -55,7 +70,7 @@ def _assemble(
     builder: ir.IRBuilder, text: str, result: ir.Type, constraints: list[str], arguments: Sequence[Value], ordered: bool
 ) -> Any:
     raws = [item.raw for item in arguments]
-    call = builder.asm(ir.FunctionType(result, [raw.type for raw in raws]), text, ",".join(constraints), raws, ordered)
+    raw = builder.asm(ir.FunctionType(result, [raw.type for raw in raws]), text, ",".join(constraints), raws, ordered)
     if ordered:
-        call.attributes.add("convergent")  # Or LLVM may copy a barrier into each arm of a branch.
-    return call
+        raw.attributes.add("convergent")  # Or LLVM may copy a barrier into each arm of a branch.
+    return raw

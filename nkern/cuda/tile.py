@@ -6,7 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import cuda, types
-from numba.cuda.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.cuda.datamodel import models
+from numba.cuda.extending import intrinsic, lower_builtin, register_model, type_callable
 
 from nkern.cuda import ptx
 from nkern.jit import lowering
@@ -100,7 +101,7 @@ for _comparison in (operator.lt, operator.le, operator.gt, operator.ge):
 _overload(operator.eq, Value.equals, 2, compares=True)
 _overload(operator.neg, operator.neg, 1)
 _overload(operator.invert, lambda mask: mask.equals(0), 1)
-_overload(abs, abs, 1)
+_overload(abs, lambda x: ptx.libdevice("fabs", x), 1)
 type_callable(len)(lambda context: lambda tile: types.int64 if isinstance(tile, TileType) else None)
 lower_builtin(len, TileType)(lambda context, builder, signature, values: I64(signature.args[0].runs))
 

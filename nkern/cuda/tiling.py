@@ -59,14 +59,15 @@ class Tiling:
         return self.segments > 1 and not self.clustered
 
 
-def for_map(task: Task, lanes: int) -> Tiling:
+def for_map(task: Task) -> Tiling:
+    lanes = _widest_run(task)
     if task.kernel == "movement.fold":  # It has few elements, and keeps many loads in flight by itself.
         return Tiling(lanes, 1)
-    return Tiling(lanes, max(_MAP_RUNS, 8 // lanes))
+    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (64 * _BLOCK))
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
-    lanes = math.gcd(widest_run(task), task.width)
+    lanes = math.gcd(_widest_run(task), task.width)
     budget, count = _BUDGETS[task.kernel], task.width // lanes
     # Every run takes a predicate, and an address if the operands are strided, so short runs must be fewer.
     most_runs = max(budget.elements * 4 // task.arithmetic.itemsize // lanes, 1)
@@ -90,7 +91,7 @@ def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
     return _STAGED_BLOCK, False
 
 
-def widest_run(task: Task) -> int:
+def _widest_run(task: Task) -> int:
     """How many neighbours every operand can give or take in aligned loads and stores."""
     lanes = _RUN_BYTES // _largest_item(task)
     while lanes > 1 and not all(_takes_runs(operand, lanes) for operand in task.present):

@@ -58,7 +58,7 @@ def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]
             def value_of(node: Any) -> Any:
                 match node:
                     case Fixed(value):
-                        return I64(value)
+                        return I64(int(value))
                     case Word(index, real=str(dtype)):
                         bits = word(index) if dtype == "float64" else builder.trunc(word(index), I32)
                         return real_type(dtype).holding(Value(builder, bits).bits_as(scalar_type(np.dtype(dtype))))
@@ -107,7 +107,7 @@ def overloader(
     def overload(name: Any, formula: Callable[..., Value], arity: int, compares: bool = False) -> None:
         def result(*kinds: Any) -> Any:
             found = typed(formula, compares, *kinds)
-            return found and found[0]
+            return found and found[0].return_type
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             found = typed(formula, compares, *signature.args)

@@ -146,5 +146,6 @@ def _saturated(real: Value, target: DType) -> Value:
 def _rounded_to_odd(wide: Value) -> Value:
     """A float32 that rounds to 16 bits as the float64 itself would: two roundings to nearest can differ."""
     nearest = wide.cast("fptrunc", F32)
-    back, bits = abs(nearest.cast("fpext", F64)), nearest.bits_as(I32)
-    return (back > abs(wide)).choose((bits - 1) | 1, (back < abs(wide)).choose(bits | 1, bits)).bits_as(F32)
+    back, exact = ((wide < 0).choose(-value, value) for value in (nearest.cast("fpext", F64), wide))
+    bits = nearest.bits_as(I32)
+    return (back > exact).choose((bits - 1) | 1, (back < exact).choose(bits | 1, bits)).bits_as(F32)

@@ -1,0 +1,71 @@
+"""What is particular to the CUDA target. Its kernels are compiled here, which takes no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern.cuda import tiling
+from nkern.cuda.records import Divisor
+from tests.cases import EVERY_OP
+from tests.checking import BF16, F16, F32, F64, A, Case, check
+from tests.layouts import ragged, transposed
+
+pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
+
+from nkern.cuda import compiler
+from tests.simulator import HostGpu, standing_in
+
+
+class Compiler:
+    """A loader that keeps each kernel's PTX, having assembled it, and launches nothing."""
+
+    def __init__(self, capability):
+        self.capability = capability
+        self.listings = []
+
+    def kernel(self, signature, block):
+        ptx = compiler.to_ptx(signature, block.threads, block.least_blocks, self.capability)
+        assert compiler.to_cubin(ptx, self.capability).startswith(b"\x7fELF")
+        self.listings.append(ptx)
+        return self
+
+    def resident(self):
+        return 264
+
+    def bind(self, blocks, arguments):
+        return lambda addresses, stream: None
+
+
+def compiled(case, capability):
+    """The PTX of each kernel that `case` takes."""
+    loader = Compiler(capability)
+    with standing_in(HostGpu(loader)):
+        arrays = {name: nk.asarray(values, device="cuda") for name, values in case.inputs().items()}
+        getattr(nk, case.op)(**arrays, **case.options)
+    return loader.listings
+
+
+PATHS = [
+    Case("layer_norm_bwd", (2, 32768), BF16),
+    Case("softmax", (2, 50257), F16),
+    Case("softmax", (1, 2**20), F32),
+    Case("gelu_mul_bwd", (3, 200), F64),
+    Case("layer_norm", (3, 20000), F64),
+    Case("copy", (3, 200), F64, dtype=BF16),
+    Case("copy", (3, 200), F16, dtype="uint8"),
+    Case("group_norm_bwd", (2, 6, 4, 5), BF16, num_groups=3),
+]
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
+@pytest.mark.parametrize("case", EVERY_OP + PATHS, ids=str)
+def test_compiles_to_registers_and_no_calls(case, capability):
+    listings = compiled(case, capability)
+    assert listings
+    for ptx in listings:
+        assert f".target sm_{capability}" in ptx
+        assert "st.global" in ptx
+        assert not re.search(r"\.local\b|\bcall\b", ptx)
