@@ -1,12 +1,13 @@
 """Steps for the row template: how a row is shared among threads, segments and partial sums."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from nkern import strides
 from nkern.dtypes import FLOAT32
-from nkern.strides import ceil_div, ceil_power
+from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.tasks import Operand, Operands, Task
 from nkern.wgsl import windows
 from nkern.wgsl.adapter import MOST_THREADS
@@ -64,26 +65,11 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
     }
     totals = {"totals": task.totals and _as_floats(task.totals)}
 
-    def fits(piece: Task) -> bool:
-        sums = (
-            task.summing * task.period * task.width * FLOAT32.itemsize - (task.width - piece.width) * FLOAT32.itemsize
-        )
-        return max(sums, *map(windows.span, piece.present)) <= window
-
-    def cut(piece: Task) -> tuple[int, int]:
-        """Outermost first, so that a piece's rows follow one another in the task."""
-        *outer, _ = piece.shape
-        for axis, size in enumerate(outer):
-            grain = task.period if axis == len(outer) - 1 else 1
-            if size > grain:
-                return axis, grain
-        return len(outer), tiles.length
-
     found = []
-    for piece, (*first_index, first_column) in windows.pieces(task, fits, cut):
+    for piece, (*first_index, first_column) in _pieces(task, tiles, window):
         teams, segments = parts * task.period if summing else piece.rows, ceil_div(piece.width, tiles.length)
-        outputs = piece.outputs if task.writing else dict.fromkeys(piece.outputs)
-        sums = _partial_sums(task, teams, first_column, piece.width) if summing else dict.fromkeys(task.sums)
+        outputs = dict(piece.outputs) if task.writing else dict.fromkeys(piece.outputs)
+        outputs |= _partial_sums(task, teams, first_column, piece.width) if summing else dict.fromkeys(task.sums)
         numbers = task.scalars | {
             "reciprocal": 1 / task.width,
             "teams": teams,
@@ -94,25 +80,32 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
             "all_segments": tiles.segments,
         }
         workgroups = ceil_div(teams, tiles.threads // tiles.lanes) * segments
+        step = Step("rows", constants, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
         # Rows of an odd width are aligned only when there is one, which should not take a shader of its own.
-        found.append(
-            Step(
-                "rows",
-                constants,
-                piece.shape,
-                piece.inputs,
-                outputs | sums | totals,
-                numbers,
-                workgroups,
-                quads=task.width % QUAD == 0,
-            )
-        )
+        found.append(replace(step, short_quads=False))
     if not task.writing:
+        team = {"threads": _LEAST_THREADS, "lanes": _LEAST_THREADS}
         numbers = {"first_row": task.stage * task.rows, "all_segments": tiles.segments}
-        found.append(
-            Step("join", {"threads": _LEAST_THREADS, "lanes": _LEAST_THREADS}, (1, 1), {}, totals, numbers, task.rows)
-        )
+        found.append(Step("join", team, (1, 1), {}, totals, numbers, task.rows))
     return found, parts
+
+
+def _pieces(task: Task, tiles: Tiling, window: int) -> Iterator[tuple[Task, Shape]]:
+    def fits(piece: Task) -> bool:
+        # `_parts` sees to it that several parts fit; a single one may still be too long.
+        sums = ((task.period - 1) * task.width + piece.width) * FLOAT32.itemsize if task.summing else 0
+        return max(sums, *map(windows.span, piece.present)) <= window
+
+    def cut(piece: Task) -> tuple[int, int]:
+        """Outermost first, so that a piece's rows follow one another in the task, from the start of a period."""
+        *outer, _ = piece.shape
+        for axis, size in enumerate(outer):
+            grain = task.period if axis == len(outer) - 1 else 1
+            if size > grain:
+                return axis, grain
+        return len(outer), tiles.length
+
+    return windows.pieces(task, fits, cut)
 
 
 def _tiles(task: Task) -> int:

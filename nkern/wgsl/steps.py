@@ -1,6 +1,7 @@
 """What a template asks the runtime to run, and how its operands look to a shader."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -34,6 +35,7 @@ class Variant(NamedTuple):
     forms: tuple[Form, ...]
     numbers: tuple[tuple[str, str], ...]
     axes: int
+    """In fours, and without the last."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Step:
     numbers: dict[str, int | float]
     """For the shader, as `task.name`."""
     workgroups: int
-    quads: bool = True
-    """Whether operands that are aligned for it may be read and written a quad at a time."""
+    short_quads: bool = True
+    """Whether aligned rows are moved a quad at a time even if their last quad is short."""
 
     @property
     def present(self) -> list[Operand]:
@@ -65,53 +67,31 @@ class Step:
                 return Form(name, written=name in self.outputs)
             writers = written.count(buffers[operand.slot])
             # A short last quad is read and written back whole, which would undo another output's store to it.
-            racing = writers > 1 and operand.shape[-1] % QUAD
-            access: Any = "quads" if self.quads and in_quads(operand) and not racing else operand.access
+            whole = operand.shape[-1] % QUAD == 0 or (self.short_quads and writers <= 1)
+            access: Any = "quads" if whole and in_quads(operand) else operand.access
             return Form(name, operand.dtype.name, 8 * operand.dtype.itemsize, access, name in self.outputs, writers > 0)
 
         forms = tuple(form(*entry) for entry in (self.inputs | self.outputs).items())
         numbers = tuple((name, "f32" if isinstance(value, float) else "u32") for name, value in self._numbers.items())
-        return Variant(self.template, tuple(self.constants.items()), forms, numbers, self._axes)
+        return Variant(self.template, tuple(self.constants.items()), forms, numbers, ceil_div(len(self.shape) - 1, 4))
 
     def uniform(self, starts: list[int]) -> bytes:
         """The shader's `Task`, given how many bytes into its binding each present operand starts."""
-        words = self._place((1, *strides.spans(self.shape[:-1])), 1)
+        words = _in_fours([1, *strides.spans(self.shape[:-1])], 1)
         for operand, start in zip(self.present, starts):
             size = operand.dtype.itemsize
-            words += self._place(
-                tuple(jump // size for jump in strides.jumps(operand.shape[:-1], operand.strides[:-1])), 0
-            )
-            words += [
-                start // size,
-                operand.strides[-1] // size,
-                operand.repeat,
-                operand.depth,
-                operand.pitch // size,
-                0,
-                0,
-                0,
-            ]
+            jumps = strides.jumps(operand.shape[:-1], operand.strides[:-1])
+            line = start // size, operand.strides[-1] // size, operand.repeat, operand.depth, operand.pitch // size
+            words += _in_fours([jump // size for jump in jumps], 0) + _in_fours(line, 0)
         words += [_float_bits(value) if isinstance(value, float) else value for value in self._numbers.values()]
         # Negative strides wrap, and so does the shader's arithmetic on them.
-        return np.array(words + [0] * (-len(words) % 4), np.int64).astype(np.uint32).tobytes()
+        return np.array(_in_fours(words, 0), np.int64).astype(np.uint32).tobytes()
 
     @property
     def _numbers(self) -> dict[str, int | float]:
-        outer = self.shape[:-1]
-        return {
-            "zero": 0,
-            "rank": len(outer),
-            "rows": math.prod(outer),
-            "width": self.shape[-1],
-            "workgroups": self.workgroups,
-        } | self.numbers
-
-    @property
-    def _axes(self) -> int:
-        return ceil_div(len(self.shape) - 1, 4)
-
-    def _place(self, entries: Shape, padding: int) -> list[int]:
-        return [*entries, *[padding] * (4 * self._axes - len(entries))]
+        *outer, width = self.shape
+        grid = {"rank": len(outer), "rows": math.prod(outer), "width": width, "workgroups": self.workgroups}
+        return {"zero": 0, **grid, **self.numbers}
 
 
 def in_quads(operand: Operand) -> bool:
@@ -128,6 +108,11 @@ def reach(operand: Operand) -> tuple[int, int]:
     columns = min(width, ceil_div(width, operand.repeat) + 1)
     depth = max(operand.depth, 1)
     return strides.extent(operand.view((depth, *operand.shape[:-1], columns), (operand.pitch, *operand.strides)))
+
+
+def _in_fours(words: Sequence[int], padding: int) -> list[int]:
+    """Vectors and structs in a uniform buffer are a multiple of 16 bytes long."""
+    return [*words, *[padding] * (-len(words) % 4)]
 
 
 def _float_bits(value: float) -> int:

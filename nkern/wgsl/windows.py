@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from nkern.errors import DeviceError
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.tasks import Operand, Task
 from nkern.wgsl.steps import reach
 
-Cut = Callable[[Task], tuple[int, int] | None]
+Cut = Callable[[Task], tuple[int, int]]
 """Given a piece that is too large: the axis to cut, and the length that the cut must be a multiple of."""
 
 
@@ -22,11 +23,11 @@ def pieces(task: Task, fits: Callable[[Task], bool], cut: Cut) -> Iterator[tuple
     boxes = [((0,) * len(task.shape), task.shape)]
     while boxes:
         starts, stops = boxes.pop()
-        piece = task.changed(lambda operand: _boxed(operand, starts, stops))  # noqa: B023
+        piece = task.changed(partial(_boxed, starts, stops))
         if fits(piece):
             yield piece, starts
             continue
-        axis, grain = cut(piece) or (0, piece.shape[0])
+        axis, grain = cut(piece)
         if piece.shape[axis] <= grain:
             raise DeviceError(f"webgpu: a row of {task.width} elements is more than {task.kernel} can bind at once")
         # A power of two keeps the second piece as well aligned as the first.
@@ -35,7 +36,7 @@ def pieces(task: Task, fits: Callable[[Task], bool], cut: Cut) -> Iterator[tuple
         boxes.append((starts, (*stops[:axis], middle, *stops[axis + 1 :])))
 
 
-def _boxed(operand: Operand, starts: Shape, stops: Shape) -> Operand:
+def _boxed(starts: Shape, stops: Shape, operand: Operand) -> Operand:
     skipped = (*starts[:-1], starts[-1] // operand.repeat)
     offset = operand.offset + sum(count * stride for count, stride in zip(skipped, operand.strides))
     return replace(operand, shape=tuple(stop - start for start, stop in zip(starts, stops)), offset=offset)
