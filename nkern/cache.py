@@ -13,7 +13,8 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    return Path(os.environ.get("NKERN_CACHE_DIR") or platformdirs.user_cache_dir("nkern", appauthor=False))
+    named = os.path.expanduser(os.environ.get("NKERN_CACHE_DIR", ""))
+    return Path(named or platformdirs.user_cache_dir("nkern", appauthor=False))
 
 
 def entry(target: str, *key: object) -> Path:
@@ -43,5 +44,5 @@ def save(path: Path, code: bytes) -> None:
 @functools.cache
 def _source_digest(target: str) -> str:
     package = Path(__file__).parent
-    sources = sorted([*(package / target).glob("*.py"), *(package / "jit").glob("*.py")])
+    sources = sorted([*(package / target).rglob("*.py"), *(package / "jit").rglob("*.py"), package / "tasks.py"])
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

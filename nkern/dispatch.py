@@ -8,7 +8,7 @@ from nkern.arrays import adapters
 from nkern.arrays.adapters import PROBES
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.errors import DeviceError
+from nkern.errors import DeviceError, kind_of
 from nkern.plan import Overlaps, Plan
 from nkern.program import Program, bind
 from nkern.tasks import Operand
@@ -66,7 +66,7 @@ class Op:
         if self._results == 1:
             return (out,)
         if not isinstance(out, tuple | list):
-            raise TypeError(f"{self.name}: out is a {type(out).__name__}, expected a tuple of {self._results}")
+            raise TypeError(f"{self.name}: out is {kind_of(out)}, expected a tuple of {self._results}")
         if len(out) != self._results:
             raise ValueError(f"{self.name}: out has {len(out)} entries, expected {self._results}")
         return tuple(out)

@@ -15,3 +15,9 @@ class DTypeError(NkernError, TypeError):
 
 class DeviceError(NkernError, RuntimeError):
     """Arrays are on different devices, or a device is missing or has failed."""
+
+
+def kind_of(value: object) -> str:
+    """The type of `value` as a message gives it: "a list", "an int"."""
+    name = type(value).__name__
+    return f"{'an' if name[0].lower() in 'aeio' or name == 'ndarray' else 'a'} {name}"

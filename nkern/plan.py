@@ -27,6 +27,7 @@ class Plan:
     def __init__(self, op: str, device: Device, given: list[Operand | None], outs: int, overlaps: Overlaps) -> None:
         self.op = op
         self.device = device
+        self.arithmetic = arithmetic(next(operand.dtype for operand in given if operand))
         self.allocations: dict[int, Operand | None] = {}
         """By slot, after those of the given arrays. None is an absent result."""
         self.results: list[int] = []
@@ -89,8 +90,7 @@ class Plan:
     def map(self, task: Task, *, keep_rows: bool = False) -> None:
         """Run a kernel on every element. Inputs broadcast."""
         if math.prod(task.shape):
-            task = task.changed(lambda operand: operand.broadcast(task.shape))
-            self._steps.append((task.simplified(keep_rows=keep_rows), None))
+            self._steps.append((_settled(task, keep_rows), None))
 
     def rows(self, task: Task) -> None:
         """Run a kernel on every row. Inputs broadcast, and `task.sums` are where the finished sums go."""
@@ -107,15 +107,18 @@ class Plan:
         rows, columns = x.shape
         limit = min(_FOLD_DEPTH, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
         if rows <= limit:
-            self._fold(x.split(0, 1, rows), y)
+            self.map(_fold(x.split(0, 1, rows), y))
+            if columns and y.dtype != x.dtype:
+                # More rows would need the fold that keeps its dtype, and a new row count must not compile.
+                self.device.prepare_map(_settled(_fold(x.split(0, 1, rows), x.sliced(0, 0, 1)), keep_rows=False))
             return
         # A depth that divides the rows spares a launch for the remainder.
         depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
         bands, left = divmod(rows, depth)
         halfway = self.scratch((bands + bool(left), columns), arithmetic(x.dtype))
-        self._fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands))
+        self.map(_fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
         if left:
-            self._fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1))
+            self.map(_fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
         self.column_sums(halfway, y)
 
     def launches(self) -> list[Launch]:
@@ -125,8 +128,7 @@ class Plan:
         return [launch or self.device.prepare_map(task) for task, launch in self._steps]
 
     def _run_rows(self, task: Task) -> int:
-        task = self._within_window(task)
-        task = task.changed(lambda operand: operand.broadcast(task.shape)).simplified(keep_rows=True)
+        task = _settled(self._within_window(task), keep_rows=True)
         segments = self.device.segments(task)
         if segments > 1:
             task = replace(task, totals=self.scratch((task.rounds, task.rows, segments, ROUND_BYTES), UINT8))
@@ -149,12 +151,6 @@ class Plan:
         outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
         return replace(task, inputs=inputs, outputs=outputs)
 
-    def _fold(self, x: Operand, y: Operand) -> None:
-        """Add up the middle axis of (bands, depth, columns)."""
-        (bands, depth, columns), (outer, pitch, step) = x.shape, x.strides
-        inputs: Operands = {"x": replace(x.view((bands, columns), (outer, step)), depth=depth, pitch=pitch)}
-        self.map(Task("movement.fold", (bands, columns), inputs, {"y": y}))
-
     def _clobbers_input(self, out: Operand, in_place: bool) -> bool:
         clobbers = False
         for slot, other_slot, distance in self._overlaps:
@@ -171,6 +167,18 @@ class Plan:
 
     def _next_slot(self) -> int:
         return len(self._given) + len(self.allocations)
+
+
+def _settled(task: Task, keep_rows: bool) -> Task:
+    """`task` as a target takes it: every operand of the task's shape, on the fewest axes."""
+    return task.changed(lambda operand: operand.broadcast(task.shape)).simplified(keep_rows=keep_rows)
+
+
+def _fold(x: Operand, y: Operand) -> Task:
+    """Adds up the middle axis of (bands, depth, columns)."""
+    (bands, depth, columns), (outer, pitch, step) = x.shape, x.strides
+    inputs: Operands = {"x": replace(x.view((bands, columns), (outer, step)), depth=depth, pitch=pitch)}
+    return Task("movement.fold", (bands, columns), inputs, {"y": y})
 
 
 def _places(operand: Operand) -> tuple[Shape, Shape, int]:

@@ -43,7 +43,10 @@ def extent(view: Strided) -> tuple[int, int]:
 
 
 def phantom(view: Strided, address: int, owner: object = None, *, writable: bool = True) -> np.ndarray:
-    """A NumPy array of `view`'s geometry at `address`, with unsigned elements. Only host memory may be read so."""
+    """A NumPy array of `view`'s geometry at `address`, with unsigned elements.
+
+    Only host memory may be read so. Give none a name in a function that can raise: tracebacks print their locals.
+    """
     interface: dict[str, Any] = {
         "version": 3,
         "shape": view.shape,

@@ -103,6 +103,15 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def on(device, values, dtype=F32):
+    """A new Array of `values`. NumPy does the cast, so that no kernel is needed."""
+    return nk.asarray(np.array(values, dtype), device=device)
+
+
+def noise(shape, dtype=F32, seed=0):
+    return np.random.default_rng(seed).normal(0.5, 2, shape).astype(dtype)
+
+
 def check(case, device):
     """Run `case` into guarded outputs, and check its values, its guards and its inputs."""
     inputs = _place_inputs(case, device)
@@ -157,18 +166,18 @@ def _place_out(case, spec, want, dtype, device):
     return Placed(np.full(want.shape, GUARD, spec.dtype or dtype), device, layout)
 
 
-def assert_close(got, want, subject="the result"):
+def assert_close(got, want, subject="the result", *, level=None):
     """`got` is the float64 `want` but for one rounding to its dtype and a small share of the signal.
 
-    An element's signal is its own size plus the root mean square of them all.
+    An element's signal is its own size plus `level`, which by default is the root mean square of them all.
     """
-    got, want = np.asarray(got), np.asarray(want, np.float64)
+    got, want = nk.to_numpy(got), np.asarray(want, np.float64)
     assert got.shape == want.shape
     info = ml_dtypes.finfo(got.dtype)
     with np.errstate(all="ignore"):
         finite = np.isfinite(want.astype(got.dtype))
         size = np.where(finite, np.abs(want), 0)
-        signal = size + math.sqrt(np.square(size).sum() / max(finite.sum(), 1))
+        signal = size + (math.sqrt(np.square(size).sum() / max(finite.sum(), 1)) if level is None else level)
         half_step = np.ldexp(1.0, np.frexp(np.maximum(size, float(info.tiny)))[1] - info.nmant - 2)
         allowed = half_step + _ARITHMETIC_ERROR[got.dtype == np.float64] * signal
         wide = got.astype(np.float64)

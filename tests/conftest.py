@@ -21,15 +21,21 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "case" in metafunc.fixturenames and metafunc.definition.get_closest_marker("listed"):
+    test = metafunc.definition
+    if test.get_closest_marker("listed"):
         from tests.cases import cases_for
 
         thorough = metafunc.config.getoption("thorough")
         pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, thorough)]
         metafunc.parametrize(("target", "case"), pairs, ids=str)
-    elif "target" in metafunc.fixturenames:
-        marker = metafunc.definition.get_closest_marker("on")
+    elif "target" in metafunc.fixturenames and not any("target" in m.args[0] for m in test.iter_markers("parametrize")):
+        marker = test.get_closest_marker("on")
         metafunc.parametrize("target", marker.args if marker else targets.TARGETS)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ import nkern as nk
 from nkern import targets
 
 TARGETS = ("cpu", "webgpu", "cuda", "simulator")
+HARDWARE = ("cpu", "webgpu", "cuda")
+"""Those fast enough for large arrays, and there for a child process."""
 REQUIRED_IN_CI = ("cpu", "webgpu", "simulator", "compiler")
 
 

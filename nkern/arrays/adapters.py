@@ -13,6 +13,7 @@ from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
 from nkern.dtypes import BFLOAT16, as_dtype
+from nkern.errors import kind_of
 from nkern.targets import Device
 
 LIBRARIES: dict[type, Library] = {}
@@ -55,7 +56,7 @@ def admit(array: Any, subject: str) -> Any:
     if _is_instance(array, "jax.core", "Tracer"):
         raise TypeError(f"{subject} is a JAX tracer, expected an array with memory; call nkern outside jax.jit")
     if not is_array(array):
-        raise TypeError(f"{subject} is a {type(array).__name__}, expected an array; nkern.asarray makes one")
+        raise TypeError(f"{subject} is {kind_of(array)}, expected an array; nkern.asarray makes one")
     if _find_library(array):
         return array
     if hasattr(array, "__dlpack__"):
@@ -116,8 +117,9 @@ def _find_library(array: Any) -> Library | None:
     if kind not in LIBRARIES and not _is_instance(array, "numpy.ma", "MaskedArray"):
         for module, name, adapter in _KNOWN:
             if _is_instance(array, module, name):
-                LIBRARIES[kind] = _instance(adapter)
-                PROBES[kind] = LIBRARIES[kind].probe
+                library = _instance(adapter)
+                # In one step for other threads, which take either entry to mean that both are there.
+                LIBRARIES[kind], PROBES[kind] = library, library.probe
     return LIBRARIES.get(kind)
 
 

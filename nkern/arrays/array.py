@@ -9,7 +9,7 @@ from nkern import strides
 from nkern.arrays import dlpack
 from nkern.arrays.layout import Layout
 from nkern.dtypes import BFLOAT16, DType
-from nkern.errors import ShapeError
+from nkern.errors import ShapeError, kind_of
 from nkern.strides import Shape
 
 _SHOWN = 1000  # `repr` fetches the values of arrays up to this size.
@@ -71,7 +71,10 @@ class Array:
 
     def transpose(self, *axes: Any) -> "Array":
         """A view with its axes in the given order, or reversed."""
-        return self._view(self._phantom().transpose(*axes))
+        try:
+            return self._view(self._phantom().transpose(*axes))
+        except ValueError as error:
+            raise ShapeError(f"transpose: {error}") from None
 
     def reshape(self, *shape: Any) -> "Array":
         """The same elements in another shape: a view if the strides allow one, and otherwise a copy."""
@@ -91,7 +94,7 @@ class Array:
         items = index if isinstance(index, tuple) else (index,)
         for item in items:
             if isinstance(item, bool) or not (item is ... or isinstance(item, int | np.integer | slice | None)):
-                raise TypeError(f"index is a {type(item).__name__}, expected integers or slices; see nkern.take")
+                raise TypeError(f"index is {kind_of(item)}, expected integers or slices; see nkern.take")
         # With an ellipsis NumPy returns a view even of one element, which it would otherwise read.
         return self._view(self._phantom()[items if ... in items else (*items, ...)])
 
@@ -146,7 +149,7 @@ class Array:
             return movement.copy(self).__dlpack__(stream=stream, max_version=max_version)
         if stream not in (None, -1, 1):
             self._layout.device.order(0, int(stream))
-        return dlpack.export(self._phantom(), self._layout, max_version)
+        return dlpack.export(self._layout, self._address, self._owner, self._writable, max_version)
 
     def _interface(self) -> dict[str, Any]:
         return {

@@ -3,8 +3,6 @@
 import ctypes
 from typing import Any
 
-import numpy as np
-
 from nkern import dtypes, strides, targets
 from nkern.arrays.layout import Layout
 from nkern.errors import DeviceError, DTypeError
@@ -60,13 +58,13 @@ def device_code(device: targets.Device) -> tuple[int, int]:
     return (_CUDA if device.has_streams else _CPU), device.index
 
 
-def export(phantom: np.ndarray, layout: Layout, max_version: Any) -> Any:
-    """A capsule for the memory that `phantom` stands for and keeps alive.
+def export(layout: Layout, address: int, owner: object, writable: bool, max_version: Any) -> Any:
+    """A capsule for the memory at `address`, which keeps `owner` alive.
 
     NumPy makes it, because a capsule's destructor must be C code; we then correct its device and type.
     """
     device_type, device_id = device_code(layout.device)
-    capsule = phantom.__dlpack__(max_version=max_version)
+    capsule = strides.phantom(layout, address, owner, writable=writable).__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id, tensor.code = device_type, device_id, _TYPE_CODES[layout.dtype]
     return capsule

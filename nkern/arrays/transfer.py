@@ -12,9 +12,11 @@ from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.dispatch import Op
 from nkern.dtypes import FLOAT32, FLOAT64, STORED, UINT8, DType, DTypeLike, as_dtype
-from nkern.errors import ShapeError
+from nkern.errors import ShapeError, kind_of
 from nkern.plan import Plan
 from nkern.tasks import Operand
+
+_MOST_BYTES = 1 << 56  # The widest address space; a size past 64 bits would reach an allocator truncated.
 
 
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
@@ -117,16 +119,25 @@ def _packed(array: Array) -> Array:
     return array if strides.is_packed(array._layout) else COPY.run((array,), (None,), None)
 
 
+def from_lists(obj: Any, subject: str) -> np.ndarray:
+    """Numbers or nested lists of them, as NumPy reads them."""
+    try:
+        return np.asarray(obj)
+    except ValueError:
+        raise ShapeError(f"{subject} is a ragged {type(obj).__name__}, expected entries of one shape") from None
+
+
 def _storable(obj: Any, wanted: DType | None) -> Any:
     """`obj`, with lists, numbers and the NumPy dtypes that no kernel reads converted on the host."""
     if not adapters.is_array(obj):
-        host = np.asarray(obj)
+        host = from_lists(obj, "asarray: obj")
         if host.dtype.kind not in "biuf" and host.dtype not in STORED:
-            raise TypeError(f"asarray: obj is a {type(obj).__name__} of {host.dtype}, expected an array or numbers")
-        from_python = host.dtype == FLOAT64 and not isinstance(obj, np.generic)
+            raise TypeError(f"asarray: obj is {kind_of(obj)} of {host.dtype}, expected an array or numbers")
+        from_python = host.dtype == FLOAT64 and not hasattr(obj, "dtype")
         obj = host.astype(FLOAT32) if from_python and wanted is None else host
     if isinstance(obj, np.ndarray) and obj.dtype not in STORED and obj.dtype.kind in "biuf":
-        return obj.astype(obj.dtype.newbyteorder("=") if wanted is None else wanted)
+        native = obj.dtype.newbyteorder("=")
+        return obj.astype(native if wanted is None or native in STORED else wanted)
     return obj
 
 
@@ -139,4 +150,6 @@ def _new_layout(op: str, shape: int | Iterable[int], dtype: DTypeLike, device: s
         raise ShapeError(f"{op}: shape is {sizes}, expected no negative size")
     layout = Layout.packed(targets.resolve(device), as_dtype(dtype, f"{op}: dtype"), sizes)
     layout.device.check_dtype(layout.dtype, f"{op}: dtype")
+    if layout.nbytes > _MOST_BYTES:
+        raise MemoryError(f"{op}: shape is {sizes}, which takes {layout.nbytes} bytes; no device holds that many")
     return layout

@@ -63,11 +63,22 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | BFLOAT16.type)
 
 
+def as_float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
 def finite(plan: Plan, name: str, value: Any, least: float = -math.inf) -> float:
-    if not is_number(value) or not math.isfinite(value) or value < least:
+    """A scalar that stays finite in the op's arithmetic, where an infinite one would turn zeros into NaN."""
+    number = as_float(value) if is_number(value) else math.nan
+    if not math.isfinite(number) or number < least:
         bound = "" if least == -math.inf else f" of at least {least:g}"
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
-    return float(value)
+    if abs(number) > float(np.finfo(plan.arithmetic).max):
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected a number within the range of {plan.arithmetic}")
+    return number
 
 
 def integer(plan: Plan, name: str, value: Any) -> int:

@@ -65,4 +65,4 @@ def blend(a: AnyArray, b: AnyArray, alpha: float, beta: float, *, out: AnyArray 
 
 def _spelled(number: Any) -> str:
     """As part of a key, a float would confuse -0.0 with 0.0 and never find a NaN again."""
-    return float(number).hex()
+    return checks.as_float(number).hex()

@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from nkern import dtypes
 from nkern.arrays import adapters, transfer
 from nkern.dispatch import Op
 from nkern.dtypes import DTypeLike
-from nkern.errors import DeviceError, DTypeError, ShapeError
+from nkern.errors import DeviceError, DTypeError, ShapeError, kind_of
 from nkern.ops import AnyArray, checks
 from nkern.plan import Plan
 from nkern.tasks import Operand, Operands, Task
@@ -81,9 +79,10 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
     if adapters.is_array(indices):
         host = transfer.to_numpy(indices)
     elif isinstance(indices, list | tuple | range) or checks.is_number(indices):
-        host = np.asarray(indices) if np.size(indices) else np.asarray(indices, dtypes.INT64)
+        host = transfer.from_lists(indices, "take: indices")
+        host = host if host.size else host.astype(dtypes.INT64)
     else:
-        raise TypeError(f"take: indices is a {type(indices).__name__}, expected a list or an integer array")
+        raise TypeError(f"take: indices is {kind_of(indices)}, expected a list or an integer array")
     if host.dtype.kind not in "iu":
         raise DTypeError(f"take: indices is {host.dtype}, expected integers")
     rows = layout.shape[0]

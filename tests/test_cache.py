@@ -1,0 +1,88 @@
+"""Compiled kernels on disk: a second process compiles nothing, and no state of the cache gives a wrong result."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from nkern import cache
+from tests import children
+
+pytestmark = pytest.mark.on("cpu", "cuda")
+
+
+def run_ops(device, ops=("silu",)):
+    """Check some ops, and count the kernels that had to be compiled."""
+    import warnings
+
+    import nkern as nk
+    from nkern import cache, reference
+    from tests.checking import assert_close, noise, on
+
+    saved, save = [], cache.save
+    cache.save = lambda path, code: (saved.append(path), save(path, code))
+    x = noise((3, 200))
+    with warnings.catch_warnings(record=True) as caught:
+        for op in ops:
+            assert_close(getattr(nk, op)(on(device, x)), getattr(reference, op)(x))
+    assert not caught, caught[0]
+    return len(saved)
+
+
+def entries(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_kernel_is_compiled_once_and_again_only_if_damaged(device, tmp_path):
+    ops = ("silu", "relu", "tanh")
+    assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 3
+
+    cut, changed, _ = entries(tmp_path)
+    cut.write_bytes(cut.read_bytes()[:20])
+    changed.write_bytes(changed.read_bytes()[:-100] + b"\xff" * 100)
+    assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 2
+    assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 0
+
+
+def test_processes_fill_one_cache_at_once(device, tmp_path):
+    ops = ("silu", "relu", "tanh")
+    racers = [children.start(run_ops, device, ops[i:] + ops[:i], NKERN_CACHE_DIR=tmp_path) for i in range(3)]
+    assert sum([children.finish(racer) for racer in racers]) >= 3
+    assert len(entries(tmp_path)) == 3
+    assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 0
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_compilation(device, tmp_path):
+    # Permissions would not stop root, but nobody can make a folder inside a file.
+    (tmp_path / "file").touch()
+    assert children.run(run_ops, device, NKERN_CACHE_DIR=tmp_path / "file" / "cache") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() == 0, reason="needs permissions that bind")
+def test_a_read_only_cache_is_still_read(tmp_path):
+    cache.save(tmp_path / "old", b"code")
+    tmp_path.chmod(0o555)
+    cache.save(tmp_path / "new", b"code")
+    assert (cache.load(tmp_path / "old"), cache.load(tmp_path / "new")) == (b"code", None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems keep caches elsewhere")
+def test_the_folder_is_the_users_unless_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.delenv("NKERN_CACHE_DIR", raising=False)
+    assert cache.folder() == tmp_path / ".cache" / "nkern"
+    monkeypatch.setenv("NKERN_CACHE_DIR", "~/kernels")
+    assert cache.folder() == tmp_path / "kernels"
+
+
+@pytest.mark.parametrize("source", ["cpu/maths.py", "jit/values.py", "tasks.py"])
+def test_an_edit_to_any_source_of_a_kernel_changes_its_entry(monkeypatch, tmp_path, source):
+    package = shutil.copytree(os.path.dirname(cache.__file__), tmp_path / "nkern")
+    monkeypatch.setattr(cache, "__file__", str(package / "cache.py"))
+    monkeypatch.setattr(cache, "_source_digest", cache._source_digest.__wrapped__)
+    before = cache.entry("cpu", "kernel")
+    with (package / source).open("a") as file:
+        file.write("\n")
+    assert cache.entry("cpu", "kernel") != before

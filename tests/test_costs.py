@@ -1,0 +1,120 @@
+"""What a call may not cost: an import, a compilation, a temporary. These are counted, never timed."""
+
+import pytest
+
+import nkern as nk
+from nkern import dispatch, targets
+from tests import children
+from tests.checking import BF16, F32, Case, assert_close, check, on
+from tests.layouts import packed, pitched
+from tests.targets import HARDWARE
+
+
+def modules_loaded(device):
+    import sys
+
+    import nkern as nk
+
+    if device:
+        nk.to_numpy(nk.relu(nk.zeros(4, device=device)))
+    return list(sys.modules)
+
+
+def test_import_loads_no_target():
+    heavy = {"nkern.cpu", "nkern.cuda", "nkern.wgsl", "nkern.reference", "numba", "wgpu", "torch", "jax", "cupy"}
+    assert not heavy & set(children.run(modules_loaded, None))
+
+
+@pytest.mark.on(*HARDWARE)
+def test_an_op_loads_no_other_target_and_no_array_library(target, device):
+    packages = {name: module.removesuffix(".device") for name, module in targets.TARGETS.items()}
+    watched = {*packages.values(), "nkern.reference", "torch", "jax", "cupy"}
+    assert watched & set(children.run(modules_loaded, device)) == {packages[target]}
+
+
+def kernels_built_for_each_row_count(device):
+    import nkern as nk
+    from nkern import cache
+
+    if device == "webgpu":
+        from wgpu.backends.wgpu_native import GPUDevice
+
+        owner, name = GPUDevice, "create_compute_pipeline"
+    else:
+        owner, name = cache, "load"
+    # The CPU's one parallel loop is no op's kernel, and is built by the first call that is large enough.
+    nk.relu(nk.zeros(2**17, device=device))
+    built, build = [], getattr(owner, name)
+    setattr(owner, name, lambda *given, **named: (built.append(given), build(*given, **named))[1])
+
+    counts = []
+    for shape in [(4,), (1,), (2,), (3,), (17,), (3, 5), (1000,), (4099,), (20_011,)]:
+        x, weight = (nk.zeros(size, dtype="bfloat16", device=device) for size in [(*shape, 256), 256])
+        nk.silu_mul(x, x), nk.add(x, weight), nk.softmax(x), nk.rms_norm_bwd(x, x, weight)
+        nk.take(x.reshape(-1, 256), nk.zeros(shape, dtype="int32", device=device))
+        counts.append(len(built))
+        built.clear()
+    return counts
+
+
+@pytest.mark.on(*HARDWARE)
+def test_a_new_row_count_never_recompiles(device):
+    first, *later = children.run(kernels_built_for_each_row_count, device)
+    assert first >= 5
+    assert not any(later), later
+
+
+ROWS = (2048, 200)
+LEAN = [
+    case
+    for layout in (packed, pitched)
+    for case in (
+        Case("silu_mul_bwd", ROWS, F32, layout),
+        Case("silu_mul", ROWS, F32, layout, out="a"),
+        Case("fused_add_rms_norm", ROWS, F32, layout, out=("x", "residual")),
+        Case("layer_norm_bwd", ROWS, F32, layout, out="grad"),
+        Case("group_norm_bwd", (2048, 192), BF16, layout, num_groups=3),
+        Case("softmax", (3, 2**20), F32, layout),
+    )
+]
+
+
+@pytest.fixture
+def temporaries(device, monkeypatch):
+    """The size of each allocation made while an op runs."""
+    sizes, hardware, run = [], targets.resolve(device), dispatch.Op.run
+    allocate = hardware.allocate
+
+    def watched(*call):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                hardware, "allocate", lambda nbytes, *rest: (sizes.append(nbytes), allocate(nbytes, *rest))[1]
+            )
+            return run(*call)
+
+    monkeypatch.setattr(dispatch.Op, "run", watched)
+    return sizes
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("case", LEAN, ids=str)
+def test_no_temporary_is_near_an_inputs_size(device, temporaries, case):
+    inputs, _ = check(case, device)
+    assert sum(temporaries) <= next(iter(inputs.values())).values.nbytes / 2
+
+
+@pytest.mark.on(*HARDWARE)
+def test_only_a_real_overlap_takes_a_temporary(device, temporaries):
+    fused = nk.zeros((8, 256, 400), device=device)
+    nk.silu_mul(fused[..., :200], fused[..., 200:], out=fused[..., :200])
+    assert temporaries == []
+    nk.silu(fused[1:], out=fused[:-1])
+    assert temporaries == [4 * fused[1:].size]
+
+
+def test_programs_for_endless_shapes_are_forgotten(monkeypatch):
+    monkeypatch.setattr(dispatch, "_REMEMBERED", 8)
+    monkeypatch.setattr(dispatch, "_programs", {})
+    for size in range(2, 40):
+        assert_close(nk.relu(on("cpu", range(size))), range(size))
+        assert len(dispatch._programs) <= 8

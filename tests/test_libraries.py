@@ -1,0 +1,194 @@
+"""Each array library's arrays go in without a copy, and results come back as its own."""
+
+import gc
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern import reference
+from tests import libraries
+from tests.checking import BF16, F16, F32, assert_close, noise, on
+from tests.libraries import LIBRARIES
+
+
+def label(value):
+    return getattr(value, "__name__", value)
+
+
+def each(*chosen):
+    pairs = [(target, kind) for target, kinds in LIBRARIES.items() for kind in kinds if kind in (chosen or kinds)]
+    return pytest.mark.parametrize(("target", "kind"), pairs, ids=label)
+
+
+@pytest.fixture
+def library(target, device, kind):
+    return kind(target)
+
+
+@each()
+def test_results_are_of_the_first_arrays_library(device, library):
+    for dtype in library.dtypes * 2:
+        x, weight = noise((5, 256), dtype), noise(256, dtype, seed=1)
+        y = nk.rms_norm(library.make(x), library.make(weight))
+        assert isinstance(y, library.result) and nk.device_of(y) == device
+        assert library.read(y).dtype == dtype
+        assert_close(library.read(y), reference.rms_norm(x, weight))
+
+
+@each()
+def test_several_results_and_an_absent_one(library):
+    grad, x, bias = noise((3, 200)), noise((3, 200), seed=1), noise(200)
+    d_x, d_weight, d_bias = nk.layer_norm_bwd(library.make(grad), library.make(x), None, library.make(bias))
+    want = reference.layer_norm_bwd(grad, x, None, bias)
+    assert d_weight is None and isinstance(d_x, library.result) and isinstance(d_bias, library.result)
+    assert_close(library.read(d_x), want[0])
+    assert_close(library.read(d_bias), want[2])
+
+
+@each()
+@pytest.mark.parametrize("shape", [(0, 200), (1,)], ids=str)
+def test_the_least_arrays(library, shape):
+    x = noise(shape)
+    assert_close(library.read(nk.silu(library.make(x))), reference.silu(x))
+
+
+@each()
+def test_out_is_written_where_it_lies(kind, library):
+    x = noise((3, 200))
+    array = library.make(x)
+    if kind is libraries.jax:
+        with pytest.raises(ValueError, match="silu: out is read-only"):
+            nk.silu(array, out=array)
+        assert np.array_equal(library.read(array), x)
+    else:
+        assert nk.silu(array, out=array) is array
+        assert_close(library.read(array), reference.silu(x))
+
+
+@each()
+def test_asarray_and_to_numpy_outlive_the_array(device, library):
+    for dtype in library.dtypes:
+        x = noise((3, 200), dtype)
+        shared, fetched = nk.asarray(library.make(x)), nk.to_numpy(library.make(x))
+        gc.collect()
+        others = [library.make(0 * x) for _ in range(4)]
+        assert shared.device == nk.device_of(others[0]) == device
+        assert np.array_equal(nk.to_numpy(shared), x) and np.array_equal(fetched, x)
+
+
+@each(libraries.numpy, libraries.torch, libraries.cupy, libraries.numba)
+def test_a_librarys_own_views(library):
+    x = noise((6, 400))
+    array = library.make(x)
+    assert_close(library.read(nk.silu_mul(array[:, :200], array[:, 200:])), reference.silu_mul(x[:, :200], x[:, 200:]))
+    assert_close(library.read(nk.softmax(array[1::2, 1::3])), reference.softmax(x[1::2, 1::3]))
+
+
+@each(libraries.torch, libraries.cupy)
+def test_one_layout_at_two_alignments(library):
+    x = noise(1040, F16)
+    array = library.make(x)
+    for start in (0, 1, 8, 2, 4):
+        view = slice(start, start + 1024)
+        assert_close(library.read(nk.rms_norm(array[view])), reference.rms_norm(x[view]))
+
+
+@each()
+def test_indices_of_the_same_library_and_from_the_host(library):
+    table, indices = noise((4, 200)), np.array([3, 0, 3], np.int32)
+    for given in (library.make(indices), indices, indices.tolist()):
+        assert np.array_equal(library.read(nk.take(library.make(table), given)), table[indices])
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "other"),
+    [(target, *pair) for target, kinds in LIBRARIES.items() for pair in permutations(kinds[:-2], 2)],
+    ids=label,
+)
+def test_libraries_mix(target, library, other):
+    x, weight = noise((3, 200)), noise(200, seed=1)
+    y = nk.rms_norm(library.make(x), other(target).make(weight))
+    assert isinstance(y, library.result)
+    assert_close(library.read(y), reference.rms_norm(x, weight))
+
+
+@each(libraries.torch, libraries.cupy)
+def test_an_array_lends_its_memory_through_dlpack(device, kind, library):
+    for dtype in library.dtypes:
+        x = noise((4, 6), dtype)
+        array = on(device, 0 * x, dtype)
+        borrowed = pytest.importorskip(kind.__name__).from_dlpack(array[1:, ::2])
+        nk.copy(on(device, x, dtype), out=array)
+        del array
+        gc.collect()
+        assert np.array_equal(library.read(borrowed), x[1:, ::2])
+
+
+@each(libraries.cupy)
+def test_an_array_lends_its_memory_through_the_cuda_interface(device, library):
+    x = noise((4, 6))
+    array = on(device, 0 * x)
+    borrowed = library.make(libraries.Lender(array[1:, ::2], "__cuda_array_interface__"))
+    nk.copy(on(device, x), out=array)
+    assert np.array_equal(library.read(borrowed), x[1:, ::2])
+
+
+@pytest.mark.on("cpu")
+def test_numpy_arrays_at_any_byte(device):
+    x = noise((3, 200))
+    records = np.zeros(x.shape, [("flag", np.uint8), ("value", F32)])
+    for misplaced in (np.zeros(x.nbytes + 1, np.uint8)[1:].view(F32).reshape(x.shape), records["value"]):
+        misplaced[...] = x
+        assert_close(nk.softmax(misplaced, out=misplaced), reference.softmax(x))
+
+
+@each(libraries.torch)
+def test_a_gradient_is_never_dropped_in_silence(library):
+    torch = pytest.importorskip("torch")
+    x = noise((3, 200))
+    weight = torch.nn.Parameter(library.make(x[0]))
+    with torch.no_grad():
+        assert_close(library.read(nk.rms_norm(library.make(x), weight)), reference.rms_norm(x, x[0]))
+    with pytest.raises(RuntimeError, match="rms_norm: weight requires grad"):
+        nk.rms_norm(library.make(x), weight)
+    with pytest.raises(RuntimeError, match="copy: x requires grad"):
+        nk.copy(weight, out=np.empty(200, F32))
+    assert np.array_equal(nk.to_numpy(weight), x[0])
+
+
+@each(libraries.torch)
+def test_autograd_notices_an_overwritten_tensor(library):
+    saved = library.make(noise(200))
+    loss = (library.make(noise(200)).requires_grad_() * saved).sum()
+    nk.silu(saved, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@each(libraries.torch)
+def test_inference_tensors_and_torchs_dtype_names(library):
+    torch = pytest.importorskip("torch")
+    x = noise((5, 256))
+    with torch.inference_mode():
+        out = library.make(np.zeros(x.shape, BF16))
+        nk.copy(library.make(x), dtype=torch.bfloat16, out=out)
+    assert np.array_equal(library.read(out), x.astype(BF16))
+
+
+def test_tensors_without_plain_memory_are_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(nk.DeviceError, match="relu: x is on torch's meta"):
+        nk.relu(torch.ones(2, device="meta"))
+    for tensor in (torch.ones(2).to_sparse(), torch.ones(2, dtype=torch.complex64).conj().imag):
+        with pytest.raises(TypeError, match="relu: x is a tensor without plain strided memory"):
+            nk.relu(tensor)
+    with pytest.raises(nk.DTypeError, match="relu: x is bool"):
+        nk.relu(torch.ones(2, dtype=torch.bool))
+
+
+def test_a_jax_tracer_is_refused():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(TypeError, match="relu: x is a JAX tracer"):
+        jax.jit(nk.relu)(jax.numpy.ones(2))

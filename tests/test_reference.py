@@ -1,0 +1,108 @@
+"""The reference against an independent one: torch in float64, with autograd for every gradient."""
+
+import numpy as np
+import pytest
+
+from nkern import reference
+from tests.cases import EVERY_OP, MAGNITUDES, OPTIONS, SHAPES
+from tests.checking import as_tuple
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+def rms_norm(x, weight=None, eps=1e-5, weight_offset=0.0):
+    return F.rms_norm(x, x.shape[-1:], None if weight is None else weight + weight_offset, eps)
+
+
+def layer_norm(x, weight=None, bias=None, eps=1e-5):
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
+def group_norm(x, num_groups, weight=None, bias=None):
+    # Autograd fails on a bias without a weight.
+    return F.group_norm(x, num_groups, torch.ones(x.shape[1], dtype=x.dtype) if weight is None else weight, bias)
+
+
+def gate(activation):
+    return lambda a, b, **options: activation(a, **options) * b
+
+
+def after_add(norm):
+    return lambda x, residual, **rest: (norm(x + residual, **rest), x + residual)
+
+
+TORCH = {
+    "relu": lambda x: x.relu(),
+    "sigmoid": lambda x: x.sigmoid(),
+    "tanh": lambda x: x.tanh(),
+    "silu": lambda x: F.silu(x),
+    "squared_relu": lambda x: x.relu().square(),
+    "gelu": lambda x, **options: F.gelu(x, **options),
+    "leaky_relu": lambda x, **options: F.leaky_relu(x, **options),
+    "elu": lambda x, **options: F.elu(x, **options),
+    "silu_mul": gate(F.silu),
+    "gelu_mul": gate(F.gelu),
+    "relu_mul": gate(F.relu),
+    "sigmoid_mul": gate(F.sigmoid),
+    "rms_norm": rms_norm,
+    "layer_norm": layer_norm,
+    "group_norm": group_norm,
+    "fused_add_rms_norm": after_add(rms_norm),
+    "fused_add_layer_norm": after_add(layer_norm),
+    "rms_norm_residual": lambda x, residual, **rest: rms_norm(x + residual, **rest),
+    "softmax": lambda x, axis=-1, scale=1.0, mask=0.0: (x * scale + mask).softmax(axis),
+    "add": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "blend": lambda a, b, alpha, beta: alpha * a + beta * b,
+    "copy": lambda x: x.clone(),
+    "take": lambda table, indices: F.embedding(indices.long(), table),
+}
+
+CASES = [case for case in EVERY_OP + OPTIONS + SHAPES + MAGNITUDES if case.size < 100_000]
+
+
+def wide_inputs(case):
+    return {name: x if name == "indices" else x.astype(np.float64) for name, x in case.inputs().items()}
+
+
+def assert_same(ours, theirs):
+    for mine, other in zip(ours, theirs, strict=True):
+        assert (mine is None) == (other is None)
+        if mine is not None:
+            np.testing.assert_allclose(mine, other.detach().numpy(), rtol=0, atol=1e-10 * np.abs(mine).max())
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.op.endswith("_bwd")], ids=str)
+def test_forward_is_torchs(case):
+    inputs = wide_inputs(case)
+    theirs = TORCH[case.op](**{name: torch.tensor(x) for name, x in inputs.items()}, **case.options)
+    assert_same(case.expected(inputs), as_tuple(theirs))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.op.endswith("_bwd")], ids=str)
+def test_backward_is_autograds(case):
+    forward, inputs = case.op.removesuffix("_bwd"), wide_inputs(case)
+    leaves = {name: torch.tensor(x, requires_grad=True) for name, x in inputs.items()}
+    grads = [leaves.pop(name).detach() for name in ("grad", "grad_pre_norm") if name in leaves]
+    if "y" in leaves:
+        leaves = {"x": leaves["y"]}
+        inputs["y"] = reference.softmax(inputs["y"], **case.options)
+    if "pre_norm" in leaves:
+        leaves["x"] = leaves.pop("pre_norm")
+        leaves["residual"] = torch.zeros_like(leaves["x"])
+    results = as_tuple(TORCH[forward](**leaves, **case.options))
+    torch.autograd.backward(results[: len(grads)], grads)
+
+    names = ("a", "b") if "a" in leaves else ("x", "weight", "bias")
+    ours = case.expected(inputs)
+    assert_same(ours, [leaves[name].grad if name in leaves else None for name in names[: len(ours)]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_norm_is_of_the_sum_as_rounded(dtype):
+    x, residual = np.random.default_rng(0).normal(size=(2, 3, 50)).astype(dtype)
+    narrow_x, narrow_residual = (torch.tensor(v.astype(np.float32)).to(getattr(torch, dtype)) for v in (x, residual))
+    total = (narrow_x + narrow_residual).double()
+    assert_same(reference.fused_add_rms_norm(x, residual), (rms_norm(total), total))
+    assert_same(reference.fused_add_layer_norm(x, residual), (layer_norm(total), total))
