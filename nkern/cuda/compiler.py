@@ -12,7 +12,7 @@ from numba.cuda import dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.kernels import OVERLAPPED_LAUNCHES
+from nkern.cuda.records import HOPPER
 from nkern.cuda.threads import follow_earlier_kernels
 from nkern.cuda.tile import TileType
 from nkern.jit import lowering
@@ -36,7 +36,7 @@ def to_cubin(ptx: str, capability: int) -> bytes:
 
 
 def _entry(unpack: Any, capability: int) -> Callable[..., None]:
-    overlapped = capability >= OVERLAPPED_LAUNCHES
+    overlapped = capability >= HOPPER
 
     def entry(words: Any) -> None:
         if overlapped:

@@ -15,13 +15,21 @@ def quotient(number: Tile, divisor: Divisor | None) -> Tile:
 
 
 @inlined
-def seek(view: View, grid: Grid, number: Tile, columns: Any, mask: Tile) -> Cursor:
-    """`view` at entry `number` of the grid, and `columns` along from there."""
+def seek(view: View, grid: Grid, number: Tile, mask: Tile) -> Cursor:
+    """`view` at entry `number` of the grid."""
     address = view.address + number * view.jumps[0]
-    for axis in range(len(grid.spans)):
-        if axis + 1 < grid.rank:
+    if grid.rank > 1:
+        for axis in range(len(grid.spans)):
             address += quotient(number, grid.spans[axis]) * view.jumps[axis + 1]
-    return Cursor(address + quotient(columns, view.repeat) * view.step, mask, view.depth, view.pitch, view.form)
+    return Cursor(address, mask, view.depth, view.pitch, view.form)
+
+
+@inlined
+def along(step: int, repeat: Divisor | None, first: int, steps: Tile) -> Tile:
+    """The distance to columns `first + steps` of a row."""
+    if repeat is None:
+        return first * step + steps * step  # So that runs share an address register, and differ by constants.
+    return quotient(first + steps, repeat) * step
 
 
 @inlined

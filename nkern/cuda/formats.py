@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from nkern.cuda.ptx import pure
+from nkern.cuda.records import AMPERE
 from nkern.dtypes import BFLOAT16, FLOAT16, DType
 from nkern.jit.values import F32, I16, I32, Value, scalar_type
 
 _NAMES = {FLOAT16: "f16", BFLOAT16: "bf16"}
-_NATIVE_PAIRS = 80  # The capability that brought bfloat16, and rounding two numbers at once.
 
 
 def widen(stored: Value, dtype: DType) -> Value:
@@ -22,7 +22,7 @@ def narrow(real: Value, dtype: DType, capability: int) -> Value:
     """Round to nearest even."""
     if dtype not in _NAMES:
         return real
-    if dtype == FLOAT16 or capability >= _NATIVE_PAIRS:
+    if dtype == FLOAT16 or capability >= AMPERE:
         return pure(f"cvt.rn.{_NAMES[dtype]}.f32 $0, $1;", I16, real)
     bits = real.bits_as(I32)
     return real.is_nan().choose(0x7FFF, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast("trunc", I16)
@@ -49,7 +49,7 @@ def unpacked(words: Sequence[Value], dtype: DType) -> list[Value]:
 
 def encoded(reals: Sequence[Value], dtype: DType, capability: int) -> list[Value]:
     """Neighbouring numbers, rounded, as words."""
-    if dtype in _NAMES and len(reals) > 1 and capability >= _NATIVE_PAIRS:
+    if dtype in _NAMES and len(reals) > 1 and capability >= AMPERE:
         return [pure(f"cvt.rn.{_NAMES[dtype]}x2.f32 $0, $2, $1;", I32, *pair) for pair in zip(reals[::2], reals[1::2])]
     return packed([narrow(real, dtype, capability) for real in reals], dtype)
 

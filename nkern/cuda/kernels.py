@@ -6,9 +6,6 @@ from typing import Protocol
 from nkern.jit.arguments import Arguments, Signature
 from nkern.tasks import Launch
 
-OVERLAPPED_LAUNCHES = 90
-"""The capability from which a kernel can start up while the one before it finishes."""
-
 
 @dataclass(frozen=True)
 class Block:

@@ -57,7 +57,9 @@ def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
 
     def described(teams: int) -> Arguments:
         if any(sums):
-            return _arguments("run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras)
+            return _arguments(
+                "run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras
+            )
         return _arguments("run_rows", grid, team, Function(task.kernel), inputs + outputs + sums, extras)
 
     kernel = loader.kernel(described(0).signature, _block(task, tiles))
@@ -104,7 +106,7 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
         lanes=Fixed(tiles.lanes),
         width=task.width,
         reciprocal=Real(1 / task.width, task.arithmetic),
-        segments=tiles.segments if tiles.segments > 1 else Fixed(1),
+        segments=tiles.segments if tiles.staged else Fixed(tiles.segments),
         by_segments=Divisor.of(tiles.segments) if tiles.segments > 1 else None,
         clustered=Fixed(tiles.clustered),
         staged=Fixed(tiles.staged),
@@ -125,7 +127,9 @@ def _block(task: Task, tiles: Tiling) -> Block:
 def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling) -> View:
     step = operand.strides[-1]
     jumps = strides.jumps(operand.shape[:-1], operand.strides[:-1])
-    return _view(loader, task, operand, tiles, jumps, Fixed(step) if operand.access in ("contiguous", "broadcast") else step)
+    return _view(
+        loader, task, operand, tiles, jumps, Fixed(step) if operand.access in ("contiguous", "broadcast") else step
+    )
 
 
 def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Shape, step: Any) -> View:

@@ -11,7 +11,8 @@ from cuda.bindings import driver as cu
 
 from nkern import cache
 from nkern.cuda.driver import Context, beside_captures, check
-from nkern.cuda.kernels import OVERLAPPED_LAUNCHES, Block
+from nkern.cuda.kernels import Block
+from nkern.cuda.records import HOPPER
 from nkern.jit.arguments import Arguments, Signature
 from nkern.tasks import Launch
 
@@ -104,7 +105,7 @@ class DriverKernel:
         if block.cluster > 1:
             attributes.append(cluster := _attribute("CLUSTER_DIMENSION"))
             cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = block.cluster, 1, 1
-        if self._context.capability >= OVERLAPPED_LAUNCHES:
+        if self._context.capability >= HOPPER:
             attributes.append(overlap := _attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             overlap.value.programmaticStreamSerializationAllowed = 1
         config = cu.CUlaunchConfig()

@@ -9,7 +9,7 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda import formats, ptx
-from nkern.cuda.records import Form
+from nkern.cuda.records import HOPPER, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
@@ -32,7 +32,9 @@ class _Access:
             field_type(kind, name).unpack(builder, field(builder, kind, cursor, name), self.tile.runs)
             for name in ("address", "mask")
         )
-        self.addresses = [address.cast("trunc", I32) for address in addresses] if self.form.space == "shared" else addresses
+        self.addresses = (
+            [address.cast("trunc", I32) for address in addresses] if self.form.space == "shared" else addresses
+        )
         self.word = formats.word_type(self.dtype, self.count)
         self.register = self.word if self.word.width > 8 else I16  # There are no 8-bit registers.
         self.piece = min(self.count * self.dtype.itemsize, _WIDEST) * 8 // self.word.width
@@ -153,22 +155,25 @@ def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         numbers = tile.unpack(builder, values[0])
         runs = [numbers[first : first + tile.lanes] for first in range(0, len(numbers), tile.lanes)]
-        return tile.pack([number for run in runs for number in formats.decoded(formats.encoded(run, dtype, capability), dtype)])
+        return tile.pack(
+            [number for run in runs for number in formats.decoded(formats.encoded(run, dtype, capability), dtype)]
+        )
 
     return tile(tile, cursor), emit
 
 
 @intrinsic
-def prefetch(typing: Any, cursor: Any) -> Typed:
-    """Start bringing a streamed operand into the L2 cache."""
+def prefetch(typing: Any, form: Any, address: Any, nbytes: Any) -> Typed:
+    """Start bringing a range of bytes into the L2 cache, on a GPU that has a copy engine to do it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access = _Access(builder, cursor, values[0])
-        for address, mask in zip(access.addresses, access.masks):
-            ptx.effect(builder, "prefetch.global.L2 [$0];", address, when=mask)
+        start, length = Value(builder, values[1]), Value(builder, values[2])
+        first, stop = (start + (_WIDEST - 1)) & -_WIDEST, (start + length) & -_WIDEST
+        text = "cp.async.bulk.prefetch.L2.global [$0], $1;"
+        ptx.effect(builder, text, first, (stop - first).cast("trunc", I32), when=first < stop)
         return context.get_dummy_value()
 
-    return types.none(cursor), emit if _form(cursor).space == "streamed" else nothing
+    return types.none(form, types.int64, types.int64), emit if form.value.capability >= HOPPER else nothing
 
 
 @intrinsic

@@ -5,6 +5,9 @@ from typing import Any, Literal, NamedTuple
 Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
 
+AMPERE, HOPPER = 80, 90
+"""Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""
+
 WARP = 32
 MAILBOX_BYTES = 8
 PLACES = 4
@@ -111,7 +114,9 @@ class Row(NamedTuple):
     segment: Any
     member: Any
     """The thread's index among its segment's."""
-    columns: Any
+    first: Any
+    steps: Any
+    """The thread's runs start at columns `first + steps`."""
     mask: Any
     exchanges: Any
     """How many rounds this thread has been through on earlier rows."""
@@ -123,4 +128,5 @@ class Sum(NamedTuple):
     """A sum over rows, which stays in registers until the team's last row is done."""
 
     value: Any
-    cursor: Any
+    part: Any
+    """The View of where it then goes."""

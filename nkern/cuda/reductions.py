@@ -6,9 +6,9 @@ Every thread of the team ends with the same bits, and the order of the additions
 import math
 from typing import Any
 
-from nkern.cuda.cursors import shifted
+from nkern.cuda.cursors import only, shifted
 from nkern.cuda.maths import greater, plus
-from nkern.cuda.memory import itemsize, load, store
+from nkern.cuda.memory import itemsize, load, store, zeros
 from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Cursor, Row, Team, Tile
 from nkern.cuda.threads import (
     await_cluster,
@@ -22,7 +22,7 @@ from nkern.cuda.threads import (
     sync_block,
     thread_index,
 )
-from nkern.cuda.tile import filled, folded, inlined, ramp, unstacked
+from nkern.cuda.tile import filled, folded, inlined, ramp, unstacked, where
 from nkern.tasks import ROUND_BYTES
 
 
@@ -46,8 +46,9 @@ def row_max(row: Row, turn: int, terms: Tile) -> Tile:
 def open_exchange(team: Team) -> None:
     """Get ready for the first round. Nobody waits here, so that the row's loads can start."""
     if team.clustered:
-        if thread_index() < 2:
-            open_mailbox(shared_memory() + thread_index() * MAILBOX_BYTES, 1)
+        if thread_index() == 0:
+            open_mailbox(shared_memory(), 1)
+            open_mailbox(shared_memory() + MAILBOX_BYTES, 1)
         join_cluster()
 
 
@@ -57,14 +58,16 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
     if team.staged and turn > team.stage:
         return own
     first = team.totals + (turn * row.grid.count + row.number) * team.segments * ROUND_BYTES
-    totals = Cursor(first + ramp(own) * itemsize(team.form), ramp(own) >= 0, team.segments, ROUND_BYTES, team.totals_form)
+    totals = Cursor(
+        first + ramp(own) * itemsize(team.form), ramp(own) >= 0, team.segments, ROUND_BYTES, team.totals_form
+    )
     if team.staged and turn < team.stage:
-        own = _gather(totals, row.member, team.threads, combine, filled(own, identity))
+        own = _gather(totals, row.member, team.threads, combine, identity)
     total = _across_warp(own, team.threads, combine)
     if team.threads > WARP:
         shares = _exchange(row, row.exchanges + turn, total)
         reach = WARP if team.clustered else shares.depth
-        total = _gather(shares, row.member & (reach - 1), reach, combine, filled(own, identity))
+        total = _gather(shares, row.member & (reach - 1), reach, combine, identity)
         total = _across_warp(total, reach, combine)
     if team.staged and turn == team.stage and row.member == 0:
         store(shifted(totals, row.segment * ROUND_BYTES), total)
@@ -74,17 +77,19 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
 @inlined
 def _across_warp(tile: Tile, threads: int, combine: Any) -> Tile:
     """Combine among each `threads` neighbours, or the whole warp if that is fewer."""
-    for distance in (1, 2, 4, 8, 16):
-        if distance < threads:
-            tile = combine(tile, swapped(tile, distance))
+    for level in range(5):
+        if 1 << level < threads:
+            tile = combine(tile, swapped(tile, 1 << level))
     return tile
 
 
 @inlined
-def _gather(shares: Cursor, first: int, step: int, combine: Any, total: Tile) -> Tile:
-    while first < shares.depth:
-        total = combine(total, load(shifted(shares, first * shares.pitch)))
-        first += step
+def _gather(shares: Cursor, first: int, step: int, combine: Any, identity: float) -> Tile:
+    """Combine every `step`th of the shares, from `first`."""
+    total = filled(zeros(shares), identity)
+    for skipped in range(0, shares.depth, step):
+        share = only(shifted(shares, (first + skipped) * shares.pitch), first + skipped < shares.depth)
+        total = combine(total, where(share.mask, load(share), identity))
     return total
 
 
@@ -100,8 +105,7 @@ def _exchange(row: Row, count: int, share: Tile) -> Cursor:
     places = (buffer * PLACES + ramp(share)) * entries * size
     shares = Cursor(shared_memory() + 2 * MAILBOX_BYTES + places, places >= 0, entries, size, team.form)
     if not team.clustered:
-        if lane == 0:
-            store(shifted(shares, warp * size), share)
+        store(only(shifted(shares, warp * size), lane == 0), share)
         sync_block()
         return shares
     mailbox = shared_memory() + buffer * MAILBOX_BYTES

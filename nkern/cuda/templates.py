@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
-from nkern.cuda.cursors import only, quotient, seek
-from nkern.cuda.memory import prefetch, store, zeros
+from nkern.cuda.cursors import along, only, quotient, seek, shifted
+from nkern.cuda.memory import itemsize, prefetch, store, zeros
 from nkern.cuda.records import Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
 from nkern.cuda.reductions import open_exchange
 from nkern.cuda.threads import block_index, thread_index
-from nkern.cuda.tile import as_integer, as_tile, each, inlined, ramp, where
-
-_FAR = 1 << 30  # Past any block's share.
+from nkern.cuda.tile import as_integer, as_tile, below, each, inlined, ramp, where
 
 
 @inlined
@@ -28,7 +24,7 @@ def _sweep(sweep: Sweep, block: int, kernel: Any, extras: Any) -> None:
     grid = sweep.grid
     steps = ramp(grid.runs) * grid.threads
     first = block * grid.threads * len(steps) + thread_index()
-    kernel(*(each(seek, sweep.operands, (grid, first + steps, 0, _below(steps, grid.count - first))) + extras))
+    kernel(*(each(seek, sweep.operands, (grid, first + steps, below(steps, grid.count - first))) + extras))
 
 
 @inlined
@@ -47,16 +43,19 @@ def run_summing_rows(
     """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums, and each team has a part of them."""
     open_exchange(team)
     own, segment = _place(grid, team)
-    sums = each(_start_sum, parts, (_row(grid, team, own, segment, 0), teams))
+    sums = each(_start_sum, parts, (_row(grid, team, own, segment, 0),))
     # Teams in one warp must take the same turns, even where some have no row left.
-    ahead, exchanges = thread_index() // team.threads, 0
-    for leader in range(own - ahead, grid.count, teams):
-        number = leader + ahead if own < teams else grid.count
+    ahead, exchanges = _team_in_block(grid, team), 0
+    leader = own - ahead
+    while leader < grid.count:
+        number = leader + ahead if ahead == 0 or own < teams else grid.count
         row = _row(grid, team, number, segment, exchanges)
-        each(_fetch, inputs, (_row(grid, team, number + teams, segment, 0),))
+        if row.member == 0 and number + teams < grid.count:
+            each(_fetch, inputs, (row, number + teams))
         sums = kernel(row, *(each(_seek_row, inputs + outputs, (row,)) + sums + extras))
-        exchanges += team.rounds
-    each(_finish_sum, sums, ())
+        leader, exchanges = leader + teams, exchanges + team.rounds
+    if own < teams:
+        each(_finish_sum, sums, (_row(grid, team, own, segment, 0),))
 
 
 @inlined
@@ -69,21 +68,26 @@ def inside(row: Row, tile: Tile, fill: float) -> Tile:
 def accumulated(row: Row, total: Sum | None, term: Tile) -> Sum | None:
     if total is None:
         return None
-    return Sum(where(row.mask, total.value + term, total.value), total.cursor)
+    return Sum(total.value + term if row.number < row.grid.count else total.value, total.part)
 
 
 @inlined
 def store_once(row: Row, cursor: Cursor | None, tile: Tile) -> None:
     """Store to an operand that has one element for each row."""
     if cursor is not None:
-        store(only(cursor, row.columns == 0), tile)
+        store(only(cursor, row.first + row.steps == 0), tile)
 
 
 @inlined
 def _place(grid: Grid, team: Team) -> tuple[int, int]:
     """This thread's team, and its segment of their rows."""
     group = as_integer(quotient(as_tile(block_index()), team.by_segments))
-    return group * (grid.threads // team.threads) + thread_index() // team.threads, block_index() - group * team.segments
+    return group * (grid.threads // team.threads) + _team_in_block(grid, team), block_index() - group * team.segments
+
+
+@inlined
+def _team_in_block(grid: Grid, team: Team) -> int:
+    return thread_index() // team.threads if team.threads < grid.threads else 0
 
 
 @inlined
@@ -91,33 +95,31 @@ def _row(grid: Grid, team: Team, number: int, segment: int, exchanges: int) -> R
     member = thread_index() % team.threads
     steps = ramp(grid.runs) * team.threads * team.lanes
     first = (segment * len(steps) * team.threads + member) * team.lanes
-    mask = _below(steps, team.width - first if number < grid.count else 0)
-    return Row(number, segment, member, first + steps, mask, exchanges, grid, team)
-
-
-@inlined
-def _below(steps: Tile, limit: int) -> Tile:
-    """`steps < limit`, in a way that lets the compiler compare 32 bits."""
-    return steps < np.int32(min(max(limit, 0), _FAR))
+    mask = below(steps, team.width - first) & (number < grid.count)
+    return Row(number, segment, member, first, steps, mask, exchanges, grid, team)
 
 
 @inlined
 def _seek_row(view: View, row: Row) -> Cursor:
-    return seek(view, row.grid, as_tile(row.number), row.columns, row.mask)
+    start = seek(view, row.grid, as_tile(row.number), row.mask)
+    return shifted(start, along(view.step, view.repeat, row.first, row.steps))
 
 
 @inlined
-def _fetch(view: View, row: Row) -> None:
-    prefetch(_seek_row(view, row))
+def _fetch(view: View, row: Row, number: int) -> None:
+    """Start bringing the team's next row into the L2 cache: memory is otherwise idle while this one is reduced."""
+    team = row.team
+    if view.step == itemsize(view.form) and view.jumps[0] != 0:
+        length = min(len(row.steps) * team.threads * team.lanes, team.width - row.first)
+        start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + row.first * view.step
+        prefetch(view.form, start, length * view.step)
 
 
 @inlined
-def _start_sum(part: View, row: Row, teams: int) -> Sum:
-    address = part.address + row.number * part.pitch + row.columns * part.step
-    cursor = Cursor(address, (row.columns < row.team.width) & (row.number < teams), part.depth, part.pitch, part.form)
-    return Sum(zeros(cursor), cursor)
+def _start_sum(part: View, row: Row) -> Sum:
+    return Sum(zeros(_seek_row(part, row)), part)
 
 
 @inlined
-def _finish_sum(total: Sum) -> None:
-    store(total.cursor, total.value)
+def _finish_sum(total: Sum, row: Row) -> None:
+    store(shifted(_seek_row(total.part, row), row.number * total.part.pitch), total.value)

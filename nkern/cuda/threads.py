@@ -16,12 +16,12 @@ _SHARED = 3  # NVVM's address space.
 
 @inlined
 def thread_index() -> int:
-    return types.int64(cuda.threadIdx.x)
+    return types.int64(types.uint32(cuda.threadIdx.x))  # Knowing that it has no sign, LLVM divides by shifting.
 
 
 @inlined
 def block_index() -> int:
-    return types.int64(cuda.blockIdx.x)
+    return types.int64(types.uint32(cuda.blockIdx.x))
 
 
 @inlined

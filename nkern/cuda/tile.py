@@ -12,7 +12,7 @@ from numba.cuda.extending import intrinsic, lower_builtin, register_model, type_
 from nkern.cuda import ptx
 from nkern.jit import lowering
 from nkern.jit.lowering import TagType, Typed
-from nkern.jit.values import F32, F64, I1, I64, Value
+from nkern.jit.values import F32, F64, I1, I32, I64, Value
 
 inlined = cuda.jit(device=True, forceinline=True)
 """The decorator of every kernel and helper."""
@@ -79,10 +79,10 @@ def _lanewise(formula: Callable[..., Value], compares: bool, *kinds: Any) -> Typ
     return result(*kinds), emit
 
 
-def lanewise(formula: Callable[..., Value]) -> Any:
+def lanewise(formula: Callable[..., Value], compares: bool = False) -> Any:
     """Make a primitive from a formula on Values."""
     arity = formula.__code__.co_argcount
-    return intrinsic(lowering.with_arity(arity, lambda *kinds: _lanewise(formula, False, *kinds)))
+    return intrinsic(lowering.with_arity(arity, lambda *kinds: _lanewise(formula, compares, *kinds)))
 
 
 def _quotient(a: Value, b: Value) -> Value:
@@ -127,6 +127,10 @@ def at_most(x: Value, ceiling: Value) -> Value:
 def filled(model: Value, value: Value) -> Value:
     """`value` in a Tile of `model`'s type."""
     return value
+
+
+below = lanewise(lambda steps, limit: steps.cast("trunc", I32) < ptx.pure("cvt.sat.s32.s64 $0, $1;", I32, limit), True)
+"""`steps < limit` for steps that fit in 32 bits, at half the cost."""
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nkern.cuda.records import WARP
+from nkern.cuda.records import HOPPER, WARP
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Operand, Task
 
@@ -11,27 +11,12 @@ _RUN_BYTES = 16  # The widest load.
 _LINE_BYTES = 128  # What a team's threads should cover with one load each, where the row allows.
 _BLOCK = 128
 _REGISTERS = 1 << 16  # Of a multiprocessor.
-_CLUSTERS = 90  # The capability that brought them.
 
 
-@dataclass(frozen=True)
-class Budget:
-    """For one thread of a row kernel: the float32 elements of a row that it holds, and its registers."""
-
-    elements: int
-    registers: int
-
-
-_FORWARD, _BACKWARD = Budget(32, 64), Budget(16, 128)
-_BUDGETS = {
-    "norm.rms_norm": _FORWARD,
-    "norm.layer_norm": _FORWARD,
-    "softmax.softmax": _FORWARD,
-    "softmax.softmax_bwd": Budget(16, 64),
-    "norm.channel_sums": Budget(16, 64),
-    "norm.rms_norm_bwd": _BACKWARD,
-    "norm.layer_norm_bwd": _BACKWARD,
-}
+# A thread of a row kernel holds this many float32 elements of one input, or half as many of each of several.
+_ELEMENTS = 32
+_USUAL_REGISTERS = 64
+_MORE_REGISTERS = {"norm.rms_norm_bwd": 128, "norm.layer_norm_bwd": 128}
 
 _WIDE_TEAMS = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16))
 """Threads a block and blocks a cluster, in order of preference. Small blocks overlap their loads and stores."""
@@ -63,14 +48,13 @@ def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
     if task.kernel == "movement.fold":  # It has few elements, and keeps many loads in flight by itself.
         return Tiling(lanes, 1)
-    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (64 * _BLOCK))
+    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_USUAL_REGISTERS * _BLOCK))
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
     lanes = math.gcd(_widest_run(task), task.width)
-    budget, count = _BUDGETS[task.kernel], task.width // lanes
-    # Every run takes a predicate, and an address if the operands are strided, so short runs must be fewer.
-    most_runs = max(budget.elements * 4 // task.arithmetic.itemsize // lanes, 1)
+    count, several = task.width // lanes, sum(map(_is_streamed, task.inputs.values())) > 1
+    most_runs = max(_ELEMENTS * 4 // (task.arithmetic.itemsize * (1 + several) * lanes), 1)
     narrowest = min(ceil_power(count), _LINE_BYTES // (lanes * _largest_item(task)), WARP)
     team, segments, clustered = max(ceil_power(ceil_div(count, most_runs)), narrowest), 1, False
     if team > _WIDE_TEAMS[0][0]:
@@ -79,14 +63,14 @@ def for_rows(task: Task, capability: int) -> Tiling:
     bucket = max(most_runs // 4, 1) if count > team * 4 else 1
     runs = ceil_div(count, team * segments * bucket) * bucket
     threads = team if team > WARP else _BLOCK
-    least_blocks = _REGISTERS // (budget.registers * threads)
+    least_blocks = _REGISTERS // (_MORE_REGISTERS.get(task.kernel, _USUAL_REGISTERS) * threads)
     return Tiling(lanes, runs, threads, team, ceil_div(count, team * runs), clustered, least_blocks)
 
 
 def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
     """The threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
     for threads, blocks in _WIDE_TEAMS:
-        if threads * blocks >= needed and (blocks == 1 or capability >= _CLUSTERS):
+        if threads * blocks >= needed and (blocks == 1 or capability >= HOPPER):
             return threads, blocks > 1
     return _STAGED_BLOCK, False
 
@@ -99,10 +83,13 @@ def _widest_run(task: Task) -> int:
     return lanes
 
 
+def _is_streamed(operand: Operand | None) -> bool:
+    return operand is not None and not operand.parameter and operand.access != "broadcast"
+
+
 def _largest_item(task: Task) -> int:
     """Weights do not count: a run of theirs can take two loads, from cache."""
-    streamed = [operand for operand in task.present if not operand.parameter and operand.access != "broadcast"]
-    return max((operand.dtype.itemsize for operand in streamed), default=_RUN_BYTES)
+    return max((operand.dtype.itemsize for operand in task.present if _is_streamed(operand)), default=_RUN_BYTES)
 
 
 def _takes_runs(operand: Operand, lanes: int) -> bool:

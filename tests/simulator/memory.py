@@ -27,8 +27,12 @@ def _elements(form, address, dtype, count):
     assert address % min(nbytes, 16) == 0, "a misaligned access"
     if form.space == "shared":
         return np.frombuffer(threading.current_thread().state.shared, dtype, count, address)
-    assert any(0 <= address - start <= size - nbytes for start, size in _allocations.copy().items()), "out of bounds"
+    _check_bounds(address, nbytes)
     return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
+
+
+def _check_bounds(address, nbytes):
+    assert any(0 <= address - start <= size - nbytes for start, size in _allocations.copy().items()), "out of bounds"
 
 
 def _read(cursor):
@@ -75,8 +79,8 @@ def rounded(tile, cursor):
     return tile.astype(cursor.form.value.dtype).astype(tile.dtype)
 
 
-def prefetch(cursor):
-    _runs(cursor)
+def prefetch(form, address, nbytes):
+    _check_bounds(address, nbytes)
 
 
 def itemsize(form):

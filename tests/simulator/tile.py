@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-where = np.where
+where, filled, below = np.where, np.full_like, np.less
 
 
 def inlined(function):
@@ -21,9 +21,6 @@ def at_least(x, floor):
 
 def at_most(x, ceiling):
     return np.where(x > ceiling, ceiling, x)
-
-
-filled = np.full_like
 
 
 def ramp(runs):
