@@ -52,7 +52,7 @@ def compiled(signature: Signature, lanes: int) -> CFunc:
     entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes))))
     entry.__qualname__ = f"nkern_{kernel_cache.path.name}"  # Symbols are shared by all that the process loads.
     function = CFunc(entry, _C_SIGNATURE, {}, {"error_model": "numpy", "_nrt": False})
-    function._cache = kernel_cache
+    function._cache = kernel_cache  # type: ignore[attr-defined]
     function.compile()
     return function
 

@@ -10,10 +10,10 @@ IDENTITY: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple
 _features = set(IDENTITY[2].split(","))
 
 HAS_MASKS = {"+avx512bw", "+avx512vl"} <= _features
-"""Whether a load or store of any element size can be masked at no cost."""
+"""Whether a load or store of any element size can be masked."""
 
 CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64", "aarch64")
 """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
 
-VECTOR_BYTES = 128 if HAS_MASKS else 64
-"""Two registers' worth, so that a sum has two independent chains."""
+VECTOR_BYTES = 256 if HAS_MASKS else 64
+"""Several registers' worth, so that sums and polynomials run as independent chains: four of 32, or two of 16."""

@@ -57,8 +57,8 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
 
 
 def _grid(task: Task, lanes: int, share: int) -> Grid:
-    outer = task.shape[:-1]
-    return Grid(task.rows, task.width, len(outer), padded(strides.spans(outer), _USUAL_RANK - 1, 1), Fixed(lanes), share)
+    spans = padded(strides.spans(task.shape[:-1]), _USUAL_RANK - 1, 1)
+    return Grid(task.rows, task.width, spans, Fixed(lanes), share)
 
 
 def _line(task: Task, operand: Operand, lanes: int) -> Line:
@@ -78,6 +78,7 @@ def _line(task: Task, operand: Operand, lanes: int) -> Line:
 def _bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
     bound = arguments.split((tree, Function(f"templates.{template}")))
     function = compiler.compiled(bound.signature, lanes).address
+    assert function is not None
     run, constants, pick = _RUN(function), bound.constants, bound.pick
     pack = struct.Struct(f"{len(constants)}s{bound.signature.addresses}Q").pack
 

@@ -19,7 +19,10 @@ from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert, scalar_ty
 
 
 class _Access:
-    """Emits the reading or writing of one Vector's worth of stored elements."""
+    """Emits the reading or writing of one Vector's worth of stored elements.
+
+    Only a row's ragged end is masked: with masks throughout, arrays beyond the cache stream at half the speed.
+    """
 
     def __init__(self, builder: ir.IRBuilder, kind: Any, line: Any, column: Any) -> None:
         self.builder = builder
@@ -32,64 +35,71 @@ class _Access:
         )
         self.column = Value(builder, column)
         self.left = stop - self.column
+        self.whole = self.left >= self.form.lanes
 
     def read(self) -> Value:
         access, builder = self.form.access, self.builder
         if access == "broadcast":
-            return self._repeat_first()
+            return splat(self.first(), self.form.lanes)
         if access == "repeated":
-            last = self.column + (self.form.lanes - 1)
-            return self._either((self.column / self.repeat).equals(last / self.repeat), self._repeat_first)
+            return self._read_runs()
         if access == "strided":
             return self._gather()
         pointer = self._pointer(self.column, self.vector)
-        if not host.HAS_MASKS:
-            return self._either(self.left >= self.form.lanes, lambda: Value(builder, builder.load(pointer, align=1)))
-        zeros = Value(builder, ir.Constant(self.vector, None))
-        arguments = [pointer, I32(1), self._mask(), zeros.raw]
-        return zeros.new(call(builder, f"llvm.masked.load.{zeros.suffix}.p0", self.vector, arguments))
+        return _either(self.whole, lambda: Value(builder, builder.load(pointer, align=1)), self._read_ragged)
 
     def write(self, stored: Value) -> None:
         access, builder = self.form.access, self.builder
-        pointer = self._pointer(self.column, self.vector)
         if access == "broadcast":
             builder.store(builder.extract_element(stored.raw, I32(0)), self._pointer(self.column), align=1)
         elif access == "strided":
             self._scatter(stored)
-        elif host.HAS_MASKS:
-            call(builder, f"llvm.masked.store.{stored.suffix}.p0", VOID, [stored.raw, pointer, I32(1), self._mask()])
         else:
-            with builder.if_else((self.left >= self.form.lanes).raw, likely=True) as (whole, ragged):
+            with builder.if_else(self.whole.raw, likely=True) as (whole, ragged):
                 with whole:
-                    builder.store(stored.raw, pointer, align=1)
+                    builder.store(stored.raw, self._pointer(self.column, self.vector), align=1)
                 with ragged:
-                    self._scatter(stored)
+                    self._write_ragged(stored)
+
+    def _read_ragged(self) -> Value:
+        if not host.HAS_MASKS:
+            return self._gather()
+        zeros = Value(self.builder, ir.Constant(self.vector, None))
+        arguments = [self._pointer(self.column, self.vector), I32(1), self._mask(), zeros.raw]
+        return zeros.new(call(self.builder, f"llvm.masked.load.{zeros.suffix}.p0", self.vector, arguments))
+
+    def _write_ragged(self, stored: Value) -> None:
+        if host.HAS_MASKS:
+            arguments = [stored.raw, self._pointer(self.column, self.vector), I32(1), self._mask()]
+            call(self.builder, f"llvm.masked.store.{stored.suffix}.p0", VOID, arguments)
+        else:
+            self._scatter(stored)
 
     def first(self) -> Value:
-        return Value(self.builder, self.builder.load(self._pointer(self.column), align=1))
+        return self._element(self.column)
 
-    def _pointer(self, column: Value, pointee: ir.Type | None = None) -> Any:
-        index = column / self.repeat if self.form.access == "repeated" else column
+    def _element(self, index: Value) -> Value:
+        return Value(self.builder, self.builder.load(self._pointer(index), align=1))
+
+    def _pointer(self, index: Value, pointee: ir.Type | None = None) -> Any:
         return self.builder.inttoptr((self.address + index * self.step).raw, (pointee or self.element).as_pointer())
 
     def _count(self) -> Value:
         return (self.left < self.form.lanes).choose(self.left, self.form.lanes)
 
     def _mask(self) -> Any:
-        bits = (self.left.like(1) << self._count()) - 1
-        return self.builder.bitcast(bits.cast("trunc", ir.IntType(self.form.lanes)).raw, _bools(self.form.lanes))
+        return _lanes_before(self.left, self.form.lanes).raw
 
-    def _repeat_first(self) -> Value:
-        return splat(self.first(), self.form.lanes)
-
-    def _either(self, quick: Value, read_quickly: Callable[[], Value]) -> Value:
-        result = cgutils.alloca_once(self.builder, self.vector)
-        with self.builder.if_else(quick.raw, likely=True) as (usual, otherwise):
-            with usual:
-                self.builder.store(read_quickly().raw, result)
-            with otherwise:
-                self.builder.store(self._gather().raw, result)
-        return Value(self.builder, self.builder.load(result))
+    def _read_runs(self) -> Value:
+        """Fill the lanes with the first element, and then each later run of lanes with its own."""
+        builder, lanes, index = self.builder, self.form.lanes, self.column / self.repeat
+        result = cgutils.alloca_once_value(builder, splat(self._element(index), lanes).raw)
+        second_run = (index + 1) * self.repeat - self.column
+        with cgutils.for_range_slice(builder, second_run.raw, self._count().raw, self.repeat.raw) as (lane, run):
+            later = splat(self._element(index + 1 + index.new(run)), lanes)
+            earlier = _lanes_before(index.new(lane), lanes)
+            builder.store(earlier.choose(later.new(builder.load(result)), later).raw, result)
+        return Value(builder, builder.load(result))
 
     def _gather(self) -> Value:
         builder = self.builder
@@ -113,8 +123,22 @@ class _Access:
         return lanes
 
 
-def _bools(lanes: int) -> ir.Type:
-    return ir.VectorType(ir.IntType(1), lanes)
+def _either(usual: Value, quickly: Callable[[], Value], carefully: Callable[[], Value]) -> Value:
+    """Branch, expecting `usual` to hold. Unlike `Value.choose`, this works out only the side that is taken."""
+    builder, results = usual.builder, []
+    with builder.if_else(usual.raw, likely=True) as sides:
+        for side, work_out in zip(sides, (quickly, carefully)):
+            with side:
+                results.append((work_out().raw, builder.block))
+    merged = builder.phi(results[0][0].type)
+    for result, block in results:
+        merged.add_incoming(result, block)
+    return usual.new(merged)
+
+
+def _lanes_before(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes, which are fewer than all."""
+    return splat(count.cast("trunc", I32), lanes) > count.new(ir.VectorType(I32, lanes)(list(range(lanes))))
 
 
 def _form(line: Any) -> Form:
@@ -199,14 +223,12 @@ def first_lanes(typing: Any, count: Any, vector: Any, fill: Any) -> Typed:
     """`vector`, with `fill` in the lanes from `count` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        left, lanes = Value(builder, values[0]), vector.lanes
-        left = (left < lanes).choose(left, lanes)
-        if host.HAS_MASKS:  # The same expression as a load's mask, so that it is computed once.
-            bits = ((left.like(1) << left) - 1).cast("trunc", ir.IntType(lanes))
-            mask = left.new(builder.bitcast(bits.raw, _bools(lanes)))
-        else:
-            mask = splat(left.cast("trunc", I32), lanes) > left.new(ir.VectorType(I32, lanes)(list(range(lanes))))
-        return mask.choose(Value(builder, values[1]), splat(Value(builder, values[2]), lanes)).raw
+        left, whole, filler = (Value(builder, value) for value in values)
+
+        def ragged() -> Value:
+            return _lanes_before(left, vector.lanes).choose(whole, splat(filler, vector.lanes))
+
+        return _either(left >= vector.lanes, lambda: whole, ragged).raw
 
     return vector(types.int64, vector, vector.scalar), emit
 

@@ -64,8 +64,15 @@ def layer_norm(
 
 @inlined
 def rms_norm_bwd(
-    row: Row, grad: Line, x: Line, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, d_weight: Maybe,
-    eps: Vector, weight_offset: Vector,
+    row: Row,
+    grad: Line,
+    x: Line,
+    grad_pre_norm: Maybe,
+    weight: Maybe,
+    d_x: Maybe,
+    d_weight: Maybe,
+    eps: Vector,
+    weight_offset: Vector,
 ) -> None:
     squares = products = vector_of(row, 0.0)
     for j in columns(row):
@@ -85,8 +92,17 @@ def rms_norm_bwd(
 
 @inlined
 def layer_norm_bwd(
-    row: Row, grad: Line, x: Line, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, means: Maybe, scales: Maybe,
-    d_weight: Maybe, d_bias: Maybe, eps: Vector,
+    row: Row,
+    grad: Line,
+    x: Line,
+    grad_pre_norm: Maybe,
+    weight: Maybe,
+    d_x: Maybe,
+    means: Maybe,
+    scales: Maybe,
+    d_weight: Maybe,
+    d_bias: Maybe,
+    eps: Vector,
 ) -> None:
     mean = _rough_mean(row, x, None)
     offsets = squares = grads = products = vector_of(row, 0.0)

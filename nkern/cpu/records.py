@@ -34,7 +34,6 @@ class Line(NamedTuple):
 class Grid(NamedTuple):
     rows: Any
     width: Any
-    rank: Any
     spans: Any
     """Of the axes before the last: see `nkern.strides.jumps`."""
     lanes: Any

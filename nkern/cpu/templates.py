@@ -20,11 +20,21 @@ def shifted(line: Line, distance: int, stop: int) -> Line:
 
 
 @inlined
-def _seek(line: Line, grid: Grid, number: int, stop: int) -> Line:
+def _row_of(operands: Any, grid: Grid, number: int, stop: int) -> Any:
+    return each(_seek, operands, (number, each(_wraps, grid.spans, (number,)), stop))
+
+
+@inlined
+def _wraps(span: int, number: int) -> Any:
+    # Most spans are padding, and a division can cost more than a short row.
+    return number if span == 1 else np.int64(np.uint64(number) // np.uint64(span))
+
+
+@inlined
+def _seek(line: Line, number: int, wraps: tuple[int, ...], stop: int) -> Line:
     distance = number * line.jumps[0]
-    for axis in range(len(grid.spans)):
-        if axis + 1 < grid.rank:
-            distance += np.int64(np.uint64(number) // np.uint64(grid.spans[axis])) * line.jumps[axis + 1]
+    for axis in range(len(wraps)):
+        distance += wraps[axis] * line.jumps[axis + 1]
     return shifted(line, distance, stop)
 
 
@@ -35,7 +45,7 @@ def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> 
     number, start = divmod(chunk * grid.share, grid.width)
     while left > 0:
         stop = min(grid.width, start + left)
-        arguments = each(_seek, operands, (grid, number, stop)) + extras
+        arguments = _row_of(operands, grid, number, stop) + extras
         for j in range(start, stop, grid.lanes):
             kernel(j, *arguments)
         left -= stop - start
@@ -44,7 +54,15 @@ def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> 
 
 @inlined
 def run_rows(
-    chunk: int, grid: Grid, cut: Cut, period: int, reciprocal: Vector, kernel: Any, operands: Any, sums: Any, extras: Any
+    chunk: int,
+    grid: Grid,
+    cut: Cut,
+    period: int,
+    reciprocal: Vector,
+    kernel: Any,
+    operands: Any,
+    sums: Any,
+    extras: Any,
 ) -> None:
     """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum."""
     part, segment = divmod(chunk, cut.segments)
@@ -54,7 +72,7 @@ def run_rows(
     entry = part * grid.share % period
     for number in range(part * grid.share, min((part + 1) * grid.share, grid.rows)):
         row = Row(start, stop, number, segment, reciprocal, grid, cut)
-        lines = each(_seek, operands, (grid, number, stop)) + each(_entry, sums, (part * period + entry, stop))
+        lines = _row_of(operands, grid, number, stop) + each(_entry, sums, (part * period + entry, stop))
         kernel(row, *(lines + extras))
         entry = entry + 1 if entry + 1 < period else 0
 
