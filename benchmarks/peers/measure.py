@@ -83,12 +83,17 @@ def _has_torch(device: str) -> bool:
 
 @functools.lru_cache(1)
 def _problem(case: Case) -> Problem:
-    rig = Rig(case.device)
-    if _has_torch(case.device):
-        from benchmarks.peers.torch_rigs import CpuRig, CudaRig
+    return Problem(_rig(case.device), case.rows, case.width, case.dtype)
 
-        rig = (CudaRig if case.device == "cuda" else CpuRig)(case.device)
-    return Problem(rig, case.rows, case.width, case.dtype)
+
+def _rig(device: str) -> Rig:
+    if not _has_torch(device):
+        from benchmarks.peers.webgpu_rig import WebGpuRig
+
+        return WebGpuRig(device)
+    from benchmarks.peers.torch_rigs import CpuRig, CudaRig
+
+    return CudaRig(device) if device == "cuda" else CpuRig(device)
 
 
 def _eager(problem: Problem, workload: Workload) -> Call | None:

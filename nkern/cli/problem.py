@@ -84,15 +84,15 @@ class Problem:
                 raise WrongResult(f"off the reference by {error:.1e} of its size, expected at most {tolerance:.1e}")
 
     def time(self, workload: Workload, call: Call, rival: Call | None = None) -> Timing:
-        """Race `call` against the plain copies, and against a rival if there is one."""
-        copies = {f"copy {number}": copy for number, copy in enumerate(self._copies)}
-        seconds = self.rig.race({"ours": call} | copies | ({"rival": rival} if rival else {}))
-        copy_rate = 2 * self._nbytes / min(seconds[name] for name in copies)
+        """Race `call` against the fastest plain copy, and against a rival if there is one."""
+        seconds = self.rig.race({"ours": call, "copy": self._fastest_copy} | ({"rival": rival} if rival else {}))
+        copy_rate = 2 * self._nbytes / seconds["copy"]
         return Timing(seconds["ours"], workload.passes * self._nbytes, copy_rate, seconds.get("rival"))
 
     @functools.cached_property
-    def _copies(self) -> list[Call]:
-        return self.rig.copies(self.inputs.x)
+    def _fastest_copy(self) -> Call:
+        seconds = self.rig.race({copy: copy for copy in self.rig.copies(self.inputs.x)})
+        return min(seconds, key=seconds.__getitem__)
 
     def _reference(self, workload: Workload) -> list[np.ndarray]:
         picks = self._picks[self._shuffle] if workload.family == "lookup" else self._picks
