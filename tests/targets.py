@@ -5,11 +5,12 @@ import functools
 import importlib
 import os
 from collections import Counter
+from unittest import mock
 
 import pytest
 
 import nkern as nk
-from nkern import targets
+from nkern import dispatch, targets
 
 TARGETS = ("cpu", "webgpu", "cuda", "simulator")
 HARDWARE = ("cpu", "webgpu", "cuda")
@@ -43,6 +44,15 @@ def entered(target, test):
         device = targets.resolve(target)
         test.user_properties.append(("ran", (target, device.describe())))
         yield device.name
+
+
+@contextlib.contextmanager
+def as_older(device, capability):
+    """Have a CUDA device take the kernels of an older GPU, assembled for its own."""
+    loader = targets.resolve(device).loader
+    older = mock.patch.object(loader, "capability", min(capability, loader.capability))
+    with older, mock.patch.dict(dispatch._programs, clear=True):
+        yield
 
 
 class Summary:

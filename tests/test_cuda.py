@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.cuda import tiling
 from nkern.cuda.records import Divisor
 from tests.cases import EVERY_OP
-from tests.checking import BF16, F16, F32, F64, A, Case, check
-from tests.layouts import ragged, transposed
+from tests.checking import BF16, F16, F32, F64, Case, check
+from tests.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
@@ -69,3 +68,43 @@ def test_compiles_to_registers_and_no_calls(case, capability):
         assert f".target sm_{capability}" in ptx
         assert "st.global" in ptx
         assert not re.search(r"\.local\b|\bcall\b", ptx)
+
+
+@pytest.mark.compiles
+def test_compiling_leaves_numpy_as_it_was():
+    before = vars(np).get("row_stack")
+    assert compiled(Case("relu", (3, 200)), 80)
+    assert vars(np).get("row_stack") is before
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 1001, 50257, 2**31 - 1, 2**40 + 1])
+def test_a_divisor_is_exact(divisor):
+    multiplier, shift = Divisor.of(divisor)
+    last = 2**62 // divisor * divisor
+    for number in (0, divisor - 1, divisor, 2**32, last - 1, 2**62 - 1):
+        assert (number << 2) * multiplier >> 64 >> shift == number // divisor
+    assert multiplier < 2**63
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("capability", [75, 80], ids="sm_{}".format)
+@pytest.mark.parametrize("case", [*PATHS, Case("silu_mul", (3, 200), BF16)], ids=str)
+def test_the_paths_of_older_gpus(device, case, capability):
+    """They have no clusters, and before sm_80 no bfloat16 instructions."""
+    with as_older(device, capability):
+        check(case, device)
+
+
+@pytest.mark.on("cuda")
+def test_running_out_of_memory_leaves_the_gpu_working(device):
+    with pytest.raises(MemoryError, match="no room"):
+        nk.empty(2**40, device=device)
+    check(Case("relu", (3, 200)), device)
+
+
+@pytest.mark.on("cuda")
+def test_misaligned_elements_are_refused(device):
+    x = nk.zeros(8, device=device)
+    skewed = nk.Array._over(x[:4]._layout, x._address + 2, x)
+    with pytest.raises(ValueError, match="not aligned"):
+        nk.relu(skewed)

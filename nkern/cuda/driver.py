@@ -62,7 +62,9 @@ class Context:
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
 
     def attribute(self, name: str) -> int:
-        return check(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self.device))
+        return check(
+            cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.device)
+        )
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` with this context current, and leave the thread's own as it was."""

@@ -6,7 +6,7 @@ from typing import Any
 from nkern import strides
 from nkern.cuda import tiling
 from nkern.cuda.kernels import Block, Loader
-from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Sweep, Team, View
+from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Space, Sweep, Team, View
 from nkern.cuda.tiling import Tiling
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
@@ -136,7 +136,7 @@ def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Sh
     if math.gcd(operand.skew + operand.offset, operand.pitch, *operand.strides) % operand.dtype.itemsize:
         raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
     uniform = operand.access in ("broadcast", "repeated")
-    space = "reused" if operand.parameter else "streamed"
+    space: Space = "reused" if operand.parameter else "streamed"
     return View(
         address=Address.of(operand),
         jumps=padded(jumps, _USUAL_RANK, 0),

@@ -49,7 +49,8 @@ class DriverLoader:
     def kernel(self, signature: Signature, block: Block) -> "DriverKernel":
         key = signature, block.threads, block.least_blocks
         if key not in self._functions:
-            self._functions[key] = self._context.attempt(_load, machine_code(signature, block, self.capability))
+            code = machine_code(signature, block, self._context.capability)
+            self._functions[key] = self._context.attempt(_load, code)
         return DriverKernel(self._context, self._functions[key], block)
 
 
@@ -97,7 +98,7 @@ class DriverKernel:
         return launch
 
     def _allow(self, name: str, value: int) -> None:
-        attribute = cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         self._context.call(cu.cuFuncSetAttribute, self._function, attribute, value)
 
     def _config(self, blocks: int) -> Any:
@@ -117,7 +118,7 @@ class DriverKernel:
 
 def _attribute(name: str) -> Any:
     attribute = cu.CUlaunchAttribute()
-    attribute.id = cu.CUlaunchAttributeID[f"CU_LAUNCH_ATTRIBUTE_{name}"]
+    attribute.id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
     return attribute
 
 

@@ -5,6 +5,9 @@ from typing import Any, Literal, NamedTuple
 Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
 
+Space = Literal["streamed", "reused", "shared"]
+"""Global memory that is touched once, global memory that is worth caching, or shared memory."""
+
 AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""
 
@@ -24,8 +27,7 @@ class Form(NamedTuple):
     lanes: int = 1
     uniform: bool = False
     """Whether a run is one stored element over again, and not `lanes` neighbours."""
-    space: Literal["streamed", "reused", "shared"] = "streamed"
-    """Global memory that is touched once, global memory that is worth caching, or shared memory."""
+    space: Space = "streamed"
 
 
 class Divisor(NamedTuple):

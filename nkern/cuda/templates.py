@@ -40,7 +40,7 @@ def run_rows(grid: Grid, team: Team, kernel: Any, operands: Any, extras: Any) ->
 def run_summing_rows(
     grid: Grid, team: Team, teams: int, kernel: Any, inputs: Any, outputs: Any, parts: Any, extras: Any
 ) -> None:
-    """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums, and each team has a part of them."""
+    """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums; each team has its own part."""
     open_exchange(team)
     own, segment = _place(grid, team)
     sums = each(_start_sum, parts, (_row(grid, team, own, segment, 0),))
