@@ -3,6 +3,7 @@
 from nkern.arrays.array import Array
 from nkern.arrays.transfer import asarray, device_of, empty, to_numpy, zeros
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
+from nkern.matrices import Int8Matrix, NF4Matrix
 from nkern.ops.activation import (
     elu,
     elu_bwd,
@@ -46,6 +47,8 @@ from nkern.ops.norm import (
     rms_norm_bwd,
     rms_norm_residual,
 )
+from nkern.ops.product import linear, matmul
+from nkern.ops.quantize import dequantize, quantize_int8, quantize_nf4
 from nkern.ops.softmax import softmax, softmax_bwd
 from nkern.targets import devices, synchronize
 
@@ -55,12 +58,15 @@ __all__ = [
     "Array",
     "DTypeError",
     "DeviceError",
+    "Int8Matrix",
+    "NF4Matrix",
     "NkernError",
     "ShapeError",
     "add",
     "asarray",
     "blend",
     "copy",
+    "dequantize",
     "device_of",
     "devices",
     "elu",
@@ -80,7 +86,11 @@ __all__ = [
     "layer_norm_bwd",
     "leaky_relu",
     "leaky_relu_bwd",
+    "linear",
+    "matmul",
     "mul",
+    "quantize_int8",
+    "quantize_nf4",
     "relu",
     "relu_bwd",
     "relu_mul",

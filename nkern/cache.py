@@ -44,5 +44,6 @@ def save(path: Path, code: bytes) -> None:
 @functools.cache
 def _source_digest(target: str) -> str:
     package = Path(__file__).parent
-    sources = sorted([*(package / target).rglob("*.py"), *(package / "jit").rglob("*.py"), package / "tasks.py"])
+    shared = [*(package / "jit").rglob("*.py"), package / "tasks.py", package / "products.py"]
+    sources = sorted([*(package / target).rglob("*.py"), *shared])
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -4,6 +4,7 @@ Empty arrays, overlap with `out`, awkward strides, rows that need several launch
 settled here, so that no op and no target has to.
 """
 
+import functools
 import math
 from dataclasses import replace
 
@@ -16,6 +17,9 @@ from nkern.tasks import ROUND_BYTES, Launch, Operand, Operands, Task
 
 Overlaps = tuple[tuple[int, int, int], ...]
 """For each `out` whose range of bytes meets an earlier array's: its slot, the other's, and how far apart they start."""
+
+InPlace = bool | Operand
+"""Whether each element of a result is written only after the inputs' same element is last read; or for which input."""
 
 _FOLD_DEPTH = 48  # The most rows that one thread adds in turn; deeper sums take another launch.
 _FOLD_REACH = 32 << 20  # Bytes that those rows may span, well inside any WebGPU binding.
@@ -34,15 +38,14 @@ class Plan:
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps
-        self._steps: list[tuple[Task, Launch | None]] = []
+        self._steps: list[Task | Launch] = []
         self._write_backs: list[tuple[Operand, Operand]] = []
 
     def result(
-        self, shape: Shape, dtype: DType, allowed: tuple[DType, ...], *, in_place: bool = True, origin: str = ""
+        self, shape: Shape, dtype: DType, allowed: tuple[DType, ...], *, in_place: InPlace = True, origin: str = ""
     ) -> Operand:
         """Where to write the next result: new memory of `dtype`, or its `out`, which may be any `allowed` dtype.
 
-        `in_place` says that each element is written only after the inputs' same element is last read.
         `origin` names the argument that narrowed `allowed`.
         """
         out = self._next_out()
@@ -78,19 +81,27 @@ class Plan:
         self.copy(operand, stand_in)
         return stand_in
 
-    def staged_output(self, operand: Operand) -> Operand:
+    def staged_output(self, operand: Operand, dtype: DType | None = None) -> Operand:
         """Contiguous memory that is copied to `operand` when the rest is done."""
-        stand_in = self.scratch(operand.shape, operand.dtype)
+        stand_in = self.scratch(operand.shape, operand.dtype if dtype is None else dtype)
         self._write_backs.append((stand_in, operand))
         return stand_in
 
     def copy(self, x: Operand, y: Operand) -> None:
         self.map(Task("movement.copy", y.shape, {"x": x}, {"y": y}))
 
+    def clear(self, y: Operand) -> None:
+        """Fill a vector with zeros."""
+        self.fold_columns(self.scratch((0, y.size), arithmetic(y.dtype)), y)
+
+    def launch(self, launch: Launch) -> None:
+        """Run a kernel that the target has prepared."""
+        self._steps.append(launch)
+
     def map(self, task: Task, *, keep_rows: bool = False) -> None:
         """Run a kernel on every element. Inputs broadcast."""
         if math.prod(task.shape):
-            self._steps.append((_settled(task, keep_rows), None))
+            self._steps.append(_settled(task, keep_rows))
 
     def rows(self, task: Task) -> None:
         """Run a kernel on every row. Inputs broadcast, and `task.sums` are where the finished sums go."""
@@ -100,32 +111,35 @@ class Plan:
         for name, total in task.sums.items():
             if total and (partial := partials[name]):
                 self.allocations[partial.slot] = partial = replace(partial, shape=(parts, columns))
-                self.column_sums(partial, total)
+                self.fold_columns(partial, total)
 
-    def column_sums(self, x: Operand, y: Operand) -> None:
-        """Add up the rows of a matrix, in a fixed order."""
+    def fold_columns(
+        self, x: Operand, y: Operand, kernel: str = "movement.fold", scalars: dict[str, float] | None = None
+    ) -> None:
+        """Reduce each column of a matrix to one number, in a fixed order. The usual kernel adds."""
+        fold = functools.partial(_fold, kernel, scalars or {})
         rows, columns = x.shape
         limit = min(_FOLD_DEPTH, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
         if rows <= limit:
-            self.map(_fold(x.split(0, 1, rows), y))
+            self.map(fold(x.split(0, 1, rows), y))
             if columns and y.dtype != x.dtype:
                 # More rows would need the fold that keeps its dtype, and a new row count must not compile.
-                self.device.prepare_map(_settled(_fold(x.split(0, 1, rows), x.sliced(0, 0, 1)), keep_rows=False))
+                self.device.prepare_map(_settled(fold(x.split(0, 1, rows), x.sliced(0, 0, 1)), keep_rows=False))
             return
         # A depth that divides the rows spares a launch for the remainder.
         depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
         bands, left = divmod(rows, depth)
         halfway = self.scratch((bands + bool(left), columns), arithmetic(x.dtype))
-        self.map(_fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
+        self.map(fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
         if left:
-            self.map(_fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
-        self.column_sums(halfway, y)
+            self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
+        self.fold_columns(halfway, y, kernel, scalars)
 
     def launches(self) -> list[Launch]:
         """Close the plan, and return its launches in order."""
         while self._write_backs:
             self.copy(*self._write_backs.pop())
-        return [launch or self.device.prepare_map(task) for task, launch in self._steps]
+        return [self.device.prepare_map(step) if isinstance(step, Task) else step for step in self._steps]
 
     def _run_rows(self, task: Task) -> int:
         task = _settled(self._within_window(task), keep_rows=True)
@@ -135,7 +149,7 @@ class Plan:
         parts = 0
         for stage in range(task.rounds + 1) if segments > 1 else [task.rounds]:
             launch, parts = self.device.prepare_rows(replace(task, stage=stage))
-            self._steps.append((task, launch))
+            self.launch(launch)
         return parts
 
     def _within_window(self, task: Task) -> Task:
@@ -151,7 +165,7 @@ class Plan:
         outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
         return replace(task, inputs=inputs, outputs=outputs)
 
-    def _clobbers_input(self, out: Operand, in_place: bool) -> bool:
+    def _clobbers_input(self, out: Operand, in_place: InPlace) -> bool:
         clobbers = False
         for slot, other_slot, distance in self._overlaps:
             other = self._given[other_slot]
@@ -159,7 +173,7 @@ class Plan:
                 continue
             if other in self._outs:
                 raise ValueError(f"{self.op}: {out.name} overlaps {other.name}, expected separate memory")
-            clobbers |= not (in_place and distance == 0 and _places(out) == _places(other))
+            clobbers |= not (in_place in (True, other) and distance == 0 and _places(out) == _places(other))
         return clobbers
 
     def _next_out(self) -> Operand | None:
@@ -174,11 +188,11 @@ def _settled(task: Task, keep_rows: bool) -> Task:
     return task.changed(lambda operand: operand.broadcast(task.shape)).simplified(keep_rows=keep_rows)
 
 
-def _fold(x: Operand, y: Operand) -> Task:
-    """Adds up the middle axis of (bands, depth, columns)."""
+def _fold(kernel: str, scalars: dict[str, float], x: Operand, y: Operand) -> Task:
+    """Reduces the middle axis of (bands, depth, columns)."""
     (bands, depth, columns), (outer, pitch, step) = x.shape, x.strides
     inputs: Operands = {"x": replace(x.view((bands, columns), (outer, step)), depth=depth, pitch=pitch)}
-    return Task("movement.fold", (bands, columns), inputs, {"y": y})
+    return Task(kernel, (bands, columns), inputs, {"y": y}, scalars)
 
 
 def _places(operand: Operand) -> tuple[Shape, Shape, int]:

@@ -5,12 +5,17 @@ import os
 import re
 import threading
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nkern.dtypes import FLOAT64, DType
 from nkern.errors import DeviceError, DTypeError
-from nkern.tasks import Launch, Task
+from nkern.products import Product, Weight
+from nkern.tasks import Launch, Operand, Task
+
+if TYPE_CHECKING:
+    from nkern.plan import Plan
 
 TARGETS = {"cpu": "nkern.cpu.device", "cuda": "nkern.cuda.device", "webgpu": "nkern.wgsl.device"}
 """Each module has `count()`, `current()` and `open_device(index)`."""
@@ -64,6 +69,14 @@ class Device(ABC):
     @abstractmethod
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
         """The launch of a row task, and how many parts it writes to each of the task's sums."""
+
+    def multiply(self, plan: "Plan", product: Product) -> None:
+        """Add the steps of a product to `plan`."""
+        raise NotImplementedError
+
+    def decode(self, plan: "Plan", weight: Weight, y: Operand) -> None:
+        """Add the steps that write a quantised matrix's weights to `y`, whose rows are contiguous and not float64."""
+        raise NotImplementedError
 
     def order(self, first: int, then: int) -> None:  # noqa: B027
         """Make later work on stream `then` wait for what is queued on stream `first`."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from nkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype, listed
 from nkern.errors import DTypeError, ShapeError
-from nkern.plan import Plan
+from nkern.plan import InPlace, Plan
 from nkern.strides import Shape
 from nkern.tasks import Operand
 
@@ -87,17 +87,17 @@ def integer(plan: Plan, name: str, value: Any) -> int:
     return int(value)
 
 
-def result_like(plan: Plan, primal: Operand, *, in_place: bool = True) -> Operand:
+def result_like(plan: Plan, primal: Operand, *, in_place: InPlace = True) -> Operand:
     """The next result, with `primal`'s shape and, unless `out` has another, its dtype."""
     return plan.result(primal.shape, primal.dtype, peers(primal.dtype), in_place=in_place)
 
 
-def result_as(plan: Plan, primal: Operand, out_dtype: DTypeLike) -> Operand:
+def result_as(plan: Plan, primal: Operand, out_dtype: DTypeLike, *, in_place: InPlace = True) -> Operand:
     """The next result, with `primal`'s shape and the dtype that the caller asked for, if any."""
     if out_dtype is None:
-        return result_like(plan, primal)
+        return result_like(plan, primal, in_place=in_place)
     dtype = as_dtype(out_dtype, f"{plan.op}: out_dtype")
     if dtype not in peers(primal.dtype):
         expected = listed(peers(primal.dtype))
         raise DTypeError(f"{plan.op}: out_dtype is {dtype}, expected {expected} as {primal.name} is {primal.dtype}")
-    return plan.result(primal.shape, dtype, (dtype,), origin="out_dtype")
+    return plan.result(primal.shape, dtype, (dtype,), in_place=in_place, origin="out_dtype")

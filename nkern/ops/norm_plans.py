@@ -119,7 +119,7 @@ def _sum_channels(plan: Plan, x: Operand, inputs: Operands, sums: Operands) -> N
     plan.rows(Task("norm.channel_sums", shape, by_channel, outputs, rounds=1))
     for name, total in sums.items():
         if total:
-            plan.column_sums(each[name], total)
+            plan.fold_columns(each[name], total)
 
 
 def _eps(plan: Plan, eps: Any) -> dict[str, float]:

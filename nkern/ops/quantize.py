@@ -1,0 +1,173 @@
+"""Quantising and dequantising. A quantiser takes its steps in place, on one float32 copy of the matrix."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nkern import strides
+from nkern.arrays import adapters, transfer
+from nkern.dispatch import Op
+from nkern.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype, listed
+from nkern.errors import DTypeError, ShapeError, kind_of
+from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized, checked_block_size
+from nkern.ops import AnyArray, checks
+from nkern.plan import Plan
+from nkern.products import Weight
+from nkern.tasks import Operand, Task
+
+# A peak is `sign * max(sign * x, other_sign * x)`, and is infinite if any x is not finite.
+_LEAST = {"sign": -1.0, "other_sign": -1.0}
+_GREATEST = {"sign": 1.0, "other_sign": 1.0}
+_FURTHEST = {"sign": 1.0, "other_sign": -1.0}
+
+_LARGEST_SCALE = 2.0**126  # GPUs divide by a reciprocal, which is 0 beyond this.
+
+
+def stored_weight(
+    plan: Plan, kind: type[Quantized], sizes: tuple[int, int, int], name: str, given: dict[str, Operand]
+) -> Weight:
+    """The parts of the quantised matrix called `name`, as targets take them."""
+    parts = {part: given[f"{name}.{part}"] for part in kind._PARTS}
+    kind._check(f"{plan.op}: {name}.", dict(parts), *sizes)
+    rows, columns, block_size = sizes
+    packed = {part: x if strides.is_packed(x) else plan.staged_input(x) for part, x in parts.items()}
+    regular = {part: x.view(x.shape, strides.packed(x.shape, x.dtype.itemsize)) for part, x in packed.items()}
+    # Any block that covers a row is as good as the next, and a shader's integers have 32 bits.
+    return Weight(kind._FORMAT, (rows, columns), regular, min(block_size, strides.ceil_power(max(columns, 64))))
+
+
+def part_names(kind: type[Quantized], name: str) -> str:
+    return " ".join(f"{name}.{part}" for part in kind._PARTS)
+
+
+def _start(plan: Plan, kind: type[Quantized], weight: Operand, block_size: int) -> list[Operand]:
+    """The working copy, and then the format's parts."""
+    checks.floats(plan, weight)
+    if len(weight.shape) != 2:
+        raise ShapeError(f"{plan.op}: weight has shape {weight.shape}, expected 2 axes")
+    expected = kind._expected(weight.shape[0], weight.shape[1], block_size)
+    parts = [plan.result(shape, dtype, (dtype,)) for dtype, shape in expected.values()]
+    work = plan.scratch(weight.shape, FLOAT32)
+    plan.copy(weight, work)
+    return [work, *parts]
+
+
+def _row_peaks(plan: Plan, x: Operand, y: Operand, signs: dict[str, float]) -> Operand:
+    """Returns `y`, as it broadcasts against `x`."""
+    plan.rows(Task("quantize.row_peaks", x.shape, {"x": x}, {"y": y.unsqueezed()}, dict(signs), rounds=1))
+    return y.unsqueezed()
+
+
+def _column_peaks(plan: Plan, x: Operand, y: Operand, signs: dict[str, float]) -> Operand:
+    plan.fold_columns(x, y, "quantize.column_peaks", dict(signs))
+    return y
+
+
+def _blend(plan: Plan, a: Operand, b: Operand, beta: float) -> None:
+    plan.map(Task("elementwise.blend", a.shape, {"a": a, "b": b}, {"y": a}, {"alpha": 1.0, "beta": beta}))
+
+
+def _divide(plan: Plan, x: Operand, scale: Operand, gain: float = 1.0, offset: float = 0.0) -> None:
+    """`x / scale * gain + offset`, with a quotient of 0 where the scale is below the least normal number."""
+    plan.map(Task("quantize.divide", x.shape, {"x": x, "scale": scale}, {"y": x}, {"gain": gain, "offset": offset}))
+
+
+def _plan_int8(plan: Plan, *, weight: Operand) -> None:
+    work, codes, mx, rx, my, ry = _start(plan, Int8Matrix, weight, 1)
+    if not work.size:
+        for part in (mx, rx, my, ry):
+            plan.clear(part)
+        return
+    rows, columns = work.shape
+    minima = [(_row_peaks, my), (_column_peaks, mx)]
+    for find, least in minima if rows > columns else reversed(minima):
+        _blend(plan, work, find(plan, work, least, _LEAST), -1.0)
+    _divide(plan, work, _column_peaks(plan, work, rx, _GREATEST))
+    _divide(plan, work, _row_peaks(plan, work, ry, _GREATEST), 255.0, 0.5)
+    plan.copy(work, codes)
+
+
+def _plan_nf4(plan: Plan, block_size: int, *, weight: Operand) -> None:
+    work, codes, absmax = _start(plan, NF4Matrix, weight, block_size)
+    columns = work.shape[1]
+    whole, left = divmod(columns, block_size)
+    for first, count, size in ((0, whole, block_size), (whole, 1, left)):
+        if count and size:
+            blocks = work.sliced(1, first * block_size, columns).split(1, count, size)
+            scales = _row_peaks(plan, blocks, absmax.sliced(1, first, first + count), _FURTHEST)
+            plan.map(Task("quantize.nf4_levels", blocks.shape, {"x": blocks, "scale": scales}, {"y": blocks}))
+    (pitch, step), rows = work.strides, work.shape[0]
+    even = work.view(codes.shape, (pitch, 2 * step))
+    odd = work.sliced(1, 1, columns).view((rows, columns // 2), even.strides)
+    _blend(plan, even.sliced(1, 0, columns // 2), odd, 16.0)
+    plan.copy(even, codes)
+
+
+def _plan_dequantize(
+    kind: type[Quantized], plan: Plan, sizes: tuple[int, int, int], dtype: DTypeLike, **parts: Operand
+) -> None:
+    weight = stored_weight(plan, kind, sizes, "matrix", parts)
+    wanted = FLOAT32 if dtype is None else as_dtype(dtype, "dequantize: dtype")
+    if wanted not in FLOATS:
+        raise DTypeError(f"dequantize: dtype is {wanted}, expected {listed(FLOATS)}")
+    plan.device.check_dtype(wanted, "dequantize: dtype")
+    allowed, origin = (FLOATS, "") if dtype is None else ((wanted,), "dtype")
+    y = plan.result(weight.shape, wanted, allowed, in_place=False, origin=origin)
+    if y.dtype == FLOAT64 or y.access != "contiguous":
+        y = plan.staged_output(y, FLOAT32 if y.dtype == FLOAT64 else y.dtype)
+    if y.size:
+        plan.device.decode(plan, weight, y)
+
+
+_INT8 = Op("quantize_int8", _plan_int8, "weight", results=5)
+_NF4 = Op("quantize_nf4", _plan_nf4, "weight", results=2)
+_DEQUANTIZE = {kind: Op("dequantize", partial(_plan_dequantize, kind), part_names(kind, "matrix")) for kind in FORMATS}
+
+
+def quantize_int8(weight: AnyArray) -> Int8Matrix:
+    """An (N, K) matrix at a byte a weight, on the same device. It waits for that device, to check the result.
+
+    Row and column minima are subtracted, the rows' first if N > K. What is left is divided by its column maxima,
+    then by its row maxima, and rounded to 255ths.
+
+    >>> nk.quantize_int8(np.array([[0.0, 0.0, 0.0], [0.0, 1.0, 4.0]])).codes
+    array([[  0,   0,   0],
+           [  0, 255, 255]], dtype=uint8)
+    """
+    codes, *scales = _INT8.run((weight,), (), None)
+    _refuse_non_finite("quantize_int8", scales)
+    return Int8Matrix(codes, *scales)
+
+
+def quantize_nf4(weight: AnyArray, block_size: int = 64) -> NF4Matrix:
+    """An (N, K) matrix at four bits a weight, on the same device. It waits for that device, to check the result.
+
+    Each row is cut into blocks, of which the last may be short. A weight over its block's largest magnitude goes to
+    the nearest of the 16 NormalFloat levels. Products are fastest when `block_size` and K are multiples of 32.
+
+    >>> nk.dequantize(nk.quantize_nf4(np.array([[-2.0, 0.0, 0.5, 2.0]])))
+    array([[-2.       ,  0.       ,  0.4922246,  2.       ]], dtype=float32)
+    """
+    block_size = checked_block_size(block_size, "quantize_nf4")
+    codes, absmax = _NF4.run((weight,), (block_size,), None)
+    _refuse_non_finite("quantize_nf4", [absmax])
+    rows, columns = adapters.layout_of(weight, "quantize_nf4: weight").shape
+    return NF4Matrix(codes, absmax, (rows, columns), block_size)
+
+
+def dequantize(matrix: Int8Matrix | NF4Matrix, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
+    """The (N, K) weights that a quantised matrix stands for: float32, unless `dtype` or `out` gives another.
+
+    >>> nk.dequantize(nk.quantize_int8(np.array([[1.0, 2.0], [3.0, 5.0]])), dtype="float16")
+    array([[1., 2.],
+           [3., 5.]], dtype=float16)
+    """
+    if type(matrix) not in _DEQUANTIZE:
+        raise TypeError(f"dequantize: matrix is {kind_of(matrix)}, expected an Int8Matrix or an NF4Matrix")
+    return _DEQUANTIZE[type(matrix)].run(matrix._arrays, (matrix._sizes, dtype), out)
+
+
+def _refuse_non_finite(op: str, scales: list[Any]) -> None:
+    if not all((np.abs(transfer.to_numpy(scale)) < _LARGEST_SCALE).all() for scale in scales):
+        raise ValueError(f"{op}: weight holds NaN, infinity or values near float32's limit, expected finite weights")
