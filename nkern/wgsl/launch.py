@@ -32,6 +32,8 @@ class Runtime:
         self._uniform = functools.lru_cache(_REMEMBERED)(self._create_uniform)
 
     def prepare(self, steps: list[Step]) -> Launch:
+        for step in steps:  # As on the other targets, what is prepared is compiled: for separate buffers, as is usual.
+            self._pipeline(step.variant({operand.slot: operand.slot for operand in step.present}))
         pick = itemgetter(*{operand.slot for step in steps for operand in step.present})
         bound, add, identity = self._bound, self.queue.add, object()
 
@@ -50,7 +52,7 @@ class Runtime:
     def _bind(self, step: Step, addresses: list[int]) -> Dispatch:
         operands = step.present
         variant = step.variant({operand.slot: number_of(addresses[operand.slot]) for operand in operands})
-        pipeline, layout = self.pipelines.get(variant) or self.pipelines.setdefault(variant, self._compile(variant))
+        pipeline, layout = self._pipeline(variant)
         windows, starts = zip(*(self._window(operand, addresses[operand.slot]) for operand in operands))
         resources = [{"buffer": self._uniform(step.uniform(list(starts)))}, *windows]
         entries = [{"binding": binding, "resource": resource} for binding, resource in enumerate(resources)]
@@ -66,6 +68,9 @@ class Runtime:
         start = max(first + low, 0) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
         stop = min(ceil_div(first + high, _WIDEST_LOAD) * _WIDEST_LOAD, buffer.size)
         return {"buffer": buffer, "offset": start, "size": stop - start}, first - start
+
+    def _pipeline(self, variant: Variant) -> tuple[Any, Any]:
+        return self.pipelines.get(variant) or self.pipelines.setdefault(variant, self._compile(variant))
 
     def _compile(self, variant: Variant) -> tuple[Any, Any]:
         # The layout is spelled out because an automatic one drops the bindings that a shader does not use.

@@ -17,7 +17,7 @@ from nkern.wgsl.tuning import Tuning
 _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
-_ROWS_A_PART = 8  # At least; it keeps partial sums well under the input's size.
+_ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
 
 
