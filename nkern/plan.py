@@ -124,7 +124,8 @@ class Plan:
             self.map(fold(x.split(0, 1, rows), y))
             if columns and y.dtype != x.dtype:
                 # More rows would need the fold that keeps its dtype, and a new row count must not compile.
-                self.device.prepare_map(_settled(fold(x.split(0, 1, rows), x.sliced(0, 0, 1)), keep_rows=False))
+                unused = replace(x.sliced(0, 0, 1), slot=y.slot)
+                self.device.prepare_map(_settled(fold(x.split(0, 1, rows), unused), keep_rows=False))
             return
         # A depth that divides the rows spares a launch for the remainder.
         depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
