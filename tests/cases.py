@@ -2,6 +2,7 @@
 
 from itertools import product
 
+from tests import product_cases
 from tests.checking import BF16, F16, F32, F64, A, Case
 from tests.layouts import (
     channels_last,
@@ -33,6 +34,7 @@ EVERY_OP = [
     *(Case(op, (2, 6, 4, 5), num_groups=3) for op in with_gradients("group_norm")),
     Case("blend", (3, 200), alpha=0.75, beta=-1.5),
     Case("take", (11, 200), indices=A("int64", (2, 3))),
+    *product_cases.PLAIN,
 ]
 
 OPTIONS = [
@@ -225,9 +227,12 @@ def cross_product():
 
 def cases_for(target, thorough=False):
     """The cases that `target` runs. The simulator takes a second a launch, so it gets only small ones."""
-    cases = list({case.name: case for case in [*CASES, *(cross_product() if thorough else ())]}.values())
-    if target == "webgpu":
-        return [case for case in cases if case.dtype != F64]
     if target == "simulator":
-        return [case for case in CASES if case.size <= 20_000][:: 1 if thorough else 3]
-    return cases
+        small = [case for case in CASES if case.size <= 20_000 and case not in product_cases.PLAIN]
+        return small[:: 1 if thorough else 3] + product_cases.TINY
+    cases = CASES + product_cases.PRODUCTS
+    if thorough or target == "cuda":
+        cases += product_cases.LARGE
+    if thorough:
+        cases += [*cross_product(), *product_cases.cross_product()]
+    return list({case.name: case for case in cases if case.dtype != F64 or target != "webgpu"}.values())

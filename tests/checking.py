@@ -41,8 +41,8 @@ class Case:
         self.op, self.shape, self.dtype, self.layout = op, shape, dtype, layout
         self.outs = out if type(out) is tuple else (out,)
         self.parameters = list(inspect.signature(getattr(nk, op)).parameters)
-        self.arguments = {name: A() for name in self.parameters if name in _ROW_ARRAYS + _PARAMETERS} | arguments
-        words = [op, "x".join(map(str, shape)) or "scalar", dtype, layout.__name__]
+        self.arguments = self._defaults() | arguments
+        words = [op, self._extent(), dtype, layout.__name__]
         words += [f"{name}={_spelled(value)}" for name, value in (arguments | ({"out": out} if out else {})).items()]
         self.name = "-".join(words)
 
@@ -66,17 +66,37 @@ class Case:
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
         return {name: self._values(name, spec, rng) for name, spec in self.arrays.items()}
 
+    def run(self, arrays, out=None):
+        """The op's results, as a tuple, for `inputs()` as they lie on some device."""
+        return as_tuple(getattr(nk, self.op)(**self._assembled(arrays), **self.options, out=out))
+
     def expected(self, inputs):
         """The reference's results, as a tuple."""
         options = {name: value for name, value in self.options.items() if name not in ("dtype", "out_dtype")}
         with np.errstate(all="ignore"):
-            return as_tuple(getattr(reference, self.op)(**inputs, **options))
+            return as_tuple(getattr(reference, self.op)(**self._assembled(inputs), **options))
+
+    def slack(self, inputs):
+        """The error that the contract allows each element of the result, beyond what `assert_close` does."""
+        return 0
+
+    def layout_of(self, spec, shape):
+        return spec.layout or (self.layout if shape == self.shape else packed)
 
     def result_dtypes(self, inputs):
         """Each result has the dtype of its primal: the op's arrays in order, but for incoming gradients."""
         primals = [name for name in self.parameters if name in _ROW_ARRAYS[1:] + _PARAMETERS]
         dtypes = [inputs[name].dtype if name in inputs else None for name in primals]
         return [self.options.get("dtype") or self.options.get("out_dtype") or dtypes[0], *dtypes[1:]]
+
+    def _defaults(self):
+        return {name: A() for name in self.parameters if name in _ROW_ARRAYS + _PARAMETERS}
+
+    def _extent(self):
+        return "x".join(map(str, self.shape)) or "scalar"
+
+    def _assembled(self, arrays):
+        return arrays
 
     def _values(self, name, spec, rng):
         channels = (self.shape[1 if self.op.startswith("group_norm") else -1],) if name in _PARAMETERS else None
@@ -129,7 +149,7 @@ def check(case, device):
     for number, (out, want) in enumerate(zip(outs, expected)):
         if out:
             assert want.any() or not case.size, "the case is too weak: zeros would pass"
-            assert_close(out.read(), want, f"result {number}")
+            assert_close(out.read(), want, f"result {number}", slack=case.slack(values))
     for name, placed in inputs.items():
         assert placed in outs or placed.is_untouched(), f"{name} was written"
     return inputs, outs
@@ -147,29 +167,27 @@ def check_twice(case, device):
 
 
 def _call(case, inputs, out):
-    arrays = {name: placed.array for name, placed in inputs.items()}
-    return as_tuple(getattr(nk, case.op)(**arrays, **case.options, out=out))
+    return case.run({name: placed.array for name, placed in inputs.items()}, out)
 
 
 def _place_inputs(case, device):
     placed = {}
     for name, values in case.inputs().items():
-        layout = case.arrays[name].layout or (case.layout if values.shape == case.shape else packed)
         # A stray read of a NaN shows in the result, but a stray write of one would hide among them.
-        guard = GUARD if name == "indices" or name in case.outs else np.nan
-        placed[name] = Placed(values, device, layout, guard)
+        guard = GUARD if values.dtype.kind in "iu" or name in case.outs else np.nan
+        placed[name] = Placed(values, device, case.layout_of(case.arrays[name], values.shape), guard)
     return placed
 
 
 def _place_out(case, spec, want, dtype, device):
-    layout = spec.layout or (case.layout if want.shape == case.shape else packed)
-    return Placed(np.full(want.shape, GUARD, spec.dtype or dtype), device, layout)
+    return Placed(np.full(want.shape, GUARD, spec.dtype or dtype), device, case.layout_of(spec, want.shape))
 
 
-def assert_close(got, want, subject="the result", *, level=None):
+def assert_close(got, want, subject="the result", *, level=None, slack=0):
     """`got` is the float64 `want` but for one rounding to its dtype and a small share of the signal.
 
     An element's signal is its own size plus `level`, which by default is the root mean square of them all.
+    `slack` is a further error that may come before the rounding.
     """
     got, want = nk.to_numpy(got), np.asarray(want, np.float64)
     assert got.shape == want.shape
@@ -178,8 +196,8 @@ def assert_close(got, want, subject="the result", *, level=None):
         finite = np.isfinite(want.astype(got.dtype))
         size = np.where(finite, np.abs(want), 0)
         signal = size + (math.sqrt(np.square(size).sum() / max(finite.sum(), 1)) if level is None else level)
-        half_step = np.ldexp(1.0, np.frexp(np.maximum(size, float(info.tiny)))[1] - info.nmant - 2)
-        allowed = half_step + _ARITHMETIC_ERROR[got.dtype == np.float64] * signal
+        half_step = np.ldexp(1.0, np.frexp(np.maximum(size + slack, float(info.tiny)))[1] - info.nmant - 2)
+        allowed = half_step + slack + _ARITHMETIC_ERROR[got.dtype == np.float64] * signal
         wide = got.astype(np.float64)
         alike = np.where(np.isnan(want), np.isnan(wide), wide == np.copysign(np.inf, want))
         wrong = ~np.where(finite, np.abs(wide - want) <= allowed, alike)

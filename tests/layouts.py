@@ -44,6 +44,25 @@ def transposed(shape):
     return 0, strides.packed(shape[::-1], 1)[::-1]
 
 
+def column_major(shape):
+    """Each matrix of a batch transposed."""
+    *batch, column, row = strides.packed((*shape[:-2], shape[-1], shape[-2]), 1)
+    return 0, (*batch, row, column)
+
+
+def heads(shape):
+    """(batch, heads, tokens, size), as the middle third of attention's fused projection."""
+    batches, count, tokens, size = shape
+    batch, token, third, head, step = strides.packed((batches, tokens, 3, count, size), 1)
+    return third, (batch, head, token, step)
+
+
+def key_heads(shape):
+    """The same with the last two axes swapped, as queries meet keys."""
+    shift, (batch, head, token, step) = heads((*shape[:2], shape[3], shape[2]))
+    return shift, (batch, head, step, token)
+
+
 def channels_last(shape):
     batch, *spatial, channel = strides.packed((shape[0], *shape[2:], shape[1]), 1)
     return 0, (batch, channel, *spatial)

@@ -7,6 +7,7 @@ import nkern as nk
 from nkern import reference
 from tests.cases import EVERY_OP
 from tests.checking import BF16, F16, F32, assert_close, check, check_twice
+from tests.product_cases import PRODUCTS
 
 
 @pytest.mark.listed
@@ -16,7 +17,8 @@ def test_case(target, device, case):
 
 def test_every_op_has_a_case_and_a_reference():
     ops = {name for name in nk.__all__ if getattr(nk, name).__module__.startswith("nkern.ops.")}
-    assert {case.op for case in EVERY_OP} == ops
+    # The quantisers return matrices, which tests/test_quantize.py checks.
+    assert {case.op for case in EVERY_OP + PRODUCTS} | {"quantize_int8", "quantize_nf4"} == ops
     assert ops <= set(dir(reference))
 
 

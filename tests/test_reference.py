@@ -6,6 +6,7 @@ import pytest
 from nkern import reference
 from tests.cases import EVERY_OP, MAGNITUDES, OPTIONS, SHAPES
 from tests.checking import as_tuple
+from tests.product_cases import EPILOGUES
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -22,6 +23,11 @@ def layer_norm(x, weight=None, bias=None, eps=1e-5):
 def group_norm(x, num_groups, weight=None, bias=None):
     # Autograd fails on a bias without a weight.
     return F.group_norm(x, num_groups, torch.ones(x.shape[1], dtype=x.dtype) if weight is None else weight, bias)
+
+
+def linear(x, weight, bias=None, activation=None, residual=0.0):
+    y = F.linear(x, weight, bias)
+    return (TORCH[activation](y) if activation else y) + residual
 
 
 def gate(activation):
@@ -57,9 +63,12 @@ TORCH = {
     "blend": lambda a, b, alpha, beta: alpha * a + beta * b,
     "copy": lambda x: x.clone(),
     "take": lambda table, indices: F.embedding(indices.long(), table),
+    "linear": linear,
+    "matmul": lambda a, b: a @ b,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
 }
 
-CASES = [case for case in EVERY_OP + OPTIONS + SHAPES + MAGNITUDES if case.size < 100_000]
+CASES = [case for case in EVERY_OP + OPTIONS + SHAPES + MAGNITUDES + EPILOGUES if case.size < 100_000]
 
 
 def wide_inputs(case):
