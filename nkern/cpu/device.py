@@ -9,8 +9,10 @@ from types import ModuleType
 
 import numpy as np
 
+from nkern.plan import Plan
+from nkern.products import Product, Weight
 from nkern.targets import Device
-from nkern.tasks import Launch, Task
+from nkern.tasks import Launch, Operand, Task
 
 _ALIGNMENT = 64  # A cache line, and what JAX needs to adopt memory without a copy.
 
@@ -47,6 +49,16 @@ class Cpu(Device):
 
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
         return _launcher().prepare_rows(task)
+
+    def multiply(self, plan: Plan, product: Product) -> None:
+        from nkern.cpu.product import multiply
+
+        multiply(plan, product)
+
+    def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
+        from nkern.cpu.product import decode
+
+        decode(plan, weight, y)
 
 
 def _launcher() -> ModuleType:
