@@ -95,15 +95,16 @@ class Int8Matrix(Quantized):
     my: Any
     ry: Any
 
-    @property
-    def shape(self) -> tuple[int, int]:  # type: ignore[override]
-        return tuple(self.codes.shape)
+    def __post_init__(self) -> None:
+        shape = adapters.layout_of(self.codes, "Int8Matrix: codes").shape
+        if len(shape) != 2:
+            raise ShapeError(f"Int8Matrix: codes has shape {shape}, expected 2 axes")
+        object.__setattr__(self, "shape", shape)
+        super().__post_init__()
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        if len(shape := self.shape) != 2:
-            raise ShapeError(f"Int8Matrix: codes has shape {shape}, expected 2 axes")
-        return *shape, 1
+        return *self.shape, 1
 
     @staticmethod
     def _expected(rows: int, columns: int, block_size: int) -> Expected:

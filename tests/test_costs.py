@@ -5,8 +5,9 @@ import pytest
 import nkern as nk
 from nkern import dispatch, targets
 from tests import children
-from tests.checking import BF16, F32, Case, assert_close, check, on
+from tests.checking import BF16, F16, F32, A, Case, assert_close, check, noise, on
 from tests.layouts import packed, pitched
+from tests.product_checking import INT8, NF4, Linear
 from tests.targets import HARDWARE
 
 
@@ -101,6 +102,37 @@ def temporaries(device, monkeypatch):
 def test_no_temporary_is_near_an_inputs_size(device, temporaries, case):
     inputs, _ = check(case, device)
     assert sum(temporaries) <= next(iter(inputs.values())).values.nbytes / 2
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("weight", [A(), INT8, NF4], ids=["dense", "int8", "nf4"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_few_rows_take_no_copy_of_the_weight(device, temporaries, rows, weight):
+    check(Linear((rows, 1024, 2048), F16, weight=weight), device)
+    assert sum(temporaries) < 1024 * 2048 // 2, "that would hold even four bits for each weight"
+
+
+@pytest.mark.thorough
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("form", [INT8, NF4], ids=["int8", "nf4"])
+def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, temporaries, form):
+    def scratch(columns):
+        shape = columns, 4096
+        parts = [nk.zeros(part.shape, dtype=part.dtype, device=device) for part in form.parts(*shape).values()]
+        x, y = (nk.zeros((130, width), dtype=F16, device=device) for width in (4096, columns))
+        temporaries.clear()
+        nk.linear(x, form.matrix(parts, shape), out=y)
+        return sum(temporaries)
+
+    assert scratch(65536) <= max(scratch(32768), 2**20)
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("form", [INT8, NF4], ids=["int8", "nf4"])
+def test_quantising_takes_one_float32_copy(device, temporaries, form):
+    weight = on(device, noise((960, 256)))
+    matrix = form.quantize(weight)
+    assert sum(temporaries) - matrix.nbytes <= 4 * weight.size * 1.05, "the column peaks' partial results are the rest"
 
 
 @pytest.mark.on(*HARDWARE)

@@ -1,6 +1,7 @@
 """Bad input raises before anything is written, and the message says what came and what was expected."""
 
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -69,6 +70,37 @@ MISTAKES = [
     (lambda g: nk.take(g.x, "0"), TypeError, "take: indices is a str, expected a list or an integer array"),
     (lambda g: nk.take(g.x, [[0], [1, 2]]), ShapeError, "take: indices is a ragged list, expected"),
     (lambda g: nk.take(g.x, [0, 1, 2, 4], out=g.out), IndexError, "take: indices holds 4, expected 0 <= index < 4"),
+    (lambda g: nk.linear(g.x, g.x.T, out=g.out), ShapeError, "linear: x has shape (4, 6), expected K = 4 last for"),
+    (lambda g: nk.linear(g.x[:, :4], g.int8, out=g.out), ShapeError, "linear: x has shape (4, 4), expected K = 6"),
+    (lambda g: nk.linear(g.x[:, :5], g.nf4, out=g.out), ShapeError, "linear: x has shape (4, 5), expected K = 6"),
+    (lambda g: nk.linear(g.x[0, 0], g.x), ShapeError, "linear: x has shape (), expected 1 or more axes"),
+    (lambda g: nk.linear(g.x, g.w), ShapeError, "linear: weight has shape (6,), expected 2 axes"),
+    (lambda g: nk.linear(g.x, None), TypeError, "linear: weight is None, expected an array"),
+    (lambda g: nk.linear(g.x, g.ints), DTypeError, "linear: weight is int32, expected"),
+    (lambda g: nk.linear(g.ints, g.int8, out=g.out), DTypeError, "linear: x is int32, expected"),
+    (lambda g: nk.linear(g.x, g.x, g.w), ShapeError, "linear: bias has shape (6,), expected (4,) for weight of"),
+    (lambda g: nk.linear(g.x, g.nf4, activation="swish", out=g.out), ValueError, "linear: activation is 'swish', exp"),
+    (lambda g: nk.linear(g.x, g.x, activation=["relu"]), ValueError, "linear: activation is ['relu'], expected None"),
+    (lambda g: nk.linear(g.x, g.nf4, residual=g.w, out=g.out), ShapeError, "linear: residual has shape (6,), expected"),
+    (lambda g: nk.linear(g.x, g.nf4, residual=g.half, out=g.out), DTypeError, "linear: residual is float16, expected"),
+    (lambda g: nk.linear(g.x, g.x, out=g.out), ShapeError, "linear: out has shape (4, 6), expected (4, 4)"),
+    (lambda g: nk.linear(g.x, g.int8, out_dtype=F16, out=g.out), DTypeError, "linear: out is float32, expected"),
+    (lambda g: nk.matmul(g.x, g.x, out=g.out), ShapeError, "matmul: b has shape (4, 6), expected K = 6 rows for a"),
+    (lambda g: nk.matmul(g.x, g.w), ShapeError, "matmul: b has shape (6,), expected 2 or more axes"),
+    (lambda g: nk.matmul(g.x.reshape(2, 4, 3), g.x.reshape(4, 3, 2)), ShapeError, "matmul: b has shape (4, 3, 2), exp"),
+    (lambda g: nk.matmul(g.x, g.int8, out=g.out), TypeError, "matmul: b is an Int8Matrix, expected an array"),
+    (lambda g: nk.quantize_int8(g.w), ShapeError, "quantize_int8: weight has shape (6,), expected 2 axes"),
+    (lambda g: nk.quantize_nf4(g.ints), DTypeError, "quantize_nf4: weight is int32, expected"),
+    (lambda g: nk.quantize_nf4(g.x, 0), ValueError, "quantize_nf4: block_size is 0, expected a positive integer"),
+    (lambda g: nk.quantize_nf4(g.x, 64.0), ValueError, "quantize_nf4: block_size is 64.0, expected a positive"),
+    (lambda g: nk.dequantize(g.x, out=g.out), TypeError, "dequantize: matrix is an Array, expected an Int8Matrix"),
+    (lambda g: nk.dequantize(g.nf4, dtype="uint8"), DTypeError, "dequantize: dtype is uint8, expected float32"),
+    (lambda g: nk.dequantize(g.int8, out=g.out), ShapeError, "dequantize: out has shape (4, 6), expected (6, 6)"),
+    (lambda g: replace(g.int8, ry=g.w[1:]), ShapeError, "Int8Matrix: ry has shape (5,), expected (6,) for a 6 x 6"),
+    (lambda g: replace(g.int8, codes=g.ints), DTypeError, "Int8Matrix: codes is int32, expected uint8"),
+    (lambda g: replace(g.int8, codes=g.w), ShapeError, "Int8Matrix: codes has shape (6,), expected 2 axes"),
+    (lambda g: replace(g.nf4, block_size=2), ShapeError, "NF4Matrix: absmax has shape (6, 1), expected (6, 3)"),
+    (lambda g: replace(g.nf4, shape=(6, -6)), ShapeError, "NF4Matrix: shape is (6, -6), expected two sizes"),
 ]
 
 
@@ -83,6 +115,8 @@ def test_a_mistake_is_named_and_nothing_is_written(device, call, error, message)
         "broadcast": Placed(noise((4, 6)), device, same_rows),
     }
     given = SimpleNamespace(**{name: each.array for name, each in placed.items()})
+    codes = nk.zeros((6, 6), dtype="uint8", device=device)
+    given.int8, given.nf4 = nk.Int8Matrix(codes, *[given.w] * 4), nk.NF4Matrix(codes[:, :3], given.w[:, None], (6, 6))
     for _ in range(2):
         with pytest.raises(error, match=f"^{re.escape(message)}"):
             call(given)
@@ -97,6 +131,10 @@ def test_the_errors_are_also_pythons():
 @pytest.mark.on("cpu", "cuda")
 def test_float64_does_not_mix(device):
     narrow, wide = on(device, [1, 2]), on(device, [1, 2], "float64")
+    with pytest.raises(DTypeError, match="linear: weight is float64, expected"):
+        nk.linear(narrow, wide[None])
+    with pytest.raises(DTypeError, match=r"linear: x is float64, expected .* because weight is quantised"):
+        nk.linear(wide, nk.NF4Matrix(on(device, [[0]], "uint8"), on(device, [[1]]), (1, 2)))
     for call in (nk.rms_norm, nk.relu_bwd, lambda a, b: nk.softmax(a, mask=b), lambda a, b: nk.relu(a, out=b)):
         for pair in [(narrow, wide), (wide, narrow)]:
             with pytest.raises(DTypeError, match="float64"):
@@ -121,6 +159,11 @@ def test_arrays_on_two_devices_are_refused(device):
         nk.rms_norm(there, here)
     with pytest.raises(nk.DeviceError, match=f"relu: out is on {device} but x is on cpu"):
         nk.relu(here, out=there)
+    matrix = nk.NF4Matrix(np.zeros((1, 2), np.uint8), here[None, :1], (1, 4))
+    with pytest.raises(nk.DeviceError, match=f"linear: weight.codes is on cpu but x is on {device}"):
+        nk.linear(there, matrix)
+    with pytest.raises(nk.DeviceError, match=f"NF4Matrix: absmax is on {device} but codes is on cpu"):
+        replace(matrix, absmax=there[None, :1])
     with pytest.raises(nk.DeviceError, match=f"take: indices is on {device} but table is on cpu"):
         nk.take(here.reshape(2, 2), on(device, [0], "int32"))
 

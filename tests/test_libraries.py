@@ -11,6 +11,7 @@ from nkern import reference
 from tests import libraries
 from tests.checking import BF16, F16, F32, assert_close, noise, on
 from tests.libraries import LIBRARIES
+from tests.product_checking import INT8, NF4
 
 
 def label(value):
@@ -45,6 +46,28 @@ def test_several_results_and_an_absent_one(library):
     assert d_weight is None and isinstance(d_x, library.result) and isinstance(d_bias, library.result)
     assert_close(library.read(d_x), want[0])
     assert_close(library.read(d_bias), want[2])
+
+
+@each()
+def test_products(library):
+    x, weight = noise((3, 200)), noise((20, 200), seed=1)
+    y = nk.linear(library.make(x), library.make(weight))
+    batch = nk.matmul(library.make(x[None]), library.make(weight.T.copy()))
+    assert isinstance(y, library.result) and isinstance(batch, library.result)
+    assert_close(library.read(y), reference.linear(x, weight))
+    assert_close(library.read(batch)[0], reference.linear(x, weight))
+
+
+@each()
+@pytest.mark.parametrize("form", [INT8, NF4], ids=label)
+def test_quantised_matrices_are_of_the_weights_library(library, form):
+    x, weight = noise((3, 131)), noise((67, 131), seed=1)
+    matrix = form.quantize(library.make(weight))
+    remade = form.matrix([library.make(library.read(part)) for part in matrix._arrays], weight.shape)
+    decoded, y = nk.dequantize(matrix), nk.linear(library.make(x), remade)
+    assert all(isinstance(array, library.result) for array in (*matrix._arrays, decoded, y))
+    assert_close(library.read(decoded), reference.dequantize(matrix.to("cpu")))
+    assert_close(library.read(y), reference.linear(x, matrix.to("cpu")))
 
 
 @each()

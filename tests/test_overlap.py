@@ -22,6 +22,8 @@ OVERLAPS = {
     "the next row": ("softmax", lambda m: ([m[:-1]], [m[1:]])),
     "each gradient": ("silu_mul_bwd", lambda m: ([m[:4], m[4:8], m[8:12]], [m[2:6], m[6:10]])),
     "a sum over an input": ("rms_norm_bwd", lambda m: ([m[:4], m[4:8], m[8]], [m[7:11], m[0]])),
+    "a product's rows": ("linear", lambda m: ([m[:3], m[4:]], [m[:3, 8:20]])),
+    "a product's weight": ("linear", lambda m: ([m[:3], m[4:]], [m[13:, :12]])),
 }
 
 

@@ -159,6 +159,8 @@ def quantize_nf4(weight: AnyArray, block_size: int = 64) -> NF4Matrix:
 def dequantize(matrix: Int8Matrix | NF4Matrix, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
     """The (N, K) weights that a quantised matrix stands for: float32, unless `dtype` or `out` gives another.
 
+    They are worked out in float32, even for a float64 result.
+
     >>> nk.dequantize(nk.quantize_int8(np.array([[1.0, 2.0], [3.0, 5.0]])), dtype="float16")
     array([[1., 2.],
            [3., 5.]], dtype=float16)
