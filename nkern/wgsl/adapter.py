@@ -10,11 +10,13 @@ from nkern.errors import DeviceError
 OFFSET_ALIGNMENT = 256
 MOST_WORKGROUPS = 65535
 MOST_THREADS = 256
+MOST_BUFFERS = 8
+WORKGROUP_BYTES = 16 << 10
 
 # wgpu-py would grant the adapter's own limits, and so hide what a browser or a small GPU refuses.
 PORTABLE_LIMITS = {
-    "max-storage-buffers-per-shader-stage": 8,
-    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-storage-buffers-per-shader-stage": MOST_BUFFERS,
+    "max-compute-workgroup-storage-size": WORKGROUP_BYTES,
     "max-compute-invocations-per-workgroup": MOST_THREADS,
     "max-compute-workgroup-size-x": MOST_THREADS,
     "max-compute-workgroups-per-dimension": MOST_WORKGROUPS,

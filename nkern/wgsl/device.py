@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from nkern import targets
-from nkern.tasks import Launch, Task
-from nkern.wgsl import adapter, maps, rows, tuning
+from nkern.plan import Plan
+from nkern.products import Product, Weight
+from nkern.tasks import Launch, Operand, Task
+from nkern.wgsl import adapter, maps, products, rows, tuning
 from nkern.wgsl.adapter import refuse_forked
 from nkern.wgsl.launch import BINDING_SLACK, Runtime
 from nkern.wgsl.memory import as_memory_error
@@ -61,6 +63,12 @@ class WebGpu(targets.Device):
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
         steps, parts = rows.steps(task, self.tuning, self.window)
         return self.runtime.prepare(steps), parts
+
+    def multiply(self, plan: Plan, product: Product) -> None:
+        products.multiply(plan, product, self.runtime, self.tuning, self.window)
+
+    def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
+        plan.launch(self.runtime.prepare(products.decode_steps(weight, y, self.tuning, self.window)))
 
 
 def count() -> int:

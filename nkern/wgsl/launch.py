@@ -5,16 +5,16 @@ from operator import itemgetter
 from typing import Any
 
 from nkern.jit import approximations
+from nkern.products import NF4_BORDERS, NF4_LEVELS
 from nkern.strides import ceil_div
 from nkern.tasks import Launch, Operand
 from nkern.wgsl import source
 from nkern.wgsl.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
 from nkern.wgsl.memory import Pool, as_memory_error, number_of
 from nkern.wgsl.queue import Dispatch, Queue
-from nkern.wgsl.steps import Step, Variant, reach
+from nkern.wgsl.steps import WIDEST_LOAD, Step, Variant, reach
 
 _REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
-_WIDEST_LOAD = 16
 
 BINDING_SLACK = 2 * OFFSET_ALIGNMENT
 """How much larger than its operand a binding may be, with both ends aligned."""
@@ -66,7 +66,7 @@ class Runtime:
         buffer, offset = self.pool.locate(address)
         first, (low, high) = offset + operand.offset, reach(operand)
         start = max(first + low, 0) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
-        stop = min(ceil_div(first + high, _WIDEST_LOAD) * _WIDEST_LOAD, buffer.size)
+        stop = min(ceil_div(first + high, WIDEST_LOAD) * WIDEST_LOAD, buffer.size)
         return {"buffer": buffer, "offset": start, "size": stop - start}, first - start
 
     def _pipeline(self, variant: Variant) -> tuple[Any, Any]:
@@ -102,4 +102,5 @@ def wgsl_of(variant: Variant) -> str:
     present = [form for form in variant.forms if form.dtype]
     names = {"operands": variant.forms, "present": present, "numbers": dict(variant.numbers), "axes": variant.axes}
     names |= {"forms": {form.name: form for form in variant.forms}, "fits": approximations}
+    names |= {"NF4_LEVELS": NF4_LEVELS, "NF4_BORDERS": NF4_BORDERS}
     return source.render(f"templates/{variant.template}", names | dict(variant.constants))

@@ -10,10 +10,12 @@ from nkern.wgsl.adapter import MOST_THREADS
 from nkern.wgsl.steps import QUAD, Step
 from nkern.wgsl.tuning import Tuning
 
+_FOLDS = ("movement.fold", "quantize.column_peaks", "product.finish")
+
 
 def steps(task: Task, tuning: Tuning, window: int) -> Iterator[Step]:
     # A fold has loads enough in flight, and few columns to share out.
-    quads = 1 if task.kernel == "movement.fold" else tuning.map_quads
+    quads = 1 if task.kernel in _FOLDS else tuning.map_quads
     constants = {
         "kernel": task.kernel,
         "activation": task.activation,

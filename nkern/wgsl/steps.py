@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +14,16 @@ from nkern.tasks import Access, Operand, Operands
 QUAD = 4
 """Shaders work on four elements of a row at a time."""
 
+WIDEST_LOAD = 16
+
+
+class Run(NamedTuple):
+    """How a product reads a factor."""
+
+    elements: int
+    load: int
+    """In bytes; 0 if the elements must be gathered."""
+
 
 class Form(NamedTuple):
     """All that a shader knows of an operand when it is compiled. `dtype` is None for an absent one."""
@@ -21,10 +31,12 @@ class Form(NamedTuple):
     name: str
     dtype: str | None = None
     bits: int = 0
-    access: Access | Literal["quads"] = "contiguous"
+    access: Access | Literal["quads", "runs"] = "contiguous"
     written: bool = False
     writable: bool = False
     """WebGPU refuses to bind a buffer both read-only and writable, so an input that shares one says this too."""
+    run: int = 0
+    load: int = 0
 
 
 class Variant(NamedTuple):
@@ -53,6 +65,7 @@ class Step:
     workgroups: int
     short_quads: bool = True
     """Whether aligned rows are moved a quad at a time even if their last quad is short."""
+    runs: dict[str, Run] = field(default_factory=dict)
 
     @property
     def present(self) -> list[Operand]:
@@ -66,10 +79,13 @@ class Step:
             if not operand:
                 return Form(name, written=name in self.outputs)
             writers = written.count(buffers[operand.slot])
+            dtype, bits = operand.dtype.name, 8 * operand.dtype.itemsize
+            if name in self.runs:
+                return Form(name, dtype, bits, "runs", False, writers > 0, *self.runs[name])
             # A short last quad is read and written back whole, which would undo another output's store to it.
             whole = operand.shape[-1] % QUAD == 0 or (self.short_quads and writers <= 1)
             access: Any = "quads" if whole and in_quads(operand) else operand.access
-            return Form(name, operand.dtype.name, 8 * operand.dtype.itemsize, access, name in self.outputs, writers > 0)
+            return Form(name, dtype, bits, access, name in self.outputs, writers > 0)
 
         forms = tuple(form(*entry) for entry in (self.inputs | self.outputs).items())
         numbers = tuple((name, "f32" if isinstance(value, float) else "u32") for name, value in self._numbers.items())
@@ -97,9 +113,14 @@ class Step:
 def in_quads(operand: Operand) -> bool:
     """Whether every row is contiguous and starts on a quad."""
     size = QUAD * operand.dtype.itemsize
+    return size <= WIDEST_LOAD and is_aligned(operand, size)
+
+
+def is_aligned(operand: Operand, size: int) -> bool:
+    """Whether every row is contiguous and starts on a multiple of `size` bytes."""
     steps = [stride for length, stride in zip(operand.shape[:-1], operand.strides) if length > 1]
     aligned = all(distance % size == 0 for distance in (operand.skew + operand.offset, operand.pitch, *steps))
-    return aligned and operand.access == "contiguous" and size <= 16
+    return aligned and operand.access == "contiguous"
 
 
 def reach(operand: Operand) -> tuple[int, int]:

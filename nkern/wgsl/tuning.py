@@ -3,6 +3,39 @@
 from typing import NamedTuple
 
 
+class Stream(NamedTuple):
+    """The shape of a product of a few rows. All three are powers of two."""
+
+    threads: int
+    columns: int
+    """Of the result, for each team of threads; four at least. They share what is read of `x`."""
+    quads: int
+    """Of each weight row, that a thread reads at once."""
+
+
+class Tile(NamedTuple):
+    """The shape of a tiled product: threads down and across the result, and the quads that each has."""
+
+    lanes_down: int
+    lanes_across: int
+    quads_down: int
+    quads_across: int
+    depth: int
+    """Terms that pass through workgroup memory together."""
+
+    @property
+    def threads(self) -> int:
+        return self.lanes_down * self.lanes_across
+
+    @property
+    def height(self) -> int:
+        return 4 * self.lanes_down * self.quads_down
+
+    @property
+    def width(self) -> int:
+        return 4 * self.lanes_across * self.quads_across
+
+
 class Tuning(NamedTuple):
     map_quads: int
     """Quads that a thread of a map loads before it stores any."""
@@ -12,10 +45,53 @@ class Tuning(NamedTuple):
     """The most quads that a thread may hold, over all its operands and sums. Wider rows are cut into segments."""
     summing_threads: int
     """Threads enough to fill the device. Each one more adds to the partial sums."""
+    one_row: dict[int, Stream]
+    """By the bits of a weight."""
+    few_rows: Stream
+    stream_heights: tuple[int, ...]
+    """A product takes the first of these that covers its rows; failing that the first such tile, or the last."""
+    tiles: tuple[Tile, ...]
+    product_threads: int
+    """A product with at most half as many is split along K."""
+    least_terms: int
+    """That a split leaves to each thread's sums."""
+    unrolls: bool
+    """Whether a tile's terms are written out."""
     packs_halves: bool = False
 
 
-HARDWARE = Tuning(map_quads=4, row_quads=4, registers=48, summing_threads=1 << 17)
+HARDWARE = Tuning(
+    map_quads=4,
+    row_quads=4,
+    registers=48,
+    summing_threads=1 << 17,
+    # Every load of a weight is 16 bytes.
+    one_row={32: Stream(64, 4, 1), 16: Stream(64, 4, 2), 8: Stream(64, 8, 4), 4: Stream(64, 8, 8)},
+    few_rows=Stream(64, 4, 2),
+    stream_heights=(1, 2, 4, 8),
+    tiles=(
+        Tile(1, 32, 1, 1, 16),
+        Tile(4, 32, 1, 1, 16),
+        Tile(4, 32, 2, 1, 16),
+        Tile(8, 16, 2, 2, 16),
+        Tile(16, 16, 2, 2, 16),
+    ),
+    product_threads=1 << 16,
+    least_terms=256,
+    unrolls=True,
+)
 
 # A software driver has no latency to hide, and takes seconds to compile what is unrolled far.
-SOFTWARE = Tuning(map_quads=1, row_quads=2, registers=16, summing_threads=1 << 13)
+SOFTWARE = Tuning(
+    map_quads=1,
+    row_quads=2,
+    registers=16,
+    summing_threads=1 << 13,
+    one_row={32: Stream(16, 4, 1), 16: Stream(16, 4, 2), 8: Stream(16, 4, 2), 4: Stream(16, 4, 2)},
+    few_rows=Stream(16, 4, 1),
+    stream_heights=(1, 4),
+    tiles=(Tile(2, 8, 2, 2, 8), Tile(8, 8, 2, 2, 16)),
+    product_threads=1 << 8,
+    least_terms=1024,
+    unrolls=False,
+)

@@ -31,7 +31,7 @@ fn take(j: u32) {
 // Loads that a fold starts before it waits for any.
 const IN_FLIGHT = 8u;
 
-fn fold(j: u32) {
+fn folded(j: u32) -> vec4f {
   var total = vec4f();
   for (var first = 0u; first < task.x.depth; first += IN_FLIGHT) {
     for (var i = 0u; i < IN_FLIGHT; i++) {
@@ -39,5 +39,9 @@ fn fold(j: u32) {
       total += select(vec4f(), widen_${present[0].dtype}(read_x(spot(j), entry * task.x.pitch)), entry == first + i);
     }
   }
-  store_y(j, total);
+  return total;
+}
+
+fn fold(j: u32) {
+  store_y(j, folded(j));
 }

@@ -58,9 +58,16 @@ fn narrow_bfloat16(x: vec4f) -> Bits {
   return low_bits(select(rounded, vec4u(0x7fc00000u), is_nan(x)) >> vec4u(16u));
 }
 
-fn widen_float16(bits: Bits) -> vec4f {
-  let words = pack_16(bits.low);
+fn unpack_bfloat16(words: vec2u) -> vec4f {
+  return bitcast<vec4f>(vec4u(words << vec2u(16u), words & vec2u(0xffff0000u)).xzyw);
+}
+
+fn unpack_float16(words: vec2u) -> vec4f {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn widen_float16(bits: Bits) -> vec4f {
+  return unpack_float16(pack_16(bits.low));
 }
 
 fn narrow_float16(x: vec4f) -> Bits {

@@ -4,6 +4,10 @@ fn is_nan(x: vec4f) -> vec4<bool> {
   return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
 }
 
+fn is_finite(x: vec4f) -> vec4<bool> {
+  return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) < vec4u(0x7f800000u);
+}
+
 fn unless_nan(x: vec4f, result: vec4f) -> vec4f {
   return bitcast<vec4f>(select(bitcast<vec4u>(result), bitcast<vec4u>(x), is_nan(x)));
 }

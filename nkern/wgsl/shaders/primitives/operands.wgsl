@@ -5,7 +5,11 @@
 #include "primitives/formats"
 #include "primitives/integers"
 
-#for x in present
+#for x in [x for x in present if x.access == "runs"]
+#include "primitives/runs"
+#end
+
+#for x in [x for x in present if x.access != "runs"]
 #include "primitives/memory"
 
 fn load_${x.name}(j: u32) -> vec4f {
