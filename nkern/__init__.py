@@ -4,6 +4,7 @@ from nkern.arrays.array import Array
 from nkern.arrays.transfer import asarray, device_of, empty, to_numpy, zeros
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
 from nkern.matrices import Int8Matrix, NF4Matrix
+from nkern.matrix_files import load_matrices, save_matrices
 from nkern.ops.activation import (
     elu,
     elu_bwd,
@@ -87,6 +88,7 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_bwd",
     "linear",
+    "load_matrices",
     "matmul",
     "mul",
     "quantize_int8",
@@ -98,6 +100,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_bwd",
     "rms_norm_residual",
+    "save_matrices",
     "sigmoid",
     "sigmoid_bwd",
     "sigmoid_mul",

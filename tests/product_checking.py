@@ -13,7 +13,7 @@ import nkern as nk
 from nkern import reference
 from nkern.strides import ceil_div
 from tests.checking import F32, A, Case
-from tests.layouts import packed
+from tests.layouts import bits, packed
 
 _SUM_ROUNDINGS = 8  # Of the sum of the terms' sizes. K would be the worst case; tensor cores truncate, which adds up.
 _DEVIATIONS = 4  # Bounds on independent errors, added in squares: some nine standard deviations of rounding.
@@ -163,3 +163,13 @@ def linear_slack(x, weight):
         steps = np.maximum(sizes.T, float(info.tiny)) * float(info.eps) / 2
         slack += np.minimum(x @ steps, _DEVIATIONS * np.sqrt(np.square(x) @ np.square(steps)))
     return slack
+
+
+def fetched(matrix):
+    return [nk.to_numpy(part) for part in matrix._arrays]
+
+
+def assert_same_matrix(found, wanted):
+    assert (type(found), found._sizes) == (type(wanted), wanted._sizes)
+    for part, other in zip(fetched(found), fetched(wanted), strict=True):
+        assert part.dtype == other.dtype and np.array_equal(bits(part), bits(other))

@@ -23,6 +23,7 @@ def modules_loaded(device):
 
 def test_import_loads_no_target():
     heavy = {"nkern.cpu", "nkern.cuda", "nkern.wgsl", "nkern.reference", "numba", "wgpu", "torch", "jax", "cupy"}
+    heavy.add("safetensors")
     assert not heavy & set(children.run(modules_loaded, None))
 
 

@@ -10,8 +10,8 @@ import nkern as nk
 from nkern import reference
 from nkern.products import NF4_LEVELS
 from tests.checking import BF16, F16, F32, F64, assert_close, noise, on
-from tests.layouts import Placed, bits, packed, stepped, transposed
-from tests.product_checking import INT8, NF4, Format, linear_slack
+from tests.layouts import Placed, packed, stepped, transposed
+from tests.product_checking import INT8, NF4, Format, assert_same_matrix, fetched, linear_slack
 from tests.targets import HARDWARE, why_missing
 
 _TIE = 2e-6  # Of a code's whole range: how near a border float32 may fall on its other side.
@@ -22,16 +22,6 @@ def label(value):
 
 
 both_formats = pytest.mark.parametrize("form", [INT8, NF4], ids=label)
-
-
-def fetched(matrix):
-    return [nk.to_numpy(part) for part in matrix._arrays]
-
-
-def assert_same_matrix(found, wanted):
-    assert (type(found), found._sizes) == (type(wanted), wanted._sizes)
-    for part, other in zip(fetched(found), fetched(wanted), strict=True):
-        assert part.dtype == other.dtype and np.array_equal(bits(part), bits(other))
 
 
 def assert_int8_follows(matrix, weight):
