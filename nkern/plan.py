@@ -21,8 +21,7 @@ Overlaps = tuple[tuple[int, int, int], ...]
 InPlace = bool | Operand
 """Whether each element of a result is written only after the inputs' same element is last read; or for which input."""
 
-_FOLD_DEPTH = 48  # The most rows that one thread adds in turn; deeper sums take another launch.
-_FOLD_REACH = 32 << 20  # Bytes that those rows may span, well inside any WebGPU binding.
+_FOLD_REACH = 32 << 20  # Bytes that the rows of one fold may span, well inside any WebGPU binding.
 
 
 class Plan:
@@ -119,7 +118,7 @@ class Plan:
         """Reduce each column of a matrix to one number, in a fixed order. The usual kernel adds."""
         fold = functools.partial(_fold, kernel, scalars or {})
         rows, columns = x.shape
-        limit = min(_FOLD_DEPTH, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
+        limit = min(self.device.fold_depth, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
         if rows <= limit:
             self.map(fold(x.split(0, 1, rows), y))
             if columns and y.dtype != x.dtype:

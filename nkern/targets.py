@@ -31,6 +31,8 @@ class Device(ABC):
     index: int = 0
     has_float64: bool = True
     has_streams: bool = False
+    fold_depth: int = 48
+    """The most rows that one launch folds into one."""
     window: int | None = None
     """The most bytes of one array that a kernel can see at once, where there is a limit."""
 

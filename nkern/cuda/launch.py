@@ -10,22 +10,24 @@ from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid,
 from nkern.cuda.tiling import Tiling
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
-from nkern.strides import Shape, ceil_div
+from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.targets import Device
 from nkern.tasks import Launch, Operand, Task
 
+_FOLDS = ("movement.fold", "quantize.column_peaks")
 _USUAL_RANK = 3
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
-_SMALL_SUMS = 1 << 16  # Elements of partial sums that are allowed whatever the input's size.
+_SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
 
 
 class Launcher(Device):
     """The half of a CUDA Device that prepares launches."""
 
     loader: Loader
+    fold_depth = 1 << 14
 
     def prepare_map(self, task: Task) -> Launch:
-        return _prepare_map(self.loader, task)
+        return (_prepare_fold if task.kernel in _FOLDS else _prepare_map)(self.loader, task)
 
     def segments(self, task: Task) -> int:
         tiles = tiling.for_rows(task, self.loader.capability)
@@ -45,27 +47,47 @@ def _prepare_map(loader: Loader, task: Task) -> Launch:
     return kernel.bind(body.blocks + (tail.blocks if tail else 0), bound)
 
 
+def _prepare_fold(loader: Loader, task: Task) -> Launch:
+    tiles = tiling.for_fold(task)
+    sweep = _sweep(loader, task, 0, task.width, tiles)
+    form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.lanes, space="shared")
+    bound = _arguments("run_fold", sweep, Fixed(tiles.team), Tag(form), Function(task.kernel), arguments.extras(task))
+    block = Block(tiles.threads, shared_bytes=tiles.threads * tiles.lanes * task.arithmetic.itemsize)
+    return loader.kernel(bound.signature, block).bind(ceil_div(sweep.grid.count * tiles.team, tiles.threads), bound)
+
+
 def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
-    tiles = tiling.for_rows(task, loader.capability)
+    tiles, rank = tiling.for_rows(task, loader.capability), _compiled_rank(task)
 
     def views(operands: Any, wanted: bool = True) -> tuple[View | None, ...]:
-        return tuple(_row_view(loader, task, item, tiles) if item and wanted else None for item in operands)
+        return tuple(_row_view(loader, task, item, tiles, rank) if item and wanted else None for item in operands)
 
     inputs, outputs = views(task.inputs.values()), views(task.outputs.values(), task.writing)
     sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
-    grid, team = _grid(task.shape[:-1], tiles), _team(loader, task, tiles)
+    grid, team = _grid(task.shape[:-1], tiles, rank)._replace(rank=Fixed(rank)), _team(loader, task, tiles)
 
     def described(teams: int) -> Arguments:
         if any(sums):
             return _arguments(
                 "run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras
             )
-        return _arguments("run_rows", grid, team, Function(task.kernel), inputs + outputs + sums, extras)
+        ahead = teams if tiles.fetches else None
+        return _arguments("run_rows", grid, team, ahead, Function(task.kernel), inputs, outputs + sums, extras)
 
     kernel = loader.kernel(described(0).signature, _block(task, tiles))
     side_by_side = tiles.threads // tiles.team
-    teams = _summing_teams(task, kernel.resident() * side_by_side // tiles.segments) if any(sums) else task.rows
-    return kernel.bind(ceil_div(teams, side_by_side) * tiles.segments, described(teams)), teams // task.period
+    teams = max(kernel.resident() * side_by_side // tiles.segments, 1)
+    teams = _summing_teams(task, teams) if any(sums) else teams
+    blocks = ceil_div(teams if any(sums) else task.rows, side_by_side) * tiles.segments
+    return kernel.bind(blocks, described(teams)), teams // task.period
+
+
+def _compiled_rank(task: Task) -> int:
+    """The axes that a kernel finds its row by. Each costs it divisions, but an axis of one must not recompile it."""
+    rank = len(task.shape) - 1
+    if any(operand.parameter and any(operand.strides[:-1]) for operand in task.present):
+        return max(rank, 2)
+    return 1 if rank == 1 else max(rank, _USUAL_RANK)
 
 
 def _summing_teams(task: Task, resident: int) -> int:
@@ -87,24 +109,26 @@ def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> 
     def view(operand: Operand) -> View:
         operand = operand.sliced(len(task.shape) - 1, start, stop)
         steps = (*operand.strides[:-1], operand.strides[-1] * lanes)[-len(shape) :]
-        return _view(loader, task, operand, tiles, strides.jumps(shape, steps), Fixed(0))
+        return _view(loader, task, operand, tiles, padded(strides.jumps(shape, steps), _USUAL_RANK, 0), Fixed(0))
 
     count = task.rows * (stop - start) // lanes
     operands = tuple(operand and view(operand) for operand in task.operands.values())
     return Sweep(ceil_div(count, tiles.threads * tiles.runs), _grid(shape, tiles)._replace(count=count), operands)
 
 
-def _grid(shape: Shape, tiles: Tiling) -> Grid:
-    spans = tuple(map(Divisor.of, padded(strides.spans(shape), _USUAL_RANK - 1, 1)))
+def _grid(shape: Shape, tiles: Tiling, rank: int = _USUAL_RANK) -> Grid:
+    spans = tuple(map(Divisor.of, padded(strides.spans(shape), max(rank - 1, 1), 1)))
     return Grid(math.prod(shape), len(shape), spans, Fixed(tiles.threads), Tag(tiles.runs))
 
 
 def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
     form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability)
+    step = tiles.team * tiles.lanes
     return Team(
         threads=Fixed(tiles.team),
         lanes=Fixed(tiles.lanes),
         width=task.width,
+        whole=Fixed((task.width - (tiles.segments - 1) * tiles.runs * step) // step * step),
         reciprocal=Real(1 / task.width, task.arithmetic),
         segments=tiles.segments if tiles.staged else Fixed(tiles.segments),
         by_segments=Divisor.of(tiles.segments) if tiles.segments > 1 else None,
@@ -113,6 +137,8 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
         stage=Fixed(task.stage),
         totals=Address.of(task.totals) if task.totals else Fixed(0),
         rounds=Fixed(task.rounds),
+        bulk=Fixed(loader.capability >= 90 and tiles.team >= tiling._BULK_TEAM),
+        reach=Fixed(min(ceil_power(tiles.shares), WARP)),
         form=Tag(form._replace(space="shared")),
         totals_form=Tag(form),
     )
@@ -120,26 +146,28 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
 
 def _block(task: Task, tiles: Tiling) -> Block:
     cluster = tiles.segments if tiles.clustered else 1
-    shares = 2 * PLACES * (tiles.team // WARP) * cluster * task.arithmetic.itemsize
+    shares = 2 * PLACES * tiles.shares * task.arithmetic.itemsize
     return Block(tiles.threads, tiles.least_blocks, 2 * MAILBOX_BYTES + shares, cluster)
 
 
-def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling) -> View:
+def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, rank: int) -> View:
     step = operand.strides[-1]
-    jumps = strides.jumps(operand.shape[:-1], operand.strides[:-1])
+    jumps = padded(strides.jumps(operand.shape[:-1], operand.strides[:-1]), max(rank, 2), 0)
+    if operand.parameter and rank == 1:
+        jumps = Fixed(0), Fixed(0)
     return _view(
         loader, task, operand, tiles, jumps, Fixed(step) if operand.access in ("contiguous", "broadcast") else step
     )
 
 
-def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Shape, step: Any) -> View:
+def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Any, step: Any) -> View:
     if math.gcd(operand.skew + operand.offset, operand.pitch, *operand.strides) % operand.dtype.itemsize:
         raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
     uniform = operand.access in ("broadcast", "repeated")
     space: Space = "reused" if operand.parameter else "streamed"
     return View(
         address=Address.of(operand),
-        jumps=padded(jumps, _USUAL_RANK, 0),
+        jumps=jumps,
         step=step,
         repeat=Divisor.of(operand.repeat) if operand.access == "repeated" else None,
         depth=operand.depth,

@@ -1,6 +1,7 @@
 """Loads and stores of a Tile at a Cursor: one instruction, of up to 16 bytes, for each run."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from nkern.cuda.records import HOPPER, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
-from nkern.jit.values import I16, I32, Value, convert
+from nkern.jit.values import I16, I32, I64, Value, convert
 
 _WIDEST = 16
 _LOADS = {"streamed": "ld.global", "reused": "ld.global.nc", "shared": "ld.shared"}
@@ -176,7 +177,14 @@ def prefetch(typing: Any, form: Any, address: Any, nbytes: Any) -> Typed:
     return types.none(form, types.int64, types.int64), emit if form.value.capability >= HOPPER else nothing
 
 
-@intrinsic
-def itemsize(typing: Any, form: Any) -> Typed:
-    """The bytes in one element of a Form."""
-    return types.int64(form), lambda context, *_: context.get_constant(types.int64, np.dtype(form.value.dtype).itemsize)
+prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
+
+
+def _fact(of: Callable[[Form], int]) -> Any:
+    """A primitive that reads an integer off a Form when compiling."""
+    return intrinsic(lambda typing, form: (types.int64(form), lambda *_: I64(int(of(form.value)))))
+
+
+itemsize = _fact(lambda form: np.dtype(form.dtype).itemsize)
+run_bytes = _fact(lambda form: np.dtype(form.dtype).itemsize * form.lanes)
+is_streamed = _fact(lambda form: form.space == "streamed")

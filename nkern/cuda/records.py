@@ -12,6 +12,7 @@ AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""
 
 WARP = 32
+SECTOR_BYTES = 32
 MAILBOX_BYTES = 8
 PLACES = 4
 """The most numbers that one round of a row kernel reduces."""
@@ -93,6 +94,8 @@ class Team(NamedTuple):
     threads: Any
     lanes: Any
     width: Any
+    whole: Any
+    """Runs whose steps are below this lie inside the row for every thread, and need no mask."""
     reciprocal: Any
     """1 / width, as a Tile."""
     segments: Any
@@ -104,6 +107,9 @@ class Team(NamedTuple):
     stage: Any
     totals: Any
     rounds: Any
+    bulk: Any
+    reach: Any
+    """How many lanes of a warp gather the warps' shares: a power of two."""
     form: Any
     """Of the numbers that warps pass through shared memory."""
     totals_form: Any

@@ -66,7 +66,7 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
     total = _across_warp(own, team.threads, combine)
     if team.threads > WARP:
         shares = _exchange(row, row.exchanges + turn, total)
-        reach = WARP if team.clustered else shares.depth
+        reach = team.reach
         total = _gather(shares, row.member & (reach - 1), reach, combine, identity)
         total = _across_warp(total, reach, combine)
     if team.staged and turn == team.stage and row.member == 0:

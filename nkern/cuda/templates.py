@@ -1,12 +1,12 @@
-"""The loops that every CUDA kernel runs in: map, row, and row with sums over the rows."""
+"""The loops that every CUDA kernel runs in: map, fold, row, and row with sums over the rows."""
 
 from typing import Any
 
 from nkern.cuda.cursors import along, only, quotient, seek, shifted
-from nkern.cuda.memory import itemsize, prefetch, store, zeros
-from nkern.cuda.records import Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
+from nkern.cuda.memory import is_streamed, itemsize, prefetch, prefetch_sector, run_bytes, store, zeros
+from nkern.cuda.records import SECTOR_BYTES, Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
 from nkern.cuda.reductions import open_exchange
-from nkern.cuda.threads import block_index, thread_index
+from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index
 from nkern.cuda.tile import as_integer, as_tile, below, each, inlined, ramp, where
 
 
@@ -28,12 +28,32 @@ def _sweep(sweep: Sweep, block: int, kernel: Any, extras: Any) -> None:
 
 
 @inlined
-def run_rows(grid: Grid, team: Team, kernel: Any, operands: Any, extras: Any) -> None:
-    """Call `kernel(row, *operands, *extras)` for each row, with a team for each."""
+def run_fold(sweep: Sweep, slices: int, form: Any, kernel: Any, extras: Any) -> None:
+    """Call `kernel(x, y, *extras)`, which reduces the depth of `x`: on `slices` shares of it, and on their results."""
+    grid, (source, target) = sweep.grid, sweep.operands
+    across = grid.threads // slices
+    own, number = thread_index() // across, as_tile(block_index() * across + thread_index() % across)
+    x, y = seek(source, grid, number, number < grid.count), seek(target, grid, number, number < grid.count)
+    share = Cursor(x.address + own * x.pitch, x.mask, (x.depth - own + slices - 1) // slices, x.pitch * slices, x.form)
+    size = run_bytes(form)
+    results = Cursor(
+        as_tile(shared_memory() + thread_index() * size), x.mask, min(slices, x.depth), across * size, form
+    )
+    kernel(share, results, *extras)
+    sync_block()
+    if own == 0:
+        kernel(results, y, *extras)
+
+
+@inlined
+def run_rows(grid: Grid, team: Team, teams: int | None, kernel: Any, inputs: Any, outputs: Any, extras: Any) -> None:
+    """Call `kernel(row, *inputs, *outputs, *extras)` for each row, with a team for each. About `teams` run at once."""
     open_exchange(team)
     number, segment = _place(grid, team)
     row = _row(grid, team, number, segment, 0)
-    kernel(row, *(each(_seek_row, operands, (row,)) + extras))
+    if teams is not None:
+        _fetch_row(inputs, row, number + teams)
+    kernel(row, *(each(_seek_row, inputs + outputs, (row,)) + extras))
 
 
 @inlined
@@ -50,8 +70,7 @@ def run_summing_rows(
     while leader < grid.count:
         number = leader + ahead if ahead == 0 or own < teams else grid.count
         row = _row(grid, team, number, segment, exchanges)
-        if row.member == 0 and number + teams < grid.count:
-            each(_fetch, inputs, (row, number + teams))
+        _fetch_row(inputs, row, number + teams)
         sums = kernel(row, *(each(_seek_row, inputs + outputs, (row,)) + sums + extras))
         leader, exchanges = leader + teams, exchanges + team.rounds
     if own < teams:
@@ -66,9 +85,12 @@ def inside(row: Row, tile: Tile, fill: float) -> Tile:
 
 @inlined
 def accumulated(row: Row, total: Sum | None, term: Tile) -> Sum | None:
-    if total is None:
-        return None
-    return Sum(total.value + term if row.number < row.grid.count else total.value, total.part)
+    return each(_added, (total,), (row, term))[0]  # A test for None would make it an Optional, decided at run time.
+
+
+@inlined
+def _added(total: Sum, row: Row, term: Tile) -> Sum:
+    return Sum(total.value + term if _exists(row.grid, row.team, row.number) else total.value, total.part)
 
 
 @inlined
@@ -91,11 +113,16 @@ def _team_in_block(grid: Grid, team: Team) -> int:
 
 
 @inlined
+def _exists(grid: Grid, team: Team, number: int) -> bool:
+    return team.threads == grid.threads or number < grid.count
+
+
+@inlined
 def _row(grid: Grid, team: Team, number: int, segment: int, exchanges: int) -> Row:
-    member = thread_index() % team.threads
+    member = thread_index() % team.threads if team.threads < grid.threads else thread_index()
     steps = ramp(grid.runs) * team.threads * team.lanes
     first = (segment * len(steps) * team.threads + member) * team.lanes
-    mask = below(steps, team.width - first) & (number < grid.count)
+    mask = ((steps < team.whole) | below(steps, team.width - first)) & _exists(grid, team, number)
     return Row(number, segment, member, first, steps, mask, exchanges, grid, team)
 
 
@@ -106,13 +133,26 @@ def _seek_row(view: View, row: Row) -> Cursor:
 
 
 @inlined
+def _fetch_row(inputs: Any, row: Row, number: int) -> None:
+    """Start bringing a later row into the L2 cache: memory is otherwise idle while this one is reduced."""
+    if (row.member == 0 or not row.team.bulk) and number < row.grid.count:
+        each(_fetch, inputs, (row, number))
+
+
+@inlined
 def _fetch(view: View, row: Row, number: int) -> None:
-    """Start bringing the team's next row into the L2 cache: memory is otherwise idle while this one is reduced."""
     team = row.team
-    if view.step == itemsize(view.form) and view.jumps[0] != 0:
-        length = min(len(row.steps) * team.threads * team.lanes, team.width - row.first)
-        start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + row.first * view.step
-        prefetch(view.form, start, length * view.step)
+    if is_streamed(view.form) and view.step == itemsize(view.form):
+        length = len(row.steps) * team.threads * team.lanes
+        first = row.segment * length
+        start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + first * view.step
+        nbytes = min(length, team.width - first) * view.step
+        if team.bulk:
+            prefetch(view.form, start, nbytes)
+        else:
+            for skipped in range(0, length * itemsize(view.form), team.threads * SECTOR_BYTES):
+                if skipped + row.member * SECTOR_BYTES < nbytes:
+                    prefetch_sector(start + skipped + row.member * SECTOR_BYTES)
 
 
 @inlined

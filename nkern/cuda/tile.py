@@ -92,7 +92,7 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 _overload = lowering.overloader(TileType, _lanewise, type_callable, lower_builtin)
-for _name in ("add", "sub", "mul", "and_", "lshift", "rshift"):
+for _name in ("add", "sub", "mul", "and_", "or_", "lshift", "rshift"):
     _overload(getattr(operator, _name), getattr(operator, _name), 2)
 _overload(operator.iadd, operator.add, 2)
 _overload(operator.truediv, _quotient, 2)

@@ -15,12 +15,17 @@ _REGISTERS = 1 << 16  # Of a multiprocessor.
 
 # A thread of a row kernel holds this many float32 elements of one input, or half as many of each of several.
 _ELEMENTS = 32
+_SUMMING_ELEMENTS = 16
 _USUAL_REGISTERS = 64
 _MORE_REGISTERS = {"norm.rms_norm_bwd": 128, "norm.layer_norm_bwd": 128}
 
 _WIDE_TEAMS = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16))
 """Threads a block and blocks a cluster, in order of preference. Small blocks overlap their loads and stores."""
 _STAGED_BLOCK = 256
+_FETCHING_TEAM = 160  # Smaller teams are many to a multiprocessor, and some are always loading.
+_BULK_TEAM = 32
+_FOLD_BLOCK = 256
+_FOLD_THREADS = 1 << 16  # What a fold would like in all.
 _MAP_RUNS = 2
 
 
@@ -38,37 +43,53 @@ class Tiling:
     clustered: bool = False
     least_blocks: int = 1
     """How many blocks must fit on a multiprocessor, which caps a thread's registers."""
+    fetches: bool = False
+    """Whether a team has a later team's row brought into the L2 cache."""
 
     @property
     def staged(self) -> bool:
         return self.segments > 1 and not self.clustered
 
+    @property
+    def shares(self) -> int:
+        """How many warps meet in each round."""
+        return self.team // WARP * (self.segments if self.clustered else 1)
+
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    if task.kernel == "movement.fold":  # It has few elements, and keeps many loads in flight by itself.
-        return Tiling(lanes, 1)
     return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_USUAL_REGISTERS * _BLOCK))
+
+
+def for_fold(task: Task) -> Tiling:
+    """The `team` shares the depth of one run of columns."""
+    lanes = math.gcd(_widest_run(task), task.width)
+    slices = min(max(_FOLD_THREADS // ceil_power(task.width // lanes), 1), _FOLD_BLOCK // 4)
+    return Tiling(lanes, 1, _FOLD_BLOCK, slices)
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
     lanes = math.gcd(_widest_run(task), task.width)
     count, several = task.width // lanes, sum(map(_is_streamed, task.inputs.values())) > 1
-    most_runs = max(_ELEMENTS * 4 // (task.arithmetic.itemsize * (1 + several) * lanes), 1)
-    narrowest = min(ceil_power(count), _LINE_BYTES // (lanes * _largest_item(task)), WARP)
-    team, segments, clustered = max(ceil_power(ceil_div(count, most_runs)), narrowest), 1, False
-    if team > _WIDE_TEAMS[0][0]:
-        team, clustered = _wide_team(ceil_div(count, most_runs), capability)
-        segments = ceil_div(count, team * most_runs)
+    elements = _SUMMING_ELEMENTS if task.summing else _ELEMENTS // (1 + several)
+    most_runs = max(elements * 4 // (task.arithmetic.itemsize * lanes), 1)
+    line_bytes = _LINE_BYTES // 2 if task.summing else _LINE_BYTES  # A loop's overhead wants more runs to a thread.
+    narrowest = min(ceil_power(count), line_bytes // (lanes * _largest_item(task)), WARP)
+    needed = ceil_div(count, most_runs)
+    team, segments, clustered = max(ceil_power(needed), narrowest), 1, False
+    if team > WARP:
+        most_threads, clustered = _wide_team(needed, capability)
+        segments = ceil_div(needed, most_threads)
+        team = ceil_div(needed, segments * WARP) * WARP
     bucket = max(most_runs // 4, 1) if count > team * 4 else 1
     runs = ceil_div(count, team * segments * bucket) * bucket
-    threads = team if team > WARP else _BLOCK
-    least_blocks = _REGISTERS // (_MORE_REGISTERS.get(task.kernel, _USUAL_REGISTERS) * threads)
-    return Tiling(lanes, runs, threads, team, ceil_div(count, team * runs), clustered, least_blocks)
+    threads, segments = team if team > WARP else _BLOCK, ceil_div(count, team * runs)
+    least_blocks = max(_REGISTERS // (_MORE_REGISTERS.get(task.kernel, _USUAL_REGISTERS) * threads), 1)
+    return Tiling(lanes, runs, threads, team, segments, clustered, least_blocks, team * segments >= _FETCHING_TEAM)
 
 
 def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
-    """The threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
+    """The most threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
     for threads, blocks in _WIDE_TEAMS:
         if threads * blocks >= needed and (blocks == 1 or capability >= HOPPER):
             return threads, blocks > 1

@@ -85,3 +85,15 @@ def prefetch(form, address, nbytes):
 
 def itemsize(form):
     return np.dtype(form.value.dtype).itemsize
+
+
+def run_bytes(form):
+    return itemsize(form) * form.value.lanes
+
+
+def is_streamed(form):
+    return form.value.space == "streamed"
+
+
+def prefetch_sector(address):
+    _check_bounds(address, 1)
