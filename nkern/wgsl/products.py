@@ -22,6 +22,7 @@ from nkern.wgsl.tuning import Tuning
 _MOST_TERMS = 1 << 14
 _MOST_SPLITS = 64
 _PARTIAL_BYTES = 32 << 20
+_FEW_COLUMNS = 4  # They would leave a tile all but empty, so they are streamed whatever the rows.
 _LEAST_LANES = 8
 _LONGEST_RUN = 32
 
@@ -64,6 +65,7 @@ def multiply(plan: Plan, product: Product, runtime: Runtime, tuning: Tuning, win
     def ends_of(box: Box) -> Operands:
         return {name: end and everything[name].part(box) for name, end in ends.items()}
 
+    # Anything else leaves float32 sums in scratch, and a map adds them up and applies the epilogue.
     if splits == 1 and sizes[K] == whole[K] and len(everything) <= MOST_BUFFERS:
         boxes = factors.boxes(whole, sizes)
         steps = [_step(kernel, weight, box, ends_of(box), product.activation, 1, tuning) for box in boxes]
@@ -102,10 +104,15 @@ def decode_steps(weight: Weight, y: Operand, tuning: Tuning, window: int) -> lis
 
 def _streamed(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Kernel | None:
     """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
-    height = next((height for height in tuning.stream_heights if sizes[M] <= height), None)
     stored = inputs.get("values") or inputs["codes"]
-    if height is None or stored.lies_transposed:
+    heights = [height for height in tuning.stream_heights if sizes[M] <= height]
+    if sizes[N] <= _FEW_COLUMNS:
+        heights += tuning.stream_heights[-1:]
+    elif stored.lies_transposed:
         return None
+    if not heights:
+        return None
+    height = heights[0]
     bits = 8 * stored.operand.dtype.itemsize // stored.cover
     threads, columns, quads = tuning.one_row[bits] if height == 1 else tuning.few_rows
     grain = math.gcd(whole[K], sizes[K], weight.block_size if weight.format == "nf4" else 0)
@@ -116,10 +123,10 @@ def _streamed(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tunin
 
     while quads > 1 and not loads_whole(QUAD * quads):
         quads //= 2
-    run = QUAD * quads
-    lanes = min(max(ceil_power(ceil_div(sizes[K], run)), _LEAST_LANES, height * columns // QUAD), threads)
+    run, parts = QUAD * quads, height * columns // QUAD
+    lanes = min(max(ceil_power(ceil_div(sizes[K], run)), _LEAST_LANES, parts), threads)
     constants = {"threads": threads, "lanes": lanes, "columns": columns, "height": height, "quads": quads}
-    constants["ragged"] = grain % run > 0
+    constants |= {"parts": parts, "adders": min(lanes // parts, _LEAST_LANES), "ragged": grain % run > 0}
     return Kernel("stream", constants, inputs, threads, height, threads // lanes * columns, lanes, lanes * run)
 
 
@@ -149,7 +156,7 @@ def _step(
     constants = kernel.constants | _decoder(weight, tuning) | {"activation": activation}
     inputs: Operands = {name: factor.part(box) for name, factor in kernel.factors.items()}
     inputs |= {"bias": ends["bias"], "residual": ends["residual"]}
-    runs = {name: factor.run(box, QUAD * constants["quads"]) for name, factor in kernel.factors.items()}
+    runs = {name: factor.run(box, QUAD * kernel.constants["quads"]) for name, factor in kernel.factors.items()}
     shape, workgroups = (splits, *sizes[:K]), splits * matrices * down * across
     return Step(kernel.template, constants, shape, inputs, {"y": ends["y"]}, numbers, workgroups, False, runs)
 

@@ -9,8 +9,8 @@ const COLUMNS = ${columns}u;
 const HEIGHT = ${height}u;
 const WIDTH = THREADS / LANES * COLUMNS;
 // A team's quads of `y`, and the lanes that add up each.
-const PARTS = ${height * columns // 4}u;
-const ADDERS = ${min(8, lanes // (height * columns // 4))}u;
+const PARTS = ${parts}u;
+const ADDERS = ${adders}u;
 
 var<private> sums: array<vec4f, PARTS>;
 var<workgroup> board: array<vec4f, THREADS * PARTS>;
@@ -72,7 +72,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   if (lane < PARTS * ADDERS) {
     let first = lane / ADDERS * THREADS + team * LANES + lane % ADDERS;
     var total = board[first];
-    for (var i = 1u; i < ${lanes // min(8, lanes // (height * columns // 4))}u; i++) {
+    for (var i = 1u; i < ${lanes // adders}u; i++) {
       total += board[first + i * ADDERS];
     }
     board[first] = total;
