@@ -12,6 +12,7 @@ import nkern as nk
 from nkern import reference, targets
 from nkern.cli import bench, main
 from nkern.cli.problem import Problem, WrongResult
+from nkern.cli.products import Layer, Weights
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import WORKLOADS
 
@@ -20,6 +21,8 @@ ROOT = Path(__file__).parents[1]
 
 class PlainRig(Rig):
     """Makes inputs without compiling anything."""
+
+    uncached_bytes = 2**16
 
     def gather(self, host, rows):
         return host[rows]
@@ -34,6 +37,7 @@ def problem():
 def short_bench(monkeypatch):
     monkeypatch.setattr(bench, "OPS", ("softmax", "rms_norm_bwd"))
     monkeypatch.setattr(bench, "shape_for", lambda device: (64, 1024))
+    monkeypatch.setattr(Rig, "uncached_bytes", 2**19)
 
 
 def python(*arguments):
@@ -68,13 +72,20 @@ def test_bench_prints_a_line_for_each_op(device, short_bench, capsys):
         time, unit, rate, _ = lines[op]
         seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
         assert float(rate) == pytest.approx(passes * 64 * 1024 * 4 / seconds / 1e9, rel=0.03, abs=0.06)
+    products = [line.split() for line in output.splitlines() if line.startswith(("1 row,", "128 rows,"))]
+    assert [words[2] for words in products] == ["float32", "nf4", "float32"]
+    for rows, _, _, time, unit, _, rate in products:
+        seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
+        assert float(rate) == pytest.approx(2 * int(rows) * 64 * 1024 / seconds / 1e9, rel=0.03, abs=0.06)
 
 
 def test_bench_fails_on_a_wrong_result_and_times_the_rest(short_bench, monkeypatch, capsys):
     monkeypatch.setattr(nk, "softmax", np.zeros_like)
+    monkeypatch.setattr(nk, "linear", lambda x, weight, *bias, **rest: np.zeros((len(x), weight.shape[0])))
     assert main(["bench", "--device", "cpu", "--dtype", "float32"]) == 1
     output = capsys.readouterr().out
     assert "softmax on cpu is off the reference by 1.0e+00" in output
+    assert "linear (1 row, nf4) on cpu is off the reference by 1.0e+00" in output
     assert output.count("rms_norm_bwd") == 1
     assert "agrees" not in output
 
@@ -93,7 +104,20 @@ def test_the_command_imports_no_other_array_library():
 def test_every_op_has_a_workload():
     ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
     assert len(ops) > 40
-    assert ops <= WORKLOADS.keys()
+    # Products have shapes of their own, and benchmarks/suite/products.py times them.
+    assert ops - WORKLOADS.keys() == {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
+
+
+@pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])
+def test_a_layers_check_passes_the_whole_reference_and_nothing_else(form, fused):
+    weights = Weights(PlainRig("cpu"), (50, 100), form)
+    layer = Layer(weights, 70, "float32", fused=fused)
+    assert len({id(next(weights.turns)) for _ in range(100)}) * weights.nbytes >= PlainRig.uncached_bytes
+    y = reference.linear(layer.x, weights.copies[-1], **layer.epilogue._asdict())
+    layer.check(y)
+    for wrong in (y.astype(np.float16), y[::-1], y[:, ::-1], np.concatenate([y[:-1], 0 * y[-1:]])):
+        with pytest.raises(WrongResult):
+            layer.check(wrong)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -131,10 +155,16 @@ def test_the_torch_rival_computes_the_same_op(problem, name):
 def test_the_comparison_with_torch_records_its_figures(tmp_path):
     pytest.importorskip("torch")
     path = tmp_path / "figures.json"
-    flags = "--device cpu --only bandwidth calls --ops softmax --dtypes float32 --widths 100 --elements 800 --jobs 1"
+    flags = (
+        "--device cpu --only bandwidth calls products --jobs 1 --ops softmax --dtypes float32 --widths 100 "
+        "--elements 800 --formats fused --x-dtype float32 --rows 3 --shapes 20x200"
+    )
     output = python("-m", "benchmarks.peers", *flags.split(), "--json", str(path))
     figures = json.loads(path.read_text())
     ((timing,), (cost,)) = figures["bandwidth"], figures["calls"]
     assert (timing["op"], timing["rows"], timing["nbytes"]) == ("softmax", 8, 2 * 800 * 4)
     assert f"{timing['rival_seconds'] / timing['seconds']:.2f}" in output
     assert f"{cost['seconds']['numpy'] / cost['seconds']['eager']:.2f}" in output
+    (race,) = figures["products"]
+    assert (race["format"], race["shape"], race["flops"]) == ("fused", [20, 200], 2 * 3 * 20 * 200)
+    assert f"{race['peer_seconds'] / race['seconds']:.2f}" in output

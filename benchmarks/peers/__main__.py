@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import nkern as nk
-from benchmarks.peers import measure, report
+from benchmarks.peers import measure, product_races, products, report
 from benchmarks.peers.measure import Case
-from benchmarks.peers.workers import Failure, Worker, fill_cache
+from benchmarks.peers.workers import Failure, Job, Worker, fill_cache
 from nkern.cli import DTYPES
 from nkern.cli.workloads import WORKLOADS
 
-SECTIONS = ("bandwidth", "calls", "import")
+SECTIONS = ("bandwidth", "calls", "products", "import")
 WIDTHS = (64, 1001, 1024, 1536, 4096, 5120, 8192, 14336, 32768, 50257, 131072)
 MAP_WIDTHS = (4096,)
 GPU_ELEMENTS = 2**26
@@ -39,15 +39,20 @@ def main() -> int:
         os.environ.update(NO_PAGE_FAULTS)
     sweep = list(_bandwidth_cases(options)) if "bandwidth" in options.only else []
     calls = list(_call_cases(options)) if "calls" in options.only else []
+    chosen = options.device, options.formats, options.rows, options.shapes, options.x_dtype
+    linears = products.chosen(*chosen) if "products" in options.only else []
     outcomes: report.Outcomes = {}
     costs: report.Outcomes = {}
     fatal: dict[str, Failure] = {}
     started = time.perf_counter()
-    with closing(Worker(fatal)) as worker:
+    with closing(Worker(fatal, options.patience)) as worker:
         description = worker.pool.submit(measure.describe, options.device)
         # A WebGPU driver compiles quickly, and keeps nothing in nkern's cache.
         if options.jobs > 1 and options.device != "webgpu":
-            fill_cache(sweep + calls, options.jobs, fatal)
+            jobs: list[Job] = [(measure.compile_kernels, case) for case in sweep + calls]
+            if options.device == "cuda":  # Compiling a product runs it at full size, which takes a CPU too long.
+                jobs += [(product_races.compile_kernels, product) for product in linears]
+            fill_cache(jobs, options.jobs, fatal, options.patience)
         try:
             machine = description.result()
         except (nk.DeviceError, ImportError) as error:
@@ -59,12 +64,16 @@ def main() -> int:
                 outcomes |= some
         if costs := {case: worker.run(measure.call_cost, case) for case in calls}:
             _show(report.call_costs(costs))
+        if races := {product: worker.run(product_races.race, product) for product in linears}:
+            _show(report.product_races(races))
     if imports := _import_times() if "import" in options.only else {}:
         _show(report.import_times(imports))
-    if failed := {case: why for case, why in (*outcomes.items(), *costs.items()) if isinstance(why, Failure)}:
+    everything = (*outcomes.items(), *costs.items(), *races.items())
+    if failed := {case: why for case, why in everything if isinstance(why, Failure)}:
         _show(report.failures(failed))
     if options.json:
-        record = {"machine": machine, "bandwidth": _records(outcomes), "calls": _records(costs), "import": imports}
+        sections = {"bandwidth": _records(outcomes), "calls": _records(costs), "products": _records(races)}
+        record = {"machine": machine, **sections, "import": imports}
         options.json.write_text(json.dumps(record, indent=1) + "\n")
     _show(f"Done in {time.perf_counter() - started:.0f} s")
     return 1 if failed else 0
@@ -114,7 +123,8 @@ def _records(outcomes: report.Outcomes) -> list[dict[str, Any]]:
             return {"failure": outcome.reason}
         if isinstance(outcome, dict):
             return {"seconds": outcome}
-        return dataclasses.asdict(outcome) | {"share": outcome.share}
+        figure = "speed_up" if isinstance(outcome, products.Race) else "share"
+        return dataclasses.asdict(outcome) | {figure: getattr(outcome, figure)}
 
     return [case._asdict() | fields(outcome) for case, outcome in outcomes.items()]
 
@@ -134,6 +144,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _shape(text: str) -> products.Shape:
+    if text.count("x") != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape like 11008x4096")
+    columns, depth = map(_positive, text.split("x"))
+    return columns, depth
+
+
 def _parser() -> argparse.ArgumentParser:
     families = ", ".join(dict.fromkeys(workload.family for workload in WORKLOADS.values()))
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
@@ -150,7 +167,13 @@ def _parser() -> argparse.ArgumentParser:
         default=os.cpu_count() or 1,
         help="processes that compile (default: one for each core)",
     )
+    add("--patience", type=_positive, default=90, metavar="SECONDS", help="for one case (default: %(default)s)")
     add("--json", type=Path, metavar="PATH", help="also write every figure and failure here")
+    add = parser.add_argument_group("products", "By default, those that have goals and a few more.").add_argument
+    add("--formats", nargs="+", choices=products.FORMATS, default=(), help="fused has a bias, GELU and a residual")
+    add("--rows", nargs="+", type=_positive, default=(), help="of x")
+    add("--shapes", nargs="+", type=_shape, default=(), metavar="NxK", help="of the weight")
+    add("--x-dtype", choices=DTYPES, help="for fused, int8 and nf4 (default: bfloat16 on CUDA, otherwise float16)")
     return parser
 
 

@@ -20,6 +20,10 @@ class Case(NamedTuple):
     rows: int
     width: int
 
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.dtype} {self.rows}x{self.width}"
+
 
 class _HostClock(Rig):
     """Times what calls cost the host, and leaves out the final wait for the device."""

@@ -3,15 +3,18 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
+from benchmarks.peers import products
 from benchmarks.peers.measure import Case
+from benchmarks.peers.products import Product, Race
 from benchmarks.peers.workers import Failure
 from nkern.cli.display import table
 from nkern.cli.problem import Timing
 from nkern.cli.workloads import WORKLOADS
 
-Outcomes = dict[Case, Any]
+Outcomes = dict[Any, Any]
 """A measurement or a Failure for each case."""
 
 _SHARE_GOALS = {"cuda": (0.90, 0.80), "webgpu": (0.85, 0.70)}  # Forward and backward.
@@ -21,6 +24,13 @@ _SPEED_UP_GOAL, _LEAST_SPEED_UP = 1.5, 0.8
 _FUSED_FAMILIES = ("norm", "softmax", "gate")
 _MOST_CALL_RATIO, _MOST_WEBGPU_CALL = 1.5, 50e-6
 _MOST_IMPORT_RATIO = 2
+_PEERS = {
+    "cuda": "cuBLAS's time over nkern's, by graph replay. int8 and NF4 race dense weights, with goals for few rows "
+    f"from {products.LARGE} weights; fused races torch's three calls",
+    "webgpu": "share of a copy's bandwidth, with each batch encoded beforehand; goals are for dense weights",
+    "cpu": "torch's time over nkern's, or in float32 NumPy's if that is less. int8 and NF4 race dense weights",
+}
+_MEMORY_BOUND_ROWS = 64
 _FAILURES_SHOWN, _REASON_LENGTH = 6, 250
 
 
@@ -53,6 +63,12 @@ def speed_ups(outcomes: Outcomes) -> str:
     return f"{title}\n{table(lines)}"
 
 
+def product_races(outcomes: Outcomes) -> str:
+    title = f"linear by N x K, weights not in cache: {_PEERS[next(iter(outcomes)).device]} (nkern's GB/s or TFLOP/s)"
+    lines = _grid(outcomes, lambda case: "{}x{}".format(*case.shape), _race, lambda case: f"{case.format} x{case.rows}")
+    return f"{title}\n{table(lines)}"
+
+
 def call_costs(outcomes: Outcomes) -> str:
     first = next(iter(outcomes))
     title = f"A repeated call on ({first.rows}, {first.width}): us of host time (over torch eager's)"
@@ -65,23 +81,28 @@ def import_times(seconds: dict[str, float]) -> str:
     return f"{times}: {_marked(f'{ratio:.2f}', ratio > _MOST_IMPORT_RATIO)} times"
 
 
-def failures(failed: dict[Case, Failure]) -> str:
+def failures(failed: dict[Case | Product, Failure]) -> str:
     """The first failure of each of the first few ops."""
-    firsts: dict[str, Case] = {}
+    firsts: dict[str, Case | Product] = {}
     for case in failed:
         firsts.setdefault(case.op, case)
     lines = [
-        f"{case.op} {case.dtype} {case.rows}x{case.width}: {' '.join(failed[case].reason.split())[:_REASON_LENGTH]}"
+        f"{case.label}: {' '.join(failed[case].reason.split())[:_REASON_LENGTH]}"
         for case in list(firsts.values())[:_FAILURES_SHOWN]
     ]
     return "\n".join([f"{len(failed)} failed, in {len(firsts)} ops; --json has every reason in full", *lines])
 
 
-def _grid(outcomes: Outcomes, heading: Callable[[Case], str], cell: Callable[[Case, Any], str]) -> list[list[str]]:
+def _grid(
+    outcomes: Outcomes,
+    heading: Callable[[Any], str],
+    cell: Callable[[Any, Any], str],
+    line: Callable[[Any], str] = attrgetter("op"),
+) -> list[list[str]]:
     """A line for each op, and a column for each heading."""
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for case, outcome in outcomes.items():
-        cells[case.op][heading(case)] = "FAIL" if isinstance(outcome, Failure) else cell(case, outcome)
+        cells[line(case)][heading(case)] = "FAIL" if isinstance(outcome, Failure) else cell(case, outcome)
     headings = list(dict.fromkeys(map(heading, outcomes)))
     return [["", *headings], *([op, *(row.get(each, "") for each in headings)] for op, row in cells.items())]
 
@@ -96,6 +117,15 @@ def _share(case: Case, timing: Timing) -> str:
 def _speed_up(case: Case, timing: Timing) -> str:
     ratio = timing.rival_seconds and timing.rival_seconds / timing.seconds
     return f"{_marked(f'{ratio:.2f}', ratio < _LEAST_SPEED_UP) if ratio else '-'} ({100 * timing.share:3.0f})"
+
+
+def _race(product: Product, race: Race) -> str:
+    ratio, flops = race.speed_up, race.flops / race.seconds
+    figure = _marked(f"{ratio:.2f}", ratio < (products.speed_up_goal(product) or 0)) if ratio else "-"
+    if product.rows <= _MEMORY_BOUND_ROWS:
+        return f"{figure} ({race.nbytes / race.seconds / 1e9:.0f} G)"
+    rate = _marked(f"{flops / 1e12:.3g}", flops < (products.flops_goal(product) or 0))
+    return f"{rate} T" if product.device == "webgpu" else f"{figure} ({rate} T)"
 
 
 def _call_cost(case: Case, seconds: dict[str, float]) -> str:

@@ -1,6 +1,7 @@
 """Rigs for the devices on which torch can run beside nkern, on the same memory."""
 
-from functools import partial
+import time
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -32,6 +33,18 @@ class CpuRig(Rig):
         return [*super().copies(x), partial(torch.empty_like(as_tensor(x)).copy_, as_tensor(x))]
 
 
+class BlasRig(CpuRig):
+    """For races with matrix libraries, whose threads spin after a call and would slow whoever came next."""
+
+    rounds = 5
+    batch_seconds = 0.05
+    rest_seconds = 0.1
+
+    def seconds(self, call: Call, repeats: int) -> float:
+        time.sleep(self.rest_seconds)
+        return super().seconds(call, repeats)
+
+
 class CudaRig(CpuRig):
     """Both are given torch tensors, which only torch's kernels make and read, and are timed by events."""
 
@@ -53,3 +66,24 @@ class CudaRig(CpuRig):
         stop.record()
         stop.synchronize()
         return start.elapsed_time(stop) / 1e3 / repeats
+
+
+def recorded(call: Call, repeats: int) -> Call:
+    """A call that replays a CUDA graph of `repeats` calls, which leaves out what launching them costs the host."""
+    graph, stream = torch.cuda.CUDAGraph(), _recording_stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        call()  # cuBLAS sets up a workspace for each stream, which it cannot do while recording.
+        stream.synchronize()
+        graph.capture_begin()
+        try:
+            for _ in range(repeats):
+                call()
+        finally:
+            graph.capture_end()
+    return graph.replay
+
+
+@cache
+def _recording_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import nkern as nk
 from nkern import targets
@@ -34,12 +35,7 @@ class _RawCopy:
     def __call__(self, repeats: int = 1) -> float:
         encoder = self._gpu.create_command_encoder()
         self._encode(encoder, repeats)
-        commands = encoder.finish()
-        nk.synchronize("webgpu")
-        start = time.perf_counter()
-        self._gpu.queue.submit([commands])
-        nk.synchronize("webgpu")
-        return (time.perf_counter() - start) / repeats
+        return _seconds_to_run(self._gpu, [encoder.finish()]) / repeats
 
 
 class WebGpuRig(Rig):
@@ -61,6 +57,30 @@ class WebGpuRig(Rig):
 
     def seconds(self, call: Call, repeats: int) -> float:
         return call(repeats) if isinstance(call, _RawCopy) else super().seconds(call, repeats)
+
+
+class EncodedRig(WebGpuRig):
+    """Encodes nkern's batches too before the clock starts, for calls that cost the host more than the GPU."""
+
+    def seconds(self, call: Call, repeats: int) -> float:
+        if isinstance(call, _RawCopy):
+            return call(repeats)
+        device: Any = targets.resolve(self.device)
+        gpu, commands = device.runtime.gpu, []
+        nk.synchronize(self.device)
+        with mock.patch.object(gpu.queue, "submit", commands.extend):
+            for _ in range(repeats):
+                call()
+            device.runtime.queue.flush()
+        return _seconds_to_run(gpu, commands) / repeats
+
+
+def _seconds_to_run(gpu: Any, commands: list[Any]) -> float:
+    nk.synchronize("webgpu")
+    start = time.perf_counter()
+    gpu.queue.submit(commands)
+    nk.synchronize("webgpu")
+    return time.perf_counter() - start
 
 
 def _by_shader(gpu: Any, source: Any, target: Any) -> Callable[[Any, int], None]:

@@ -1,6 +1,8 @@
 """Measurements run in other processes: a bad kernel can spoil a CUDA context for good, or abort wgpu."""
 
 import multiprocessing
+import os
+import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -8,8 +10,10 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import nkern as nk
-from benchmarks.peers import measure
 from benchmarks.peers.measure import Case
+from benchmarks.peers.products import Product
+
+Job = tuple[Callable[[Any], Any], Case | Product]
 
 
 class Failure(NamedTuple):
@@ -21,47 +25,50 @@ class Failure(NamedTuple):
 class Worker:
     """One process at a time. An op that costs it a process goes into `fatal`, and is not tried again."""
 
-    def __init__(self, fatal: dict[str, Failure]) -> None:
-        self._fatal = fatal
-        self.pool = _new_process()
+    def __init__(self, fatal: dict[str, Failure], patience: float) -> None:
+        self._fatal, self._patience = fatal, patience
+        self._start()
 
-    def run(self, function: Callable[[Case], Any], case: Case) -> Any:
+    def run(self, function: Callable[[Any], Any], case: Case | Product) -> Any:
         """`function(case)`, or a Failure."""
         if case.op in self._fatal:
             return self._fatal[case.op]
         try:
-            outcome = self.pool.submit(_attempt, function, case).result()
+            outcome = self.pool.submit(_attempt, function, case).result(self._patience)
+        except TimeoutError:
+            os.kill(self._pid.result(), getattr(signal, "SIGKILL", signal.SIGTERM))
+            outcome = Failure(f"no result in {self._patience} s", fatal=True)
         except BrokenProcessPool:
             outcome = Failure("the process died", fatal=True)
         if isinstance(outcome, Failure) and outcome.fatal:
-            self._fatal[case.op] = Failure(f"not run after {case.dtype} x {case.width}: {outcome.reason}")
+            self._fatal[case.op] = Failure(f"not run after {case.label}: {outcome.reason}")
             self.close()
-            self.pool = _new_process()
+            self._start()
         return outcome
 
     def close(self) -> None:
         self.pool.shutdown()
 
+    def _start(self) -> None:
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pid = self.pool.submit(os.getpid)
 
-def fill_cache(cases: Sequence[Case], processes: int, fatal: dict[str, Failure]) -> None:
-    """Compile the cases' kernels side by side. A failure is left for the measurement to report."""
-    waiting = iter(cases)
+
+def fill_cache(jobs: Sequence[Job], processes: int, fatal: dict[str, Failure], patience: float) -> None:
+    """Run jobs that compile kernels side by side. A failure is left for the measurement to report."""
+    waiting = iter(jobs)
 
     def work() -> None:
-        with closing(Worker(fatal)) as worker:
-            for case in waiting:
-                worker.run(measure.compile_kernels, case)
+        with closing(Worker(fatal, patience)) as worker:
+            for job in waiting:
+                worker.run(*job)
 
     with ThreadPoolExecutor(processes) as threads:
-        for done in [threads.submit(work) for _ in range(min(processes, len(cases)))]:
+        for done in [threads.submit(work) for _ in range(min(processes, len(jobs)))]:
             done.result()
 
 
-def _new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def _attempt(function: Callable[[Case], Any], case: Case) -> Any:
+def _attempt(function: Callable[[Any], Any], case: Case | Product) -> Any:
     try:
         return function(case)
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from nkern.cli import display
 from nkern.cli.problem import Problem, WrongResult
+from nkern.cli.products import Layer, Weights
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import WORKLOADS
 from nkern.targets import Device
@@ -20,6 +21,9 @@ OPS = (
     "silu_mul_bwd",
 )
 
+PRODUCTS = ((None, False), ("nf4", False), (None, True))
+"""Each `linear`: its weight's format, if that is not the dtype, and whether it has many rows or one."""
+
 
 def shape_for(device: Device) -> tuple[int, int]:
     """Tokens and model width: too large for the device's caches, unless it is a GPU that the CPU emulates."""
@@ -28,9 +32,14 @@ def shape_for(device: Device) -> tuple[int, int]:
     return (4096 if device.name == "cpu" else 16384), 4096
 
 
+def many_rows(device: Device) -> int:
+    """Enough for a product's arithmetic to take longer than reading its weight."""
+    return max(shape_for(device)[0] // 16, 128)
+
+
 def run(devices: list[Device], dtype: str) -> bool:
     """Print a table for each device, and return whether every result was right."""
-    faults = [fault for device in devices for fault in _run_on(device, dtype)]
+    faults = [fault for device in devices for fault in _run_on(device, dtype) + _run_products_on(device, dtype)]
     print("\n".join(faults) or "Every result agrees with the float64 reference.")
     return not faults
 
@@ -50,6 +59,27 @@ def _run_on(device: Device, dtype: str) -> list[str]:
             faults.append(f"{name} on {device} is {error}")
         else:
             lines.append((name, display.duration(timing.seconds), f"{timing.rate / 1e9:.1f}", f"{timing.share:.2f}"))
+    display.progress("")
+    print(display.table(lines), end="\n\n", flush=True)
+    return faults
+
+
+def _run_products_on(device: Device, dtype: str) -> list[str]:
+    (columns, depth), faults = shape_for(device), []
+    lines = [(f"linear, {columns} x {depth}", "time", "GB/s", "GFLOP/s")]
+    for form, many in PRODUCTS:
+        rows = many_rows(device) if many else 1
+        name = f"{rows} row{'s' * many}, {form or dtype}"
+        display.progress(f"compiling and timing linear: {name}")
+        layer = Layer(Weights(Rig(device.name), (columns, depth), form or dtype), rows, dtype)
+        try:
+            seconds = layer.rig.race({name: layer.checked()[0]})[name]
+        except WrongResult as error:
+            lines.append((name, "wrong", "", ""))
+            faults.append(f"linear ({name}) on {device} is {error}")
+        else:
+            rates = layer.nbytes / seconds / 1e9, layer.flops / seconds / 1e9
+            lines.append((name, display.duration(seconds), f"{rates[0]:.1f}", f"{rates[1]:.1f}"))
     display.progress("")
     print(display.table(lines), end="\n\n", flush=True)
     return faults

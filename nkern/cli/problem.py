@@ -78,10 +78,7 @@ class Problem:
         if workload.name not in self._expected:
             self._expected[workload.name] = self._reference(workload)
         for result, expected in zip(_each(results), self._expected[workload.name], strict=True):
-            found = self.rig.fetch(result[self._sample] if result.ndim > 1 else result).astype(np.float64)
-            error = _length(found - expected) / max(_length(expected), np.finfo(float).tiny)
-            if not error <= tolerance:
-                raise WrongResult(f"off the reference by {error:.1e} of its size, expected at most {tolerance:.1e}")
+            require_close(self.rig.fetch(result[self._sample] if result.ndim > 1 else result), expected, tolerance)
 
     def time(self, workload: Workload, call: Call, rival: Call | None = None) -> Timing:
         """Race `call` against the fastest plain copy, and against a rival if there is one."""
@@ -103,6 +100,12 @@ class Problem:
             counts = np.bincount(picks, minlength=len(self._few.grad))
             _, *sums = workload.call(reference, replace(self._few, grad=self._few.grad * counts[:, None].astype(float)))
         return [y.astype(self._dtype).astype(np.float64) for y in rows + sums]
+
+
+def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
+    error = _length(found.astype(np.float64) - expected) / max(_length(expected), np.finfo(float).tiny)
+    if not error <= tolerance:
+        raise WrongResult(f"off the reference by {error:.1e} of its size, expected at most {tolerance:.1e}")
 
 
 def _each(results: Any) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 import nkern as nk
+from nkern import targets
 from nkern.cli.workloads import Call
 from nkern.ops import AnyArray
 
@@ -25,12 +26,19 @@ class Rig:
     def __init__(self, device: str) -> None:
         self.device = device
 
+    @property
+    def uncached_bytes(self) -> int:
+        """Several times what the device's caches hold; but only a token amount for a GPU that the CPU emulates."""
+        if self.device == "cpu":
+            return 512 << 20
+        return (4 if getattr(targets.resolve(self.device), "is_software", False) else 256) << 20
+
     def put(self, host: np.ndarray) -> AnyArray:
         return host if self.device == "cpu" else nk.asarray(host, device=self.device)
 
     def gather(self, host: np.ndarray, rows: np.ndarray) -> AnyArray:
-        """`host[rows]`, made on the device."""
-        return nk.take(self.put(host), rows)
+        """`host[rows]`, made on the device if `take` can."""
+        return self.put(host[rows]) if host.dtype == np.uint8 else nk.take(self.put(host), rows)
 
     def fetch(self, array: AnyArray) -> np.ndarray:
         return nk.to_numpy(array)
