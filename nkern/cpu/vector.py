@@ -1,18 +1,26 @@
 """The Vector type and its arithmetic. A Python number or a scalar beside a Vector fills its lanes."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nkern.cpu.inlining import InliningCompiler
 from nkern.jit import lowering
 from nkern.jit.lowering import TagType, Typed
 from nkern.jit.values import F32, F64, I1, I32, Value, call
 
-inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+inlined = njit(
+    pipeline_class=InliningCompiler,
+    forceinline=True,
+    error_model="numpy",
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
 """The decorator of every kernel and helper."""
 
 each = intrinsic(lowering.each)
@@ -21,7 +29,7 @@ each = intrinsic(lowering.each)
 class VectorType(types.Type):
     def __init__(self, dtype: str, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        self.element = {"float32": F32, "float64": F64, "bool": I1}[dtype]
+        self.element = {"float32": F32, "float64": F64, "int32": I32, "bool": I1}[dtype]
         self.scalar = getattr(types, "boolean" if dtype == "bool" else dtype)
         super().__init__(f"{dtype}x{lanes}")
 
@@ -42,6 +50,11 @@ def splat(scalar: Value, lanes: int) -> Value:
     builder = scalar.builder
     first = builder.insert_element(ir.Constant(ir.VectorType(scalar.element, lanes), None), scalar.raw, I32(0))
     return scalar.new(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, lanes), None)))
+
+
+def shuffled(a: Value, b: Value, order: Sequence[int]) -> Value:
+    """These lanes of `a` followed by `b`."""
+    return a.new(a.builder.shuffle_vector(a.raw, b.raw, ir.VectorType(I32, len(order))(list(order))))
 
 
 def _lanewise(formula: Callable[..., Value], compares: bool, *kinds: Any) -> Typed | None:
