@@ -1,9 +1,9 @@
-"""Conversions between 16-bit floats, held as bits, and float32."""
+"""Conversions between float32 and what is stored: 16-bit floats, held as bits, and the bytes of quantised weights."""
 
 from llvmlite import ir
 
 from nkern.cpu import host
-from nkern.dtypes import BFLOAT16, FLOAT16, DType
+from nkern.dtypes import BFLOAT16, FLOAT16, UINT8, DType
 from nkern.jit.values import F32, I16, I32, Value
 
 _HALF = ir.HalfType()
@@ -16,6 +16,8 @@ def widen(stored: Value, dtype: DType) -> Value:
         return (stored.cast("zext", I32) << 16).bits_as(F32)
     if dtype == FLOAT16:
         return stored.bits_as(_HALF).cast("fpext", F32) if host.CONVERTS_HALVES else _widen_half(stored)
+    if dtype == UINT8:
+        return stored.cast("zext", I32).cast("sitofp", F32)
     return stored
 
 

@@ -15,5 +15,10 @@ HAS_MASKS = {"+avx512bw", "+avx512vl"} <= _features
 CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64", "aarch64")
 """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
 
+HAS_PERMUTES = "+avx2" in _features
+"""Whether one register's lanes can pick among another's."""
+
+REGISTER_BYTES = 64 if HAS_MASKS else 32 if "+avx" in _features else 16
+
 VECTOR_BYTES = 256 if HAS_MASKS else 64
 """Several registers' worth, so that sums and polynomials run as independent chains: four of 32, or two of 16."""

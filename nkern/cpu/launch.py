@@ -28,7 +28,7 @@ def prepare_map(task: Task) -> Launch:
     share = ceil_div(size, chunks * lanes) * lanes
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
     tree = (_grid(task, lanes, share), Function(task.kernel), operands, arguments.extras(task))
-    return _bind("run_map", tree, lanes, ceil_div(size, share))
+    return bind("templates.run_map", tree, lanes, ceil_div(size, share))
 
 
 def segments(task: Task) -> int:
@@ -53,7 +53,7 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     sums = tuple(_line(task, total, lanes) if total and task.writing else None for total in task.sum_rows())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, lanes, share)
     tree = (grid, cut, task.period, reciprocal, Function(task.kernel), operands, sums, arguments.extras(task))
-    return _bind("run_rows", tree, lanes, parts * pieces), parts
+    return bind("templates.run_rows", tree, lanes, parts * pieces), parts
 
 
 def _grid(task: Task, lanes: int, share: int) -> Grid:
@@ -75,8 +75,9 @@ def _line(task: Task, operand: Operand, lanes: int) -> Line:
     )
 
 
-def _bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
-    bound = arguments.split((tree, Function(f"templates.{template}")))
+def bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
+    """The launch of `template(chunk, *tree)` for each chunk."""
+    bound = arguments.split((tree, Function(template)))
     function = compiler.compiled(bound.signature, lanes).address
     assert function is not None
     run, constants, pick = _RUN(function), bound.constants, bound.pick

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from nkern.cpu import host
 from nkern.cpu.formats import narrow, widen
 from nkern.cpu.records import Form
-from nkern.cpu.vector import VectorType, splat
+from nkern.cpu.vector import VectorType, shuffled, splat
 from nkern.dtypes import INT64
 from nkern.jit.lowering import Typed, field, field_type, nothing
 from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert, scalar_type
@@ -38,15 +38,14 @@ class _Access:
         self.whole = self.left >= self.form.lanes
 
     def read(self) -> Value:
-        access, builder = self.form.access, self.builder
+        access = self.form.access
         if access == "broadcast":
             return splat(self.first(), self.form.lanes)
         if access == "repeated":
             return self._read_runs()
         if access == "strided":
             return self._gather()
-        pointer = self._pointer(self.column, self.vector)
-        return _either(self.whole, lambda: Value(builder, builder.load(pointer, align=1)), self._read_ragged)
+        return self._read_whole() if self.form.padded else _either(self.whole, self._read_whole, self._read_ragged)
 
     def write(self, stored: Value) -> None:
         access, builder = self.form.access, self.builder
@@ -54,12 +53,20 @@ class _Access:
             builder.store(builder.extract_element(stored.raw, I32(0)), self._pointer(self.column), align=1)
         elif access == "strided":
             self._scatter(stored)
+        elif self.form.padded:
+            self._write_whole(stored)
         else:
             with builder.if_else(self.whole.raw, likely=True) as (whole, ragged):
                 with whole:
-                    builder.store(stored.raw, self._pointer(self.column, self.vector), align=1)
+                    self._write_whole(stored)
                 with ragged:
                     self._write_ragged(stored)
+
+    def _read_whole(self) -> Value:
+        return Value(self.builder, self.builder.load(self._pointer(self.column, self.vector), align=1))
+
+    def _write_whole(self, stored: Value) -> None:
+        self.builder.store(stored.raw, self._pointer(self.column, self.vector), align=1)
 
     def _read_ragged(self) -> Value:
         if not host.HAS_MASKS:
@@ -168,6 +175,20 @@ def load_or(typing: Any, line: Any, j: Any, default: Any) -> Typed:
 
 
 @intrinsic
+def load_nibbles(typing: Any, line: Any, j: Any) -> Typed:
+    """The bytes from `j` on, split into twice as many lanes, low half first. Only a lane's low four bits count."""
+    lanes = 2 * _form(line).lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        packed = _Access(builder, line, *values).read()
+        words = packed.new(builder.bitcast(packed.raw, ir.VectorType(I32, lanes // 8)))
+        shifts = words.new(ir.VectorType(I32, lanes)([lane % 8 * 4 for lane in range(lanes)]))
+        return (shuffled(words, words, [lane // 8 for lane in range(lanes)]) >> shifts).raw
+
+    return VectorType("int32", lanes)(line, types.int64), emit
+
+
+@intrinsic
 def load_index(typing: Any, line: Any) -> Typed:
     """The first element of a Line of integers."""
 
@@ -233,6 +254,17 @@ def first_lanes(typing: Any, count: Any, vector: Any, fill: Any) -> Typed:
     return vector(types.int64, vector, vector.scalar), emit
 
 
+def _emit_fetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    call(builder, "llvm.prefetch.p0", VOID, [builder.inttoptr(values[0], I8.as_pointer()), I32(0), I32(2), I32(1)])
+    return context.get_dummy_value()
+
+
+@intrinsic
+def fetch(typing: Any, address: Any) -> Typed:
+    """Start bringing the line at `address` into the cache. Any address will do."""
+    return types.none(types.int64), _emit_fetch
+
+
 @intrinsic
 def prefetch(typing: Any, line: Any, j: Any) -> Typed:
     """Start fetching the next row at column `j`: memory is otherwise idle while a row is worked on from cache."""
@@ -241,8 +273,7 @@ def prefetch(typing: Any, line: Any, j: Any) -> Typed:
         access = _Access(builder, line, *values)
         next_row = access.address + Value(builder, builder.extract_value(field(builder, line, values[0], "jumps"), 0))
         for offset in range(0, access.form.lanes * access.dtype.itemsize, 64):
-            pointer = builder.inttoptr((next_row + access.column * access.step + offset).raw, I8.as_pointer())
-            call(builder, "llvm.prefetch.p0", VOID, [pointer, I32(0), I32(2), I32(1)])
+            _emit_fetch(context, builder, None, [(next_row + access.column * access.step + offset).raw])
         return context.get_dummy_value()
 
     useful = line != types.none and _form(line).access == "contiguous"

@@ -21,7 +21,7 @@ def shifted(line: Line, distance: int, stop: int) -> Line:
 
 @inlined
 def _row_of(operands: Any, grid: Grid, number: int, stop: int) -> Any:
-    return each(_seek, operands, (number, each(_wraps, grid.spans, (number,)), stop))
+    return each(seek, operands, (number, each(_wraps, grid.spans, (number,)), stop))
 
 
 @inlined
@@ -31,7 +31,7 @@ def _wraps(span: int, number: int) -> Any:
 
 
 @inlined
-def _seek(line: Line, number: int, wraps: tuple[int, ...], stop: int) -> Line:
+def seek(line: Line, number: int, wraps: tuple[int, ...], stop: int) -> Line:
     distance = number * line.jumps[0]
     for axis in range(len(wraps)):
         distance += wraps[axis] * line.jumps[axis + 1]
@@ -69,24 +69,24 @@ def run_rows(
     start = segment * cut.length
     stop = min(start + cut.length, grid.width)
     each(_clear, sums, (part * period, period, start, stop, grid.lanes))
-    entry = part * grid.share % period
+    phase = part * grid.share % period
     for number in range(part * grid.share, min((part + 1) * grid.share, grid.rows)):
         row = Row(start, stop, number, segment, reciprocal, grid, cut)
-        lines = _row_of(operands, grid, number, stop) + each(_entry, sums, (part * period + entry, stop))
+        lines = _row_of(operands, grid, number, stop) + each(entry, sums, (part * period + phase, stop))
         kernel(row, *(lines + extras))
-        entry = entry + 1 if entry + 1 < period else 0
+        phase = phase + 1 if phase + 1 < period else 0
 
 
 @inlined
-def _entry(line: Line, entry: int, stop: int) -> Line:
-    return shifted(line, entry * line.pitch, stop)
+def entry(line: Line, index: int, stop: int) -> Line:
+    return shifted(line, index * line.pitch, stop)
 
 
 @inlined
 def _clear(line: Line, first: int, count: int, start: int, stop: int, lanes: int) -> None:
-    for entry in range(first, first + count):
+    for index in range(first, first + count):
         for j in range(start, stop, lanes):
-            store(_entry(line, entry, stop), j, 0.0)
+            store(entry(line, index, stop), j, 0.0)
 
 
 @inlined
