@@ -1,9 +1,9 @@
 """Write text with distilgpt2, on any of nkern's devices.
 
     python examples/gpt2.py --device webgpu --prompt "The best thing about a fused kernel is"
+    python examples/gpt2.py --dtype float16 --quantize nf4 --perplexity examples/perplexity.txt
 
-nkern does the embedding, norms, biases, residuals, GELU, mask and softmax; the matrix products are NumPy's.
-It needs nkern's `examples` extra, and downloads 350 MB of weights the first time.
+The whole model runs on nkern. It needs nkern's `examples` extra, and downloads 350 MB of weights the first time.
 """
 
 import argparse
@@ -19,28 +19,40 @@ import numpy as np
 import nkern as nk
 
 MODEL = "distilbert/distilgpt2"
-
-
-def matmul(a: nk.Array, b: nk.Array | np.ndarray) -> nk.Array:
-    """`a @ b`, worked out on the host and returned on `a`'s device."""
-    return nk.asarray(nk.to_numpy(a) @ nk.to_numpy(b), device=a.device)
+QUANTIZERS = {"int8": nk.quantize_int8, "nf4": nk.quantize_nf4}
 
 
 class GPT2:
-    """One sequence's pass through the model. `config` and `weights` are as Hugging Face stores them."""
+    """One sequence's pass through the model. `config` and `weights` are as Hugging Face stores them.
 
-    def __init__(self, config: dict[str, Any], weights: dict[str, np.ndarray], device: str) -> None:
+    Matrices and activations have `dtype`, while the residual stream, the attention scores and the logits stay float32.
+    `quantize` applies to the blocks' matrices. The head is the embedding table, which is needed whole anyway.
+    """
+
+    def __init__(
+        self,
+        config: dict[str, Any],
+        weights: dict[str, np.ndarray],
+        device: str,
+        dtype: str = "float32",
+        quantize: str | None = None,
+    ) -> None:
         self.layers, self.heads, self.context = config["n_layer"], config["n_head"], config["n_positions"]
         self.eps, self.head_size = config["layer_norm_epsilon"], config["n_embd"] // config["n_head"]
-        self.on_host = {name.removeprefix("transformer."): array for name, array in weights.items()}
-        self.on_device = {
-            name: nk.asarray(array, device=device)
-            for name, array in self.on_host.items()
-            if array.ndim == 1 or name in ("wte.weight", "wpe.weight")
-        }
+        self.device, self.dtype = device, dtype
+        self.weights: dict[str, Any] = {}
+        for stored, array in weights.items():
+            name = stored.removeprefix("transformer.")
+            if array.ndim == 1 or name == "wpe.weight":
+                self.weights[name] = nk.asarray(array, device=device)
+            elif name == "wte.weight":
+                self.weights[name] = nk.asarray(array, dtype=dtype, device=device)
+            elif name.startswith("h.") and array.ndim == 2:
+                matrix = nk.asarray(array, device=device).T  # GPT-2 stores (inputs, outputs).
+                self.weights[name] = QUANTIZERS[quantize](matrix) if quantize else nk.copy(matrix, dtype=dtype)
         future = np.triu(np.full((self.context, self.context), -np.inf, np.float32), 1)
         self.mask = nk.asarray(future, device=device)
-        self.keys_and_values = nk.empty((self.layers, 2, self.heads, self.context, self.head_size), device=device)
+        self.keys_and_values = self.empty(self.layers, 2, self.heads, self.context, self.head_size)
         self.length = 0
 
     def forward(self, tokens: list[int]) -> nk.Array:
@@ -48,34 +60,37 @@ class GPT2:
         start, stop = self.length, self.length + len(tokens)
         if not start < stop <= self.context:
             raise ValueError(f"got {len(tokens)} tokens, expected 1 to {self.context - start}")
-        # Each norm adds the last sublayer's result to the residual stream on its way in.
-        x, residual = nk.take(self.on_device["wte.weight"], tokens), self.on_device["wpe.weight"][start:stop]
+        embedded = nk.copy(nk.take(self.weights["wte.weight"], tokens), dtype="float32")
+        stream = nk.add(embedded, self.weights["wpe.weight"][start:stop])
         for layer in range(self.layers):
-            x, residual = self.add_and_norm(f"h.{layer}.ln_1", x, residual)
-            x = self.attend(layer, x, start, stop)
-            x, residual = self.add_and_norm(f"h.{layer}.ln_2", x, residual)
-            x = nk.gelu(self.linear(f"h.{layer}.mlp.c_fc", x), approximate="tanh")
-            x = self.linear(f"h.{layer}.mlp.c_proj", x)
-        x, _ = self.add_and_norm("ln_f", x, residual)
+            x = self.attend(layer, self.norm(f"h.{layer}.ln_1", stream), start, stop)
+            self.linear(f"h.{layer}.attn.c_proj", x, residual=stream, out=stream)
+            x = self.linear(f"h.{layer}.mlp.c_fc", self.norm(f"h.{layer}.ln_2", stream), activation="gelu_tanh")
+            self.linear(f"h.{layer}.mlp.c_proj", x, residual=stream, out=stream)
         self.length = stop
-        return matmul(x, self.on_host["wte.weight"].T)
+        return nk.linear(self.norm("ln_f", stream), self.weights["wte.weight"], out_dtype="float32")
 
-    def add_and_norm(self, name: str, x: nk.Array, residual: nk.Array) -> tuple[nk.Array, nk.Array]:
-        weight, bias = self.on_device[f"{name}.weight"], self.on_device[f"{name}.bias"]
-        return nk.fused_add_layer_norm(x, residual, weight, bias, self.eps)
+    def empty(self, *shape: int) -> nk.Array:
+        return nk.empty(shape, dtype=self.dtype, device=self.device)
 
-    def linear(self, name: str, x: nk.Array) -> nk.Array:
-        return nk.add(matmul(x, self.on_host[f"{name}.weight"]), self.on_device[f"{name}.bias"])
+    def norm(self, name: str, x: nk.Array) -> nk.Array:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return nk.layer_norm(x, weight, bias, self.eps, out_dtype=self.dtype)
+
+    def linear(self, name: str, x: nk.Array, **epilogue: Any) -> nk.Array:
+        return nk.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], **epilogue)
 
     def attend(self, layer: int, x: nk.Array, start: int, stop: int) -> nk.Array:
+        """The heads are views throughout: only the cache is copied to."""
         projected = self.linear(f"h.{layer}.attn.c_attn", x)
         qkv = projected.reshape(len(x), 3, self.heads, self.head_size).transpose(1, 2, 0, 3)
         nk.copy(qkv[1:], out=self.keys_and_values[layer, :, :, start:stop])
         keys, values = self.keys_and_values[layer, :, :, :stop]
-        scores = matmul(qkv[0], keys.transpose(0, 2, 1))
-        attention = nk.softmax(scores, scale=1 / math.sqrt(self.head_size), mask=self.mask[start:stop, :stop])
-        mixed = matmul(attention, values).transpose(1, 0, 2).reshape(len(x), -1)
-        return self.linear(f"h.{layer}.attn.c_proj", mixed)
+        scores = nk.matmul(qkv[0], keys.transpose(0, 2, 1), out_dtype="float32")
+        attention, mixed = self.empty(*scores.shape), self.empty(len(x), self.heads, self.head_size)
+        nk.softmax(scores, scale=1 / math.sqrt(self.head_size), mask=self.mask[start:stop, :stop], out=attention)
+        nk.matmul(attention, values, out=mixed.transpose(1, 0, 2))
+        return mixed.reshape(len(x), -1)
 
 
 def generate(model: GPT2, prompt: list[int], count: int, temperature: float, seed: int) -> Iterator[int]:
@@ -92,6 +107,17 @@ def generate(model: GPT2, prompt: list[int], count: int, temperature: float, see
         yield tokens[0]
 
 
+def perplexity(model: GPT2, tokens: list[int]) -> float:
+    """Of each token but the first. A text that is longer than the context starts afresh each time that is full."""
+    surprise = 0.0
+    for start in range(0, len(tokens) - 1, model.context):
+        model.length, window = 0, tokens[start : start + model.context + 1]
+        for logits, token in zip(nk.to_numpy(model.forward(window[:-1])), window[1:]):
+            shifted = logits.astype(np.float64) - logits.max()
+            surprise += math.log(np.exp(shifted).sum()) - shifted[token]
+    return math.exp(surprise / (len(tokens) - 1))
+
+
 def download() -> tuple[dict[str, Any], dict[str, np.ndarray], Any]:
     """The model's configuration, weights and tokenizer."""
     from huggingface_hub import hf_hub_download
@@ -104,10 +130,23 @@ def download() -> tuple[dict[str, Any], dict[str, np.ndarray], Any]:
     return json.loads(Path(config).read_text()), load_file(weights), Tokenizer.from_file(tokenizer)
 
 
+def read_text(path: str) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path}: {error}") from None
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Write text with distilgpt2, on any of nkern's devices.")
     parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:N or webgpu (default: %(default)s)")
-    parser.add_argument("--prompt", required=True, help="the text to continue")
+    parser.add_argument(
+        "--dtype", choices=("float32", "float16", "bfloat16"), default="float32", help="default: %(default)s"
+    )
+    parser.add_argument("--quantize", choices=QUANTIZERS, help="the format of the blocks' matrices (default: dense)")
+    task = parser.add_mutually_exclusive_group(required=True)
+    task.add_argument("--prompt", help="the text to continue")
+    task.add_argument("--perplexity", type=read_text, metavar="FILE", help="measure it on this UTF-8 text instead")
     parser.add_argument("--tokens", type=int, default=40, help="the most to write (default: %(default)s)")
     parser.add_argument("--temperature", type=float, default=0.7, help="0 is greedy (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
@@ -128,7 +167,14 @@ def main(argv: list[str] | None = None) -> None:
 
     from tokenizers.decoders import DecodeStream
 
-    model = GPT2(config, weights, options.device)
+    model = GPT2(config, weights, options.device, options.dtype, options.quantize)
+    if options.perplexity is not None:
+        tokens = tokenizer.encode(options.perplexity).ids
+        if len(tokens) < 2:
+            parser.error(f"the text has {len(tokens)} tokens, expected 2 or more")
+        print(f"perplexity {perplexity(model, tokens):.3f} on {len(tokens)} tokens")
+        return
+
     prompt = tokenizer.encode(options.prompt).ids or [config["bos_token_id"]]
     if len(prompt) + options.tokens > model.context:
         parser.error(

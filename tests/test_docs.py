@@ -8,11 +8,12 @@ import pytest
 
 import nkern as nk
 
+DOCS = Path(__file__).parents[1] / "docs"
 EXAMPLES = {
     name: getattr(nk, name).__doc__
     for name in nk.__all__
     if not (isinstance(getattr(nk, name), type) and issubclass(getattr(nk, name), Exception))
-} | {"arrays.md": (Path(__file__).parents[1] / "docs" / "arrays.md").read_text().replace("```", "")}
+} | {page: (DOCS / page).read_text("utf-8").replace("```", "") for page in ("arrays.md", "products.md")}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

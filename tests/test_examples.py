@@ -1,18 +1,23 @@
 """The GPT-2 example against transformers, which runs the same weights in float64."""
 
 import functools
+import re
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import nkern as nk
 from examples import gpt2
+from nkern import reference
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 pytestmark = pytest.mark.on("cpu", "webgpu", "cuda")
 
+ROOT = Path(__file__).parents[1]
 TOLERANCE = 1e-3
 PROMPT = "Alan Turing theorized that computers would one day become"
 SMALL = {"n_layer": 2, "n_head": 3, "n_embd": 60, "n_positions": 48, "vocab_size": 211}
@@ -83,6 +88,49 @@ def test_distilgpt2_matches_transformers(device, distilgpt2, capsys):
     assert capsys.readouterr().out == tokenizer.decode(tokens) + "\n"
 
 
+@pytest.mark.parametrize(
+    ("dtype", "quantize"),
+    [
+        ("float16", "int8"),
+        *(
+            pytest.param(*pair, marks=pytest.mark.thorough)
+            for pair in [("float16", None), ("bfloat16", None), ("bfloat16", "nf4"), ("float32", "nf4")]
+        ),
+    ],
+)
+def test_narrow_models_match_transformers_on_the_same_weights(device, dtype, quantize):
+    config, weights, theirs = seeded(SMALL)
+    ours = gpt2.GPT2(config, weights, device, dtype, quantize)
+    for name, weight in ours.weights.items():
+        is_block = name.startswith("h.") and len(weight.shape) == 2
+        assert hasattr(weight, "codes") == bool(is_block and quantize)
+        held = reference.dequantize(weight.to("cpu")) if is_block and quantize else reference.copy(nk.to_numpy(weight))
+        theirs.transformer.get_parameter(name).copy_(torch.tensor(held.T if is_block else held))
+    tokens = np.random.default_rng(0).integers(config["vocab_size"], size=7).tolist()
+    error = nk.to_numpy(ours.forward(tokens)) - (expected := logits_of(theirs, tokens))
+    # Each of some twenty roundings costs about a quarter of an epsilon, and they add in squares.
+    assert np.linalg.norm(error) < max(3 * float(ml_dtypes.finfo(dtype).eps), 1e-5) * np.linalg.norm(expected)
+
+
+def test_perplexity_is_transformers_over_several_contexts():
+    config, weights, theirs = seeded(SMALL)
+    tokens = np.random.default_rng(0).integers(config["vocab_size"], size=2 * 48 + 6).tolist()
+    logits = np.concatenate([logits_of(theirs, tokens[:-1][start : start + 48]) for start in (0, 48, 96)])
+    expected = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(tokens[1:])).exp().item()
+    assert gpt2.perplexity(gpt2.GPT2(config, weights, "cpu"), tokens) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.thorough
+@pytest.mark.on("cpu", "cuda")
+def test_the_manuals_perplexities(device, distilgpt2, capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    rows = re.findall(r"\| `(--dtype .*)` \|.*\| ([\d.]+) \|\n", (ROOT / "docs" / "products.md").read_text("utf-8"))
+    assert len(rows) >= 4
+    for flags, figure in rows:
+        gpt2.main(["--device", device, *flags.split(), "--perplexity", "examples/perplexity.txt"])
+        assert float(capsys.readouterr().out.split()[1]) == pytest.approx(float(figure), rel=2e-3)
+
+
 def test_sampling_follows_the_seed_and_the_temperature():
     config, weights, _ = seeded(SMALL)
 
@@ -104,3 +152,10 @@ def test_an_unknown_device_is_refused_before_the_download(monkeypatch):
     monkeypatch.setattr(gpt2, "download", lambda: pytest.fail("it downloaded"))
     with pytest.raises(SystemExit, match="device is 'tpu', expected"):
         gpt2.main(["--device", "tpu", "--prompt", PROMPT])
+
+
+def test_an_unreadable_text_is_refused_before_the_download(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(gpt2, "download", lambda: pytest.fail("it downloaded"))
+    with pytest.raises(SystemExit):
+        gpt2.main(["--perplexity", str(tmp_path / "absent.txt")])
+    assert "cannot read" in capsys.readouterr().err
