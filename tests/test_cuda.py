@@ -21,7 +21,7 @@ class Compiler:
     """A loader that keeps each kernel's PTX, having assembled it, and launches nothing."""
 
     def __init__(self, capability):
-        self.capability = capability
+        self.capability, self.multiprocessors = capability, 132
         self.listings = []
 
     def kernel(self, signature, block):
@@ -33,7 +33,7 @@ class Compiler:
     def resident(self):
         return 264
 
-    def bind(self, blocks, arguments):
+    def bind(self, blocks, arguments, *maps):
         return lambda addresses, stream: None
 
 
@@ -42,7 +42,7 @@ def compiled(case, capability):
     loader = Compiler(capability)
     with standing_in(HostGpu(loader)):
         arrays = {name: nk.asarray(values, device="cuda") for name, values in case.inputs().items()}
-        getattr(nk, case.op)(**arrays, **case.options)
+        case.run(arrays)
     return loader.listings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from nkern.cuda.maths import exp, expm1, normal_tail
 from nkern.cuda.memory import load, store
 from nkern.cuda.records import Cursor, Tile
-from nkern.cuda.tile import at_least, at_most, inlined, where
+from nkern.cuda.tile import at_least, at_most, filled, inlined, where
 
 # Beyond this every curve here is flat or straight. Stopping at it keeps infinity from meeting a zero.
 FAR = 1000.0
@@ -42,6 +42,16 @@ def gate_bwd(
 @inlined
 def _near(x: Tile) -> Tile:
     return at_most(at_least(x, -FAR), FAR)
+
+
+@inlined
+def identity(x: Tile, _: Tile) -> Tile:
+    return x
+
+
+@inlined
+def identity_slope(x: Tile, _: Tile) -> Tile:
+    return filled(x, 1.0)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Compiles a kernel to machine code. Its parameters are its signature's words. No GPU is needed."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ from numba.cuda import dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.records import HOPPER
+from nkern.cuda.records import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS, MAPS_PARAMETER
 from nkern.cuda.threads import follow_earlier_kernels
 from nkern.cuda.tile import TileType
 from nkern.jit import lowering
@@ -26,13 +27,20 @@ def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: in
     version = divmod(capability, 10)
     with global_compiler_lock, _targeting(version), _row_stack():
         options = {"device": False, "abi": "numba", "cc": version, "launch_bounds": (threads, least_blocks)}
-        return cuda.compile(entry, (words,), debug=False, opt=True, **options)[0]
+        ptx = cuda.compile(entry, (words,), debug=False, opt=True, **options)[0]
+    return _for_hopper_alone(ptx) if MAPS_PARAMETER in ptx else ptx
 
 
 def to_cubin(ptx: str, capability: int) -> bytes:
     """Assembled here, as the driver's own assembler refuses PTX that is newer than itself."""
-    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=f"sm_{capability}"))
-    return bytes(linker.link("cubin").code)
+    arch = f"sm_{capability}a" if MAPS_PARAMETER in ptx else f"sm_{capability}"
+    return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=arch)).link("cubin").code)
+
+
+def _for_hopper_alone(ptx: str) -> str:
+    """Numba can neither name that target nor declare an aligned parameter."""
+    parameter = f".param .align {MAP_ALIGNMENT} .b8 {MAPS_PARAMETER}[{MAPS * MAP_BYTES}],"
+    return re.sub(r"\.entry \S+\(", rf"\g<0>{parameter}", ptx.replace(".target sm_90", ".target sm_90a"))
 
 
 def _entry(unpack: Any, capability: int) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from nkern.cuda.records import AMPERE
 from nkern.dtypes import BFLOAT16, FLOAT16, DType
 from nkern.jit.values import F32, I16, I32, Value, scalar_type
 
-_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16"}
+NAMES = {FLOAT16: "f16", BFLOAT16: "bf16"}
 
 
 def widen(stored: Value, dtype: DType) -> Value:
@@ -20,10 +20,10 @@ def widen(stored: Value, dtype: DType) -> Value:
 
 def narrow(real: Value, dtype: DType, capability: int) -> Value:
     """Round to nearest even."""
-    if dtype not in _NAMES:
+    if dtype not in NAMES:
         return real
     if dtype == FLOAT16 or capability >= AMPERE:
-        return pure(f"cvt.rn.{_NAMES[dtype]}.f32 $0, $1;", I16, real)
+        return pure(f"cvt.rn.{NAMES[dtype]}.f32 $0, $1;", I16, real)
     bits = real.bits_as(I32)
     return real.is_nan().choose(0x7FFF, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast("trunc", I16)
 
@@ -49,8 +49,8 @@ def unpacked(words: Sequence[Value], dtype: DType) -> list[Value]:
 
 def encoded(reals: Sequence[Value], dtype: DType, capability: int) -> list[Value]:
     """Neighbouring numbers, rounded, as words."""
-    if dtype in _NAMES and len(reals) > 1 and capability >= AMPERE:
-        return [pure(f"cvt.rn.{_NAMES[dtype]}x2.f32 $0, $2, $1;", I32, *pair) for pair in zip(reals[::2], reals[1::2])]
+    if dtype in NAMES and len(reals) > 1 and capability >= AMPERE:
+        return [pure(f"cvt.rn.{NAMES[dtype]}x2.f32 $0, $2, $1;", I32, *pair) for pair in zip(reals[::2], reals[1::2])]
     return packed([narrow(real, dtype, capability) for real in reals], dtype)
 
 

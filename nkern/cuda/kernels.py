@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nkern.jit.arguments import Arguments, Signature
+from nkern.strides import Shape
 from nkern.tasks import Launch
 
 
@@ -17,15 +18,28 @@ class Block:
     cluster: int = 1
 
 
+@dataclass(frozen=True)
+class TensorMap:
+    """How the copy engine finds boxes of 16-bit elements in a slot's memory. The innermost axis comes first."""
+
+    slot: int
+    offset: int
+    sizes: Shape
+    strides: Shape
+    """Of all the axes but that one."""
+    box: Shape
+
+
 class Kernel(Protocol):
     def resident(self) -> int:
         """How many blocks the GPU can run at once."""
 
-    def bind(self, blocks: int, arguments: Arguments) -> Launch: ...
+    def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch: ...
 
 
 class Loader(Protocol):
     capability: int
     """As 90 for 9.0."""
+    multiprocessors: int
 
     def kernel(self, signature: Signature, block: Block) -> Kernel: ...

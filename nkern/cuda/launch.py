@@ -6,10 +6,13 @@ from typing import Any
 from nkern import strides
 from nkern.cuda import tiling
 from nkern.cuda.kernels import Block, Loader
+from nkern.cuda.products import launch as products
 from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Space, Sweep, Team, View
 from nkern.cuda.tiling import Tiling
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
+from nkern.plan import Plan
+from nkern.products import Product, Weight
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.targets import Device
 from nkern.tasks import Launch, Operand, Task
@@ -35,6 +38,12 @@ class Launcher(Device):
 
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
         return _prepare_rows(self.loader, task)
+
+    def multiply(self, plan: Plan, product: Product) -> None:
+        products.multiply(self.loader, plan, product)
+
+    def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
+        products.decode(self.loader, plan, weight, y)
 
 
 def _prepare_map(loader: Loader, task: Task) -> Launch:
@@ -161,8 +170,7 @@ def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, rank:
 
 
 def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Any, step: Any) -> View:
-    if math.gcd(operand.skew + operand.offset, operand.pitch, *operand.strides) % operand.dtype.itemsize:
-        raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
+    tiling.check_alignment(operand)
     uniform = operand.access in ("broadcast", "repeated")
     space: Space = "reused" if operand.parameter else "streamed"
     return View(

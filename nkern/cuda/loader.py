@@ -1,9 +1,7 @@
 """Compiled kernels on a GPU: from the disk cache or the compiler, and launched on raw addresses."""
 
-import ctypes
 import functools
 import importlib.metadata
-import struct
 import threading
 from typing import Any
 
@@ -11,14 +9,15 @@ from cuda.bindings import driver as cu
 
 from nkern import cache
 from nkern.cuda.driver import Context, beside_captures, check
-from nkern.cuda.kernels import Block
+from nkern.cuda.kernels import Block, TensorMap
+from nkern.cuda.parameters import Parameters
 from nkern.cuda.records import HOPPER
 from nkern.jit.arguments import Arguments, Signature
 from nkern.tasks import Launch
 
 _COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
 _PORTABLE_CLUSTER = 8
-_END, _BUFFER, _BUFFER_SIZE = range(3)  # The driver's CU_LAUNCH_PARAM_ markers.
+_USUAL_SHARED_BYTES = 48 << 10
 
 
 def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
@@ -42,7 +41,7 @@ class DriverLoader:
     """A `kernels.Loader` for a real GPU. Its kernels stay loaded, as a recorded graph may refer to them."""
 
     def __init__(self, context: Context) -> None:
-        self.capability = context.capability
+        self.capability, self.multiprocessors = context.capability, context.multiprocessors
         self._context = context
         self._functions: dict[tuple[Signature, int, int], Any] = {}
 
@@ -66,6 +65,8 @@ class DriverKernel:
         self._context, self._function, self._block = context, function, block
         if block.cluster > _PORTABLE_CLUSTER:
             self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if block.shared_bytes > _USUAL_SHARED_BYTES:
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
 
     def resident(self) -> int:
         context, block = self._context, self._block
@@ -77,21 +78,20 @@ class DriverKernel:
         )
         return each * context.multiprocessors
 
-    def bind(self, blocks: int, arguments: Arguments) -> Launch:
-        attempt, function, config, pick = self._context.attempt, self._function, self._config(blocks), arguments.pick
-        addresses_at = len(arguments.constants)
-        fill = struct.Struct(f"{arguments.signature.addresses}Q").pack_into
-        parameters = _Parameters(arguments)
-        lock = threading.Lock()
+    def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
+        attempt, function, config = self._context.attempt, self._function, self._config(blocks)
+        filled, lock = Parameters(arguments, maps).filled, threading.Lock()
         last_stream = 0
+
+        def start(addresses: list[int]) -> Any:
+            return cu.cuLaunchKernelEx(config, function, 0, filled(addresses))
 
         def launch(addresses: list[int], stream: int) -> None:
             nonlocal last_stream
             with lock:  # The driver reads the parameters with the GIL released.
-                fill(parameters.words, addresses_at, *pick(addresses))
                 if stream != last_stream:
                     config.hStream = last_stream = stream
-                returned = attempt(cu.cuLaunchKernelEx, config, function, 0, parameters.address)
+                returned = attempt(start, addresses)
             if returned[0]:
                 check(returned)
 
@@ -120,15 +120,3 @@ def _attribute(name: str) -> Any:
     attribute = cu.CUlaunchAttribute()
     attribute.id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
     return attribute
-
-
-class _Parameters:
-    """A kernel's words as one buffer, which the driver takes faster than a pointer to each."""
-
-    def __init__(self, arguments: Arguments) -> None:
-        nbytes = len(arguments.constants) + 8 * arguments.signature.addresses
-        self.words = ctypes.create_string_buffer(arguments.constants, nbytes)
-        self._size = ctypes.c_size_t(nbytes)
-        entries = _BUFFER, ctypes.addressof(self.words), _BUFFER_SIZE, ctypes.addressof(self._size), _END
-        self._list = (ctypes.c_void_p * len(entries))(*entries)
-        self.address = ctypes.addressof(self._list)

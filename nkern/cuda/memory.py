@@ -10,25 +10,25 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda import formats, ptx
-from nkern.cuda.records import HOPPER, Form
+from nkern.cuda.records import HOPPER, PAIRS, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
 from nkern.jit.values import I16, I32, I64, Value, convert
 
 _WIDEST = 16
-_LOADS = {"streamed": "ld.global", "reused": "ld.global.nc", "shared": "ld.shared"}
+_LOADS = {"streamed": "ld.global", "reused": "ld.global.nc", "once": "ld.global.L1::no_allocate", "shared": "ld.shared"}
 _STORES = {"streamed": "st.global", "reused": "st.global", "shared": "st.shared"}
 
 
-class _Access:
-    """Emits the reading or writing of each run's words."""
+class Access:
+    """Emits the reading or writing of each run's words. `share` lanes are stored in each element."""
 
-    def __init__(self, builder: ir.IRBuilder, kind: Any, cursor: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, kind: Any, cursor: Any, share: int = 1) -> None:
         self.builder = builder
-        self.form, self.tile = _form(kind), _tile_of(kind)
+        self.form, self.tile = _form(kind), tile_of(kind)
         self.dtype = np.dtype(self.form.dtype)
-        self.count = 1 if self.form.uniform else self.form.lanes
+        self.count = 1 if self.form.uniform else max(self.form.lanes // share, 1)
         addresses, self.masks = (
             field_type(kind, name).unpack(builder, field(builder, kind, cursor, name), self.tile.runs)
             for name in ("address", "mask")
@@ -77,20 +77,23 @@ def _form(cursor: Any) -> Form:
     return field_type(cursor, "form").value
 
 
-def _tile_of(cursor: Any) -> TileType:
+def tile_of(cursor: Any) -> TileType:
     runs = max(field_type(cursor, name).runs for name in ("address", "mask"))
-    return TileType(_form(cursor).arithmetic, runs, _form(cursor).lanes)
+    form = _form(cursor)
+    return TileType(form.arithmetic, runs, form.lanes // 2 if form.arithmetic in PAIRS.values() else form.lanes)
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    access = _Access(builder, signature.args[0], values[0])
-    runs = [access.whole(formats.decoded(words, access.dtype)) for words in access.read()]
+    access = Access(builder, signature.args[0], values[0])
+    runs = access.read()
+    if access.form.arithmetic not in PAIRS.values():
+        runs = [access.whole(formats.decoded(words, access.dtype)) for words in runs]
     return access.tile.pack([number for run in runs for number in run])
 
 
 @intrinsic
 def load(typing: Any, cursor: Any) -> Typed:
-    return _tile_of(cursor)(cursor), _emit_load
+    return tile_of(cursor)(cursor), _emit_load
 
 
 @intrinsic
@@ -98,16 +101,16 @@ def load_or(typing: Any, cursor: Any, default: Any) -> Typed:
     """`load`, or `default` for an absent operand."""
     if cursor == types.none:
         return types.unliteral(default)(cursor, types.unliteral(default)), lambda *call: call[3][1]
-    return _tile_of(cursor)(cursor, default), _emit_load
+    return tile_of(cursor)(cursor, default), _emit_load
 
 
 @intrinsic
 def load_index(typing: Any, cursor: Any) -> Typed:
     """The first element of each run of integers."""
-    tile = TileType("int64", _tile_of(cursor).runs)
+    tile = TileType("int64", tile_of(cursor).runs)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return tile.pack([run[0] for run in _Access(builder, cursor, values[0]).read_as(INT64)])
+        return tile.pack([run[0] for run in Access(builder, cursor, values[0]).read_as(INT64)])
 
     return tile(cursor), emit
 
@@ -115,7 +118,7 @@ def load_index(typing: Any, cursor: Any) -> Typed:
 @intrinsic
 def zeros(typing: Any, cursor: Any) -> Typed:
     """Zeros, in the shape of what `cursor` loads."""
-    tile = _tile_of(cursor)
+    tile = tile_of(cursor)
     return tile(cursor), lambda *_: ir.Constant(tile.array, None)
 
 
@@ -124,7 +127,7 @@ def store(typing: Any, cursor: Any, tile: Any) -> Typed:
     """Round and write `tile`, unless the operand is absent."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access = _Access(builder, cursor, values[0])
+        access = Access(builder, cursor, values[0])
         numbers = spread(context, builder, values[1], tile, access.tile)
         runs = [numbers[first : first + access.count] for first in range(0, len(numbers), access.form.lanes)]
         access.write([formats.encoded(run, access.dtype, access.form.capability) for run in runs])
@@ -138,7 +141,7 @@ def move(typing: Any, source: Any, target: Any) -> Typed:
     """Copy a Tile's worth of elements between any two dtypes."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old, new = _Access(builder, source, values[0]), _Access(builder, target, values[1])
+        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
         if (old.dtype, old.count) == (new.dtype, new.count):
             new.write(old.read())
         else:
@@ -154,13 +157,19 @@ def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
     dtype, capability = np.dtype(_form(cursor).dtype), _form(cursor).capability
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        numbers = tile.unpack(builder, values[0])
-        runs = [numbers[first : first + tile.lanes] for first in range(0, len(numbers), tile.lanes)]
+        runs = tile.unpack_runs(builder, values[0])
         return tile.pack(
             [number for run in runs for number in formats.decoded(formats.encoded(run, dtype, capability), dtype)]
         )
 
     return tile(tile, cursor), emit
+
+
+@intrinsic
+def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
+    """The numbers of `tile`, in the runs that `cursor` has."""
+    assert tile_of(cursor).array == tile.array
+    return tile_of(cursor)(tile, cursor), lambda context, builder, _, values: values[0]
 
 
 @intrinsic

@@ -4,10 +4,8 @@ import math
 
 from nkern.cuda.cursors import only, shifted
 from nkern.cuda.memory import load, load_index, move, store, zeros
-from nkern.cuda.records import Cursor
+from nkern.cuda.records import Cursor, Tile
 from nkern.cuda.tile import inlined
-
-_BATCH = 16  # Loads that are in flight together.
 
 
 @inlined
@@ -25,8 +23,15 @@ def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
 
 @inlined
 def fold(x: Cursor, y: Cursor) -> None:
-    total = zeros(x)
-    for first in range(0, x.depth, _BATCH):
-        for i in range(_BATCH):
+    store(y, summed(x, 16))
+
+
+@inlined
+def summed(x: Cursor, batch: int) -> Tile:
+    """The sum over the depth of `x`, with `batch` loads in flight together."""
+    total, first = zeros(x), 0
+    while first < x.depth:
+        for i in range(batch):
             total += load(only(shifted(x, (first + i) * x.pitch), first + i < x.depth))
-    store(y, total)
+        first += batch
+    return total

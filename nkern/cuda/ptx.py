@@ -14,10 +14,14 @@ _CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 _INTEGERS = {"r": types.int32, "l": types.int64}
 
 
-def pure(text: str, result: ir.Type, *arguments: Value) -> Value:
+def pure(text: str, result: ir.Type, *arguments: Value, builder: ir.IRBuilder | None = None) -> Value:
     """An instruction that depends on its arguments alone. In `text`, $0 is the result and they follow."""
-    constraints = [f"={_CONSTRAINTS[result]}", *(_CONSTRAINTS[item.element] for item in arguments)]
-    return arguments[0].new(_assemble(arguments[0].builder, text, result, constraints, arguments, False))
+    return _valued(builder or arguments[0].builder, text, result, arguments, False)
+
+
+def shared(text: str, result: ir.Type, *arguments: Value) -> Value:
+    """The same, for one that the whole warp must reach together."""
+    return _valued(arguments[0].builder, text, result, arguments, True)
 
 
 def effect(
@@ -66,6 +70,11 @@ def instruction(text: str, widths: str = "") -> Any:
     return primitive
 
 
+def _valued(builder: ir.IRBuilder, text: str, result: ir.Type, arguments: Sequence[Value], ordered: bool) -> Value:
+    constraints = [f"={_CONSTRAINTS[result]}", *(_CONSTRAINTS[item.element] for item in arguments)]
+    return Value(builder, _assemble(builder, text, result, constraints, arguments, ordered))
+
+
 def _assemble(
     builder: ir.IRBuilder, text: str, result: ir.Type, constraints: list[str], arguments: Sequence[Value], ordered: bool
 ) -> Any:
@@ -73,4 +82,7 @@ def _assemble(
     raw = builder.asm(ir.FunctionType(result, [raw.type for raw in raws]), text, ",".join(constraints), raws, ordered)
     if ordered:
         raw.attributes.add("convergent")  # Or LLVM may copy a barrier into each arm of a branch.
+    else:
+        raw.attributes.add("readnone")  # So that it can leave a loop.
+        raw.attributes.add("nounwind")
     return raw

@@ -2,11 +2,21 @@
 
 from typing import Any, Literal, NamedTuple
 
+from nkern.dtypes import BFLOAT16, FLOAT16
+
 Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
 
-Space = Literal["streamed", "reused", "shared"]
-"""Global memory that is touched once, global memory that is worth caching, or shared memory."""
+Space = Literal["streamed", "reused", "once", "shared"]
+"""Global memory: an op's data, its parameters, or what must not push those out of L1. Or else shared memory."""
+
+PAIRS = {FLOAT16: "float16x2", BFLOAT16: "bfloat16x2"}
+"""As a Form's arithmetic, these load two elements to a word, as the tensor cores take them."""
+BYTE_BIAS = 2.0**15
+
+MAPS_PARAMETER = "nkern_maps"
+MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 64, 2
+"""A kernel that uses the copy engine has this many tensor maps before its words."""
 
 AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""

@@ -22,19 +22,19 @@ from nkern.cuda.threads import (
     sync_block,
     thread_index,
 )
-from nkern.cuda.tile import filled, folded, inlined, ramp, unstacked, where
+from nkern.cuda.tile import cut, filled, folded, inlined, ramp, where
 from nkern.tasks import ROUND_BYTES
 
 
 @inlined
 def row_sums(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
     """The sum of each of `terms` over the whole row, as the kernel's round `turn`."""
-    return unstacked(_reduce(row, turn, folded(plus, terms), plus, 0.0))
+    return cut(_reduce(row, turn, folded(plus, terms), plus, 0.0), 1)
 
 
 @inlined
 def row_means(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
-    return unstacked(_reduce(row, turn, folded(plus, terms), plus, 0.0) * row.team.reciprocal)
+    return cut(_reduce(row, turn, folded(plus, terms), plus, 0.0) * row.team.reciprocal, 1)
 
 
 @inlined
@@ -63,19 +63,19 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
     )
     if team.staged and turn < team.stage:
         own = _gather(totals, row.member, team.threads, combine, identity)
-    total = _across_warp(own, team.threads, combine)
+    total = across_warp(own, team.threads, combine)
     if team.threads > WARP:
         shares = _exchange(row, row.exchanges + turn, total)
         reach = team.reach
         total = _gather(shares, row.member & (reach - 1), reach, combine, identity)
-        total = _across_warp(total, reach, combine)
+        total = across_warp(total, reach, combine)
     if team.staged and turn == team.stage and row.member == 0:
         store(shifted(totals, row.segment * ROUND_BYTES), total)
     return total
 
 
 @inlined
-def _across_warp(tile: Tile, threads: int, combine: Any) -> Tile:
+def across_warp(tile: Tile, threads: int, combine: Any) -> Tile:
     """Combine among each `threads` neighbours, or the whole warp if that is fewer."""
     for level in range(5):
         if 1 << level < threads:

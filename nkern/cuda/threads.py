@@ -30,6 +30,17 @@ def sync_block() -> None:
 
 
 @intrinsic
+def warp_index(typing: Any) -> Typed:
+    """From a shuffle, so that the assembler knows that a branch on it keeps the warp together."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        own = ptx.pure("mov.u32 $0, %tid.x;", I32, builder=builder) >> 5
+        return ptx.shared("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+
+    return types.int64(), emit
+
+
+@intrinsic
 def shared_memory(typing: Any) -> Typed:
     """The address of the block's shared memory, whose size is set at the launch."""
 

@@ -10,6 +10,7 @@ from numba.cuda.datamodel import models
 from numba.cuda.extending import intrinsic, lower_builtin, register_model, type_callable
 
 from nkern.cuda import ptx
+from nkern.cuda.records import PAIRS
 from nkern.jit import lowering
 from nkern.jit.lowering import TagType, Typed
 from nkern.jit.values import F32, F64, I1, I32, I64, Value
@@ -18,8 +19,9 @@ inlined = cuda.jit(device=True, forceinline=True)
 """The decorator of every kernel and helper."""
 
 each = intrinsic(lowering.each)
+carried = intrinsic(lowering.carried)
 
-_ELEMENTS = {"bool": I1, "int64": I64, "float32": F32, "float64": F64}
+_ELEMENTS = {"bool": I1, "int64": I64, "float32": F32, "float64": F64} | dict.fromkeys(PAIRS.values(), I32)
 
 
 class TileType(types.Type):
@@ -28,7 +30,7 @@ class TileType(types.Type):
     def __init__(self, dtype: str, runs: int = 1, lanes: int = 1) -> None:
         self.dtype, self.runs, self.lanes = dtype, runs, lanes
         self.array = ir.ArrayType(_ELEMENTS[dtype], runs * lanes)
-        self.scalar = getattr(types, "boolean" if dtype == "bool" else dtype)
+        self.scalar = types.boolean if dtype == "bool" else getattr(types, dtype, types.int32)
         super().__init__(f"{dtype}x{runs}x{lanes}")
 
     def pack(self, values: Sequence[Value]) -> Any:
@@ -42,6 +44,10 @@ class TileType(types.Type):
         own = [Value(builder, builder.extract_value(raw, index)) for index in range(self.array.count)]
         places = ((run, lane) for run in range(runs or self.runs) for lane in range(lanes or self.lanes))
         return [own[run % self.runs * self.lanes + lane % self.lanes] for run, lane in places]
+
+    def unpack_runs(self, builder: ir.IRBuilder, raw: Any) -> list[list[Value]]:
+        numbers = self.unpack(builder, raw)
+        return [numbers[first : first + self.lanes] for first in range(0, len(numbers), self.lanes)]
 
     def holding(self, scalar: Value) -> Any:
         return self.pack([scalar] * self.array.count)
@@ -141,6 +147,13 @@ def ramp(typing: Any, runs: Any) -> Typed:
 
 
 @intrinsic
+def constants(typing: Any, numbers: Any) -> Typed:
+    """A run for each of a Tag's integers."""
+    tile = TileType("int64", len(numbers.value))
+    return tile(numbers), lambda *_: ir.Constant(tile.array, list(numbers.value))
+
+
+@intrinsic
 def as_tile(typing: Any, number: Any) -> Typed:
     """An integer as a Tile of one."""
     tile = TileType("int64")
@@ -173,14 +186,16 @@ def folded(typing: Any, combine: Any, tiles: Any) -> Typed:
 
 
 @intrinsic
-def unstacked(typing: Any, tile: Any) -> Typed:
-    """A tuple of a Tile's runs."""
-    run = TileType(tile.dtype, 1, tile.lanes)
-    result = types.UniTuple(run, tile.runs)
+def cut(typing: Any, tile: Any, runs: Any) -> Typed | None:
+    """A tuple of Tiles of `runs` runs each, which must be a constant."""
+    if not hasattr(runs, "literal_value"):
+        return None  # Numba then tries again, with the literal.
+    piece = TileType(tile.dtype, runs.literal_value, tile.lanes)
+    result, size = types.UniTuple(piece, tile.runs // piece.runs), piece.array.count
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         numbers = tile.unpack(builder, values[0])
-        starts = range(0, len(numbers), tile.lanes)
-        return context.make_tuple(builder, result, [run.pack(numbers[i : i + tile.lanes]) for i in starts])
+        pieces = [piece.pack(numbers[first : first + size]) for first in range(0, len(numbers), size)]
+        return context.make_tuple(builder, result, pieces)
 
-    return result(tile), emit
+    return result(tile, runs), emit

@@ -7,7 +7,7 @@ from nkern.cuda.records import HOPPER, WARP
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Operand, Task
 
-_RUN_BYTES = 16  # The widest load.
+RUN_BYTES = 16  # The widest load.
 _LINE_BYTES = 128  # What a team's threads should cover with one load each, where the row allows.
 _BLOCK = 128
 _REGISTERS = 1 << 16  # Of a multiprocessor.
@@ -88,6 +88,11 @@ def for_rows(task: Task, capability: int) -> Tiling:
     return Tiling(lanes, runs, threads, team, segments, clustered, least_blocks, team * segments >= _FETCHING_TEAM)
 
 
+def check_alignment(operand: Operand) -> None:
+    if math.gcd(operand.skew + operand.offset, operand.pitch, *operand.strides) % operand.dtype.itemsize:
+        raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
+
+
 def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
     """The most threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
     for threads, blocks in _WIDE_TEAMS:
@@ -98,8 +103,8 @@ def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
 
 def _widest_run(task: Task) -> int:
     """How many neighbours every operand can give or take in aligned loads and stores."""
-    lanes = _RUN_BYTES // _largest_item(task)
-    while lanes > 1 and not all(_takes_runs(operand, lanes) for operand in task.present):
+    lanes = RUN_BYTES // _largest_item(task)
+    while lanes > 1 and not all(takes_runs(operand, lanes) for operand in task.present):
         lanes //= 2
     return lanes
 
@@ -110,11 +115,11 @@ def _is_streamed(operand: Operand | None) -> bool:
 
 def _largest_item(task: Task) -> int:
     """Weights do not count: a run of theirs can take two loads, from cache."""
-    return max((operand.dtype.itemsize for operand in task.present if _is_streamed(operand)), default=_RUN_BYTES)
+    return max((operand.dtype.itemsize for operand in task.present if _is_streamed(operand)), default=RUN_BYTES)
 
 
-def _takes_runs(operand: Operand, lanes: int) -> bool:
+def takes_runs(operand: Operand, lanes: int) -> bool:
     if operand.access != "contiguous":
         return operand.access == "broadcast" or (operand.access == "repeated" and operand.repeat % lanes == 0)
     distances = operand.skew + operand.offset, operand.pitch, *operand.strides[:-1]
-    return math.gcd(*distances) % min(lanes * operand.dtype.itemsize, _RUN_BYTES) == 0
+    return math.gcd(*distances) % min(lanes * operand.dtype.itemsize, RUN_BYTES) == 0

@@ -24,7 +24,7 @@ class TagType(types.Dummy):
 
 
 def find_function(package: str, name: str) -> Any:
-    module, _, attribute = name.partition(".")
+    module, _, attribute = name.rpartition(".")
     return getattr(importlib.import_module(f"{package}.{module}"), attribute)
 
 
@@ -94,6 +94,19 @@ def each(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
         return context.make_tuple(builder, results, found)
 
     return results(function, items, arguments), emit
+
+
+def carried(typing: Any, function: Any, items: Any, state: Any, arguments: Any) -> Typed:
+    """`state = function(item, state, *arguments)` for each of a tuple's items: a loop that is surely unrolled."""
+    call = function.get_call_type(typing, (items[0], state, *arguments), {})
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        rest, result = [builder.extract_value(values[3], i) for i in range(len(arguments))], values[2]
+        for i in range(len(items)):
+            result = context.get_function(function, call)(builder, [builder.extract_value(values[1], i), result, *rest])
+        return result
+
+    return state(function, items, state, arguments), emit
 
 
 def overloader(

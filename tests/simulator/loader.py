@@ -10,9 +10,9 @@ import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 from nkern.jit.arguments import Fixed, Function, Word, transformed
-from tests.simulator import maths, memory, threads, tile
+from tests.simulator import engines, maths, memory, threads, tile
 
-_TWINS = {f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (maths, memory, threads, tile)}
+_TWINS = {f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (engines, maths, memory, threads, tile)}
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def _module(name):
 
 
 def _import(name, *rest):
-    is_kernel_code = name.startswith("nkern.cuda.") and name != "nkern.cuda.records"
+    is_kernel_code = name.startswith("nkern.cuda.") and not name.endswith(".records")
     return _module(name) if is_kernel_code else __import__(name, *rest)
 
 
@@ -40,7 +40,7 @@ def _unpacked(arguments, addresses):
             case Fixed(value):
                 return int(value)
             case Function(name):
-                module, _, function = name.partition(".")
+                module, _, function = name.rpartition(".")
                 return getattr(_module(f"nkern.cuda.{module}"), function)
             case Word(index, real=str(dtype)):
                 return np.array([[constants[index]]], f"i{np.dtype(dtype).itemsize}").view(dtype)
@@ -53,6 +53,7 @@ def _unpacked(arguments, addresses):
 
 class SimulatedLoader:
     capability = 80  # The simulator runs one block at a time, so it has no clusters.
+    multiprocessors = 2
 
     def kernel(self, signature, block):
         return SimulatedKernel(block)

@@ -44,7 +44,8 @@ def _read(cursor):
 
 
 def load(cursor):
-    return _read(cursor).astype(cursor.form.value.arithmetic)
+    """Pairs stay in their own dtype, and have a lane for each element."""
+    return _read(cursor).astype(cursor.form.value.arithmetic.removesuffix("x2"))
 
 
 def load_or(cursor, default):
@@ -77,6 +78,10 @@ def move(source, target):
 
 def rounded(tile, cursor):
     return tile.astype(cursor.form.value.dtype).astype(tile.dtype)
+
+
+def regrouped(tile, cursor):
+    return tile.reshape(-1, cursor.form.value.lanes)
 
 
 def prefetch(form, address, nbytes):

@@ -37,6 +37,10 @@ def thread_index():
     return _thread().threadIdx.x
 
 
+def warp_index():
+    return thread_index() // WARP
+
+
 def block_index():
     return _thread().blockIdx.x
 
@@ -49,13 +53,18 @@ def shared_memory():
     return 0
 
 
+def pooled(offer):
+    """What each thread of the warp offers."""
+    state, warp = _thread().state, thread_index() // WARP
+    state.offers[thread_index()] = offer
+    state.warps[warp].wait()
+    offers = state.offers[warp * WARP : (warp + 1) * WARP]
+    state.warps[warp].wait()
+    return offers
+
+
 def swapped(tile, distance):
-    state, index = _thread().state, thread_index()
-    state.offers[index] = tile
-    state.warps[index // WARP].wait()
-    theirs = state.offers[index ^ distance]
-    state.warps[index // WARP].wait()
-    return theirs
+    return pooled(tile)[thread_index() % WARP ^ distance]
 
 
 def _needs_clusters(*_):

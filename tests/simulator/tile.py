@@ -15,6 +15,10 @@ def each(function, items, arguments):
     return tuple(None if item is None else function(item, *arguments) for item in items)
 
 
+def carried(function, items, state, arguments):
+    return functools.reduce(lambda state, item: function(item, state, *arguments), items, state)
+
+
 def at_least(x, floor):
     return np.where(x < floor, floor, x)
 
@@ -25,6 +29,10 @@ def at_most(x, ceiling):
 
 def ramp(runs):
     return np.arange(len(runs) if isinstance(runs, np.ndarray) else runs.value)[:, None]
+
+
+def constants(numbers):
+    return np.array(numbers.value)[:, None]
 
 
 def as_tile(number):
@@ -39,5 +47,5 @@ def folded(combine, tiles):
     return np.array([[functools.reduce(combine, tile.flat)] for tile in tiles])
 
 
-def unstacked(tile):
-    return tuple(tile[:, None])
+def cut(tile, runs):
+    return tuple(tile.reshape(-1, runs, tile.shape[1]))

@@ -1,0 +1,68 @@
+"""The template for a few rows, whose time goes on reading the weight: it goes straight to registers, once.
+
+A block takes a few of the weight's rows, and its warps share their depth.
+"""
+
+from typing import Any
+
+from nkern.cuda.cursors import only
+from nkern.cuda.engines import blank, multiply
+from nkern.cuda.maths import plus
+from nkern.cuda.memory import load, regrouped, store
+from nkern.cuda.movement import summed
+from nkern.cuda.products.decoders import decoder_arguments
+from nkern.cuda.products.epilogue import finish
+from nkern.cuda.products.places import at, job_of, moved, over, placed, selected, single
+from nkern.cuda.products.records import Epilogue, Job, Matrix, Patch, Stream, Weights, Work
+from nkern.cuda.records import WARP, Cursor, Tile
+from nkern.cuda.reductions import across_warp
+from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index, warp_index
+from nkern.cuda.tile import carried, each, inlined
+
+
+@inlined
+def run_streamed(work: Work, stream: Stream, x: Matrix, weights: Weights, epilogue: Epilogue) -> None:
+    job = job_of(work, block_index())
+    if job.row >= work.rows:
+        return
+    m, n = placed(stream.rows, job.row), placed(stream.columns, job.column)
+    given = selected(x, job), weights.decoder, m, n, decoder_arguments(weights, job, n)
+    sums, k = blank(stream.sums), job.start + warp_index() * stream.warp_span
+    while k < job.stop:
+        sums = carried(_add, each(_piece, stream.pieces, (placed(stream.depths, k).first, given)), sums, ())
+        k += stream.threads // WARP * stream.warp_span
+    _finish_together(work, stream, epilogue, job, across_warp(sums, stream.sharers, plus))
+
+
+@inlined
+def _piece(skipped: int, k: int, given: Any) -> tuple[Tile, Tile]:
+    x, decoder, m, n, arguments = given
+    return decoder(n, k + skipped, *arguments), load(at(x, m, single(k + skipped)))
+
+
+@inlined
+def _add(piece: tuple[Tile, Tile], sums: Tile) -> Tile:
+    return multiply(sums, piece[0], piece[1])
+
+
+@inlined
+def _finish_together(work: Work, stream: Stream, epilogue: Epilogue, job: Job, sums: Tile) -> None:
+    shares, warp_bytes = moved(stream.shares, shared_memory()), stream.shares.jumps[2]
+    own = over(moved(shares, thread_index() // WARP * warp_bytes), stream.patch, 0, 0)
+    store(only(own, thread_index() % stream.sharers == 0), regrouped(sums, own))
+    sync_block()
+    entry = thread_index()
+    while entry < work.tile_rows * work.tile_columns:
+        row, column = entry // work.tile_columns, entry % work.tile_columns
+        first = at(shares, single(row), single(column))
+        total = summed(Cursor(first.address, first.mask, stream.threads // WARP, warp_bytes, first.form), 1)
+        finish(epilogue, job, total, single(job.row + row), single(job.column + column))
+        entry += stream.threads
+
+
+@inlined
+def run_decode(work: Work, patch: Patch, weights: Weights, y: Matrix) -> None:
+    """Write the weights themselves. A thread has one run of each of a few rows."""
+    job = job_of(work, block_index())
+    n, k = placed(patch.rows, job.row), placed(patch.columns, job.column).first
+    store(at(y, n, single(k)), weights.decoder(n, k, *decoder_arguments(weights, job, n)))
