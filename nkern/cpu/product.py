@@ -16,6 +16,7 @@ from nkern.tasks import Operand, Operands, Task
 
 _FEW_ROWS = 16  # Beyond this, packing a weight costs less than decoding it for each tile of rows.
 _FEW_TILE_ROWS = 4
+_SHALLOW = 256  # Shorter dot products spend much of their time on the sum across lanes.
 _TILE_ROWS = 6  # Of a Vector each: three quarters of the registers.
 _STEP_BYTES = 1024  # Of each row of inputs, in one step along K.
 _BAND_ROWS = 264  # A step of these is half of a small second-level cache.
@@ -29,14 +30,14 @@ _EXCHANGED = [0, 1, 3, 2]
 
 
 def multiply(plan: Plan, product: Product) -> None:
-    rows, columns, _ = product.sizes
+    rows, columns, depth = product.sizes
     values = product.weight.parts.get("values")
     transpose = _transpose_of(values)
-    if values and columns <= _FEW_TILE_ROWS and rows > _FEW_ROWS:
+    if values and columns <= _FEW_TILE_ROWS and rows > _FEW_ROWS:  # A few columns are the transpose's few rows.
         bias, residual = (operand and operand.permuted(_EXCHANGED) for operand in (product.bias, product.residual))
         y = product.y.permuted(_EXCHANGED)
         multiply(plan, Product(values, Weight.dense(product.x), y, bias, residual, product.activation))
-    elif rows > (_FEW_TILE_ROWS if transpose else _FEW_ROWS):
+    elif rows > (_FEW_TILE_ROWS if transpose or depth < _SHALLOW else _FEW_ROWS):
         _packed(plan, product, transpose)
     elif transpose:
         _direct(plan, product, transpose)
@@ -132,7 +133,7 @@ def _packed(plan: Plan, product: Product, transpose: Weight | None) -> None:
 
 
 def _transpose_of(values: Operand | None) -> Weight | None:
-    """A dense weight's transpose, if it is that whose rows are contiguous."""
+    """A dense weight's transpose, if the weight is stored along N."""
     if values is None or values.access == "contiguous" or 1 in values.shape[2:]:
         return None
     transpose = values.permuted(_EXCHANGED)
