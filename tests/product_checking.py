@@ -4,7 +4,7 @@ A quantised matrix is drawn as its parts, so that these cases need no quantiser 
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -20,13 +20,13 @@ _DEVIATIONS = 4  # Bounds on independent errors, added in squares: some nine sta
 _STEEPEST = 1.13  # Of the activations but squared_relu, it is GELU.
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True)
+class Format:
     """A quantised weight: int8, or NF4 if it has a block size."""
 
     block_size: int | None = None
 
-    @property
-    def __name__(self):
+    def __str__(self):
         return "int8" if self.block_size is None else f"nf4/{self.block_size}"
 
     def parts(self, rows, columns):

@@ -115,7 +115,7 @@ def test_a_few_rows_take_no_copy_of_the_weight(device, temporaries, rows, weight
 
 @pytest.mark.thorough
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("form", [INT8, NF4], ids=["int8", "nf4"])
+@pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, temporaries, form):
     def scratch(columns):
         shape = columns, 4096
@@ -129,7 +129,7 @@ def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, tempora
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("form", [INT8, NF4], ids=["int8", "nf4"])
+@pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_quantising_takes_one_float32_copy(device, temporaries, form):
     weight = on(device, noise((960, 256)))
     matrix = form.quantize(weight)

@@ -59,7 +59,7 @@ def test_products(library):
 
 
 @each()
-@pytest.mark.parametrize("form", [INT8, NF4], ids=label)
+@pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_quantised_matrices_are_of_the_weights_library(library, form):
     x, weight = noise((3, 131)), noise((67, 131), seed=1)
     matrix = form.quantize(library.make(weight))

@@ -53,7 +53,7 @@ def test_a_non_finite_number_spoils_only_its_own_row_or_column(device, case, val
     assert_close(run(case, inputs, device), case.expected(inputs)[0], slack=slack)
 
 
-@pytest.mark.parametrize("form", [INT8, NF4], ids=["int8", "nf4"])
+@pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 @pytest.mark.parametrize(("sizes", "dtype"), [((3, 67, 131), F32), ((20, 136, 512), F16), ((140, 136, 512), F16)])
 def test_a_quantised_product_gives_a_non_finite_row(device, form, sizes, dtype):
     case = Linear(sizes, dtype, weight=form)
