@@ -117,6 +117,9 @@ def test_a_few_rows_take_no_copy_of_the_weight(device, temporaries, rows, weight
 @pytest.mark.on(*HARDWARE)
 @pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, temporaries, form):
+    if getattr(targets.resolve(device), "is_software", False):
+        pytest.skip("an emulated GPU takes minutes")
+
     def scratch(columns):
         shape = columns, 4096
         parts = [nk.zeros(part.shape, dtype=part.dtype, device=device) for part in form.parts(*shape).values()]

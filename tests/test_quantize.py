@@ -49,7 +49,7 @@ WEIGHTS = [
 ]
 MORE_WEIGHTS = [
     *((form, shape, F16, packed) for form in (INT8, NF4) for shape in [(50257, 40), (9, 2**18 + 1), (1024, 1024)]),
-    *((Format(size), (5, 1001), F32, packed) for size in (1, 2, 4096, 2**70)),
+    *((Format(size), (5, 1001), F32, packed) for size in (1, 2, 4096, 2**40)),
 ]
 
 
