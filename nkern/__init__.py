@@ -3,6 +3,7 @@
 from nkern.arrays.array import Array
 from nkern.arrays.transfer import asarray, device_of, empty, to_numpy, zeros
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
+from nkern.graph import capture
 from nkern.matrices import Int8Matrix, NF4Matrix
 from nkern.matrix_files import load_matrices, save_matrices
 from nkern.ops.activation import (
@@ -50,7 +51,11 @@ from nkern.ops.norm import (
 )
 from nkern.ops.product import linear, matmul
 from nkern.ops.quantize import dequantize, quantize_int8, quantize_nf4
+from nkern.ops.recurrence import channel_mix, time_mix_v4, time_mix_v5, time_mix_v6, time_mix_v7, token_shift
+from nkern.ops.sample import sample
 from nkern.ops.softmax import softmax, softmax_bwd
+from nkern.profiler import profile
+from nkern.sequences import Sequences
 from nkern.targets import devices, synchronize
 
 __version__ = "0.1.0"
@@ -62,10 +67,13 @@ __all__ = [
     "Int8Matrix",
     "NF4Matrix",
     "NkernError",
+    "Sequences",
     "ShapeError",
     "add",
     "asarray",
     "blend",
+    "capture",
+    "channel_mix",
     "copy",
     "dequantize",
     "device_of",
@@ -91,6 +99,7 @@ __all__ = [
     "load_matrices",
     "matmul",
     "mul",
+    "profile",
     "quantize_int8",
     "quantize_nf4",
     "relu",
@@ -100,6 +109,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_bwd",
     "rms_norm_residual",
+    "sample",
     "save_matrices",
     "sigmoid",
     "sigmoid_bwd",
@@ -117,6 +127,11 @@ __all__ = [
     "take",
     "tanh",
     "tanh_bwd",
+    "time_mix_v4",
+    "time_mix_v5",
+    "time_mix_v6",
+    "time_mix_v7",
     "to_numpy",
+    "token_shift",
     "zeros",
 ]

@@ -44,6 +44,6 @@ def save(path: Path, code: bytes) -> None:
 @functools.cache
 def _source_digest(target: str) -> str:
     package = Path(__file__).parent
-    shared = [*(package / "jit").rglob("*.py"), package / "tasks.py", package / "products.py"]
+    shared = [*(package / "jit").rglob("*.py"), *(package / f"{name}.py" for name in ("tasks", "products", "scans"))]
     sources = sorted([*(package / target).rglob("*.py"), *shared])
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

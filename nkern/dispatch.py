@@ -23,16 +23,17 @@ _collisions: dict[Any, list[tuple[int, int, int, int]]] = {}
 class Op:
     """An op as the dispatcher sees it.
 
-    `inputs` names its arrays, with "?" after those that may be None. The planner is called with a Plan, the
-    call's options, and those arrays as keyword Operands.
+    `inputs` names its arrays, with "?" after those that may be None and "!" after one that it updates. The planner
+    is called with a Plan, the call's options, and those arrays as keyword Operands.
     """
 
     def __init__(self, name: str, planner: Callable[..., None], inputs: str, *, results: int = 1) -> None:
         self.name = name
         self._planner = planner
         self._results = results
-        self._inputs = [word.rstrip("?") for word in inputs.split()]
-        self._required = {word for word in inputs.split() if not word.endswith("?")}
+        self._inputs = [word.rstrip("?!") for word in inputs.split()]
+        self._required = {word.rstrip("!") for word in inputs.split() if not word.endswith("?")}
+        self._updated = [slot for slot, word in enumerate(inputs.split()) if word.endswith("!")]
         self._names = self._inputs + (["out"] if results == 1 else [f"out[{i}]" for i in range(results)])
 
     def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
@@ -50,7 +51,7 @@ class Op:
             key: Any = tuple(descriptions)
             overlaps: Overlaps = ()
             try:
-                if out is not None:
+                if out is not None or self._updated:
                     overlaps = self._claim_outs(key, given, addresses)
                     key = key, overlaps
                 program = _programs.get(key)
@@ -72,8 +73,8 @@ class Op:
         return tuple(out)
 
     def _claim_outs(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
-        """Check that the outs can be written, and find the arrays that they may overlap."""
-        for slot in range(len(self._inputs), len(given)):
+        """Check that the outs and any state can be written, and find the arrays that they may overlap."""
+        for slot in (*self._updated, *range(len(self._inputs), len(given))):
             if given[slot] is not None and not adapters.LIBRARIES[type(given[slot])].claim(given[slot]):
                 raise ValueError(f"{self.name}: {self._names[slot]} is read-only, expected a writable array")
         collisions = _collisions.get(key)
@@ -83,13 +84,13 @@ class Op:
         return tuple(found)
 
     def _find_collisions(self, given: tuple[Any, ...]) -> list[tuple[int, int, int, int]]:
-        """For each out and each array before it, the distances between which their ranges of bytes meet."""
+        """For each out or state and each array before it, the distances between which their ranges of bytes meet."""
         extents = {slot: strides.extent(found[1]) for slot, found in enumerate(self._inspect(given)) if found}
         return [
             (a, b, extents[b][0] - extents[a][1], extents[b][1] - extents[a][0])
             for a in extents
             for b in extents
-            if a >= len(self._inputs) and b < a
+            if (a >= len(self._inputs) or a in self._updated) and b < a
         ]
 
     def _run_strangers(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:

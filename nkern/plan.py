@@ -37,6 +37,7 @@ class Plan:
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps
+        self._updated: list[Operand] = []
         self._steps: list[Task | Launch] = []
         self._write_backs: list[tuple[Operand, Operand]] = []
 
@@ -56,10 +57,18 @@ class Plan:
         if out.dtype not in allowed:
             reason = f" to agree with {origin}" if origin else ""
             raise DTypeError(f"{self.op}: {out.name} is {out.dtype}, expected {listed(allowed)}{reason}")
-        if strides.overlaps_itself(out):
-            raise ValueError(f"{self.op}: {out.name} has strides {out.strides}, expected elements that do not overlap")
+        self._refuse_self_overlap(out)
         self.results.append(out.slot)
         return self.staged_output(out) if self._clobbers_input(out, in_place) else out
+
+    def check_updated(self, state: Operand) -> None:
+        """`state` is changed as the op goes, so nothing else may lie in its memory."""
+        self._refuse_self_overlap(state)
+        for slot, other_slot, distance in self._overlaps:
+            one, other = self._given[slot], self._given[other_slot]
+            if one and other and state in (one, other) and strides.share_bytes(one, other, distance):
+                raise ValueError(f"{self.op}: {one.name} overlaps {other.name}, expected separate memory")
+        self._updated.append(state)
 
     def no_result(self, reason: str) -> None:
         """The next result is None."""
@@ -135,6 +144,17 @@ class Plan:
             self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
         self.fold_columns(halfway, y, kernel, scalars)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the inputs and the results, and of a state once more."""
+        operands = [*self._given, *self._updated, *(self.allocations.get(slot) for slot in self.results)]
+        return sum(
+            operand.dtype.itemsize
+            * math.prod(size for size, step in zip(operand.shape, operand.strides) if step or not size)
+            for operand in operands
+            if operand
+        )
+
     def launches(self) -> list[Launch]:
         """Close the plan, and return its launches in order."""
         while self._write_backs:
@@ -164,6 +184,10 @@ class Plan:
         inputs = {name: self.staged_input(x) if x and scattered(x) else x for name, x in task.inputs.items()}
         outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
         return replace(task, inputs=inputs, outputs=outputs)
+
+    def _refuse_self_overlap(self, y: Operand) -> None:
+        if strides.overlaps_itself(y):
+            raise ValueError(f"{self.op}: {y.name} has strides {y.strides}, expected elements that do not overlap")
 
     def _clobbers_input(self, out: Operand, in_place: InPlace) -> bool:
         clobbers = False

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from nkern import watching
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Allocator, Library
 from nkern.plan import Plan
+from nkern.watching import WATCHERS, Call
 
 Program = Callable[[Sequence[Any], list[int]], Any]
 """Takes a call's arrays and their addresses; allocates, launches, and returns the results."""
@@ -27,10 +29,15 @@ def bind(plan: Plan, libraries: list[Library | None]) -> Program:
             return present[0][1].allocator(layout)
         if device.has_streams and lead and lead.lends_scratch:
             return lead.allocator(layout)
-        nbytes = layout.nbytes
-        return lambda stream: device.allocate(nbytes, stream)
+        size = layout.nbytes
+        return lambda stream: device.allocate(size, stream)
 
     allocators = [allocator(slot) for slot in plan.allocations]
+
+    name, nbytes = plan.op, plan.nbytes
+
+    def hand_over(held: list[Any], addresses: list[int], stream: int) -> None:
+        watching.hand_over(Call(name, device, nbytes, launches, addresses, held, libraries), stream)
 
     def run(arrays: Sequence[Any], addresses: list[int]) -> Any:
         held = list(arrays)
@@ -38,8 +45,11 @@ def bind(plan: Plan, libraries: list[Library | None]) -> Program:
             array, address = allocate(0)
             held.append(array)
             addresses.append(address)
-        for launch in launches:
-            launch(addresses, 0)
+        if WATCHERS and watching.watchers():
+            hand_over(held, addresses, 0)
+        else:
+            for launch in launches:
+                launch(addresses, 0)
         return pick_results(held)
 
     # The arrays that may name a stream other than the one we launch on.
@@ -56,8 +66,11 @@ def bind(plan: Plan, libraries: list[Library | None]) -> Program:
         others = {library.stream(arrays[slot], index) for slot, library in strangers} if strangers else ()
         for other in others:
             device.order(other, stream)
-        for launch in launches:
-            launch(addresses, stream)
+        if WATCHERS and watching.watchers():
+            hand_over(held, addresses, stream)
+        else:
+            for launch in launches:
+                launch(addresses, stream)
         for other in others:
             device.order(stream, other)
         return pick_results(held)

@@ -4,7 +4,9 @@ import importlib
 import os
 import re
 import threading
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from nkern.dtypes import FLOAT64, DType
 from nkern.errors import DeviceError, DTypeError
 from nkern.products import Product, Weight
+from nkern.scans import Sampling, Scan, Shift
 from nkern.tasks import Launch, Operand, Task
 
 if TYPE_CHECKING:
@@ -50,7 +53,7 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, address: int, host: np.ndarray) -> None:
-        """Fill a new allocation from a contiguous array of bytes."""
+        """Fill an allocation from a contiguous array of bytes, after the work that is queued."""
 
     @abstractmethod
     def download(self, address: int, host: np.ndarray) -> None:
@@ -72,13 +75,43 @@ class Device(ABC):
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
         """The launch of a row task, and how many parts it writes to each of the task's sums."""
 
+    @abstractmethod
     def multiply(self, plan: "Plan", product: Product) -> None:
         """Add the steps of a product to `plan`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def decode(self, plan: "Plan", weight: Weight, y: Operand) -> None:
         """Add the steps that write a quantised matrix's weights to `y`, whose rows are contiguous and not float64."""
+
+    def shift(self, plan: "Plan", shift: Shift) -> None:
+        """Add the steps of a token shift."""
         raise NotImplementedError
+
+    def scan(self, plan: "Plan", scan: Scan) -> None:
+        """Add the steps of a time mix."""
+        raise NotImplementedError
+
+    def sample(self, plan: "Plan", sampling: Sampling) -> None:
+        """Add the steps that draw tokens."""
+        raise NotImplementedError
+
+    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        """A function of a stream that runs these launches on their addresses, which stay valid while it lives."""
+
+        def replay(stream: int) -> None:
+            for launch, addresses in steps:
+                launch(addresses, stream)
+
+        return replay
+
+    def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:
+        """Call `run`, and return a function that waits for its work and gives the seconds that took the device."""
+        self.synchronize()
+        start = time.perf_counter()
+        run()
+        self.synchronize()
+        seconds = time.perf_counter() - start
+        return lambda: seconds
 
     def order(self, first: int, then: int) -> None:  # noqa: B027
         """Make later work on stream `then` wait for what is queued on stream `first`."""

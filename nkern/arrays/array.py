@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nkern import strides
+from nkern import strides, watching
 from nkern.arrays import dlpack
 from nkern.arrays.layout import Layout
 from nkern.dtypes import BFLOAT16, DType
@@ -106,7 +106,8 @@ class Array:
     def __repr__(self) -> str:
         from nkern.arrays.transfer import to_numpy
 
-        values = np.array2string(to_numpy(self), separator=", ", prefix="Array(") + ", " if self.size <= _SHOWN else ""
+        shown = self.size <= _SHOWN and not watching.is_recording(self._layout.device)
+        values = np.array2string(to_numpy(self), separator=", ", prefix="Array(") + ", " if shown else ""
         return f"Array({values}shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:

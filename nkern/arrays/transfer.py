@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nkern import strides, targets
+from nkern import strides, targets, watching
 from nkern.arrays import adapters
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
@@ -64,6 +64,8 @@ def to_numpy(x: Any) -> np.ndarray:
     >>> nk.to_numpy(nk.zeros(2))
     array([0., 0.], dtype=float32)
     """
+    if watching.WATCHERS:
+        watching.refuse_reading(locate(x, "to_numpy: x"), "to_numpy: x")
     if type(x) is np.ndarray:
         return x
     array = adapters.share(x, "to_numpy: x")

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 import nkern
-from nkern import targets
-from nkern.cli import bench, display, info
+from nkern import display, targets
+from nkern.cli import bench, info
 
 DTYPES = ("bfloat16", "float16", "float32")
 """Those that every target has."""

@@ -1,6 +1,6 @@
 """`nkern bench`: a transformer's ops on each device, checked against the reference and timed."""
 
-from nkern.cli import display
+from nkern import display
 from nkern.cli.problem import Problem, WrongResult
 from nkern.cli.products import Layer, Weights
 from nkern.cli.rig import Rig

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from nkern import dtypes
+from nkern import dtypes, watching
 from nkern.arrays import adapters, transfer
 from nkern.dispatch import Op
 from nkern.dtypes import DTypeLike
@@ -56,14 +56,16 @@ def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArra
     """`table[indices]`: rows of a 2-D floating table, in an array of shape `(*indices.shape, width)`.
 
     `indices` is a list or an integer array, and runs from 0: negative indices are out of range. Indices on the
-    host are checked, raising IndexError, and uploaded if need be. For one out of range on a GPU, the row is NaN.
+    host are checked, raising IndexError, and uploaded if need be. For one out of range on a GPU or in a
+    replayed graph, the row is NaN.
 
     >>> nk.take(np.array([[0.0, 1.0], [2.0, 3.0]]), [1, 1, 0])
     array([[2., 3.],
            [2., 3.],
            [0., 1.]])
     """
-    if not adapters.is_array(indices) or transfer.locate(indices, "take: indices").name == "cpu":
+    device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
+    if device is None or (device.name == "cpu" and not watching.is_recording(device)):
         indices = _checked_indices(table, indices)
     return _TAKE.run((table, indices), (), out)
 

@@ -1,16 +1,10 @@
-"""Every op in float64 NumPy, under its public name and arguments: the oracle for tests and benchmarks.
-
-Arguments are NumPy arrays of any dtype, and results are float64 and unrounded. No op ever falls back to this.
-"""
+"""The activations, norms, softmax and element-wise ops."""
 
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-
-from nkern.products import NF4_LEVELS
 
 Array = np.ndarray
 Maybe = np.ndarray | None
@@ -20,7 +14,7 @@ _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 _CUBIC, _GAIN = 0.044715, math.sqrt(2 / math.pi)
 
 
-def _wide(x: Any) -> Array:
+def wide(x: Any) -> Array:
     return np.asarray(x).astype(np.float64)
 
 
@@ -49,22 +43,22 @@ def _leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
 
 def _activation(function: Curve, slope: Curve) -> tuple[Curve, Curve]:
     def evaluate(curve: Curve, x: Array, *option: Any, **named: Any) -> Array:
-        x = _wide(x)
+        x = wide(x)
         with np.errstate(all="ignore"):
             return np.where(np.isnan(x), np.nan, curve(x, *option, **named))
 
     def backward(grad: Array, x: Array, *option: Any, **named: Any) -> Array:
-        return _wide(grad) * evaluate(slope, x, *option, **named)
+        return wide(grad) * evaluate(slope, x, *option, **named)
 
     return lambda x, *option, **named: evaluate(function, x, *option, **named), backward
 
 
 def _gate(forward: Curve, backward: Curve) -> tuple[Curve, Callable[..., tuple[Array, Array]]]:
     def gate(a: Array, b: Array, *option: Any, **named: Any) -> Array:
-        return forward(a, *option, **named) * _wide(b)
+        return forward(a, *option, **named) * wide(b)
 
     def gate_bwd(grad: Array, a: Array, b: Array, *option: Any, **named: Any) -> tuple[Array, Array]:
-        return _wide(grad) * backward(b, a, *option, **named), gate(a, grad, *option, **named)
+        return wide(grad) * backward(b, a, *option, **named), gate(a, grad, *option, **named)
 
     return gate, gate_bwd
 
@@ -96,7 +90,7 @@ def _mean(x: Array) -> Array:
 
 def _normed(x: Array, eps: float, centre: bool) -> tuple[Array, Array]:
     """The normalised rows, and the factor that scaled each."""
-    x = _wide(x) - _mean(_wide(x)) if centre else _wide(x)
+    x = wide(x) - _mean(wide(x)) if centre else wide(x)
     scale = 1 / np.sqrt(_mean(x * x) + eps)
     return x * scale, scale
 
@@ -106,8 +100,8 @@ def _normed_bwd(grad: Array, x: Array, eps: float, centre: bool) -> Array:
     return (grad - (_mean(grad) if centre else 0) - normed * _mean(grad * normed)) * scale
 
 
-def _or(array: Maybe, default: float, offset: float = 0.0) -> Any:
-    return default if array is None else _wide(array) + offset
+def wide_or(array: Maybe, default: float, offset: float = 0.0) -> Any:
+    return default if array is None else wide(array) + offset
 
 
 def _sum_to(parameter: Maybe, terms: Array, axis: int = -1) -> Maybe:
@@ -118,11 +112,11 @@ def _sum_to(parameter: Maybe, terms: Array, axis: int = -1) -> Maybe:
 def _rounded_sum(x: Array, residual: Array) -> Array:
     """Added in the arithmetic's precision and then stored, as the contract says."""
     working = np.float64 if residual.dtype == np.float64 else np.float32
-    return _wide((_wide(x) + _wide(residual)).astype(working).astype(residual.dtype))
+    return wide((wide(x) + wide(residual)).astype(working).astype(residual.dtype))
 
 
 def rms_norm(x: Array, weight: Maybe = None, eps: float = 1e-5, *, weight_offset: float = 0.0) -> Array:
-    return _normed(x, eps, centre=False)[0] * _or(weight, 1, weight_offset)
+    return _normed(x, eps, centre=False)[0] * wide_or(weight, 1, weight_offset)
 
 
 def rms_norm_residual(x: Array, residual: Array, *rest: Any, **named: Any) -> Array:
@@ -134,7 +128,7 @@ def fused_add_rms_norm(x: Array, residual: Array, *rest: Any, **named: Any) -> t
 
 
 def layer_norm(x: Array, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Array:
-    return _normed(x, eps, centre=True)[0] * _or(weight, 1) + _or(bias, 0)
+    return _normed(x, eps, centre=True)[0] * wide_or(weight, 1) + wide_or(bias, 0)
 
 
 def fused_add_layer_norm(x: Array, residual: Array, *rest: Any, **named: Any) -> tuple[Array, Array]:
@@ -146,7 +140,7 @@ def _by_group(x: Array, num_groups: int) -> Array:
 
 
 def _by_channel(parameter: Maybe, default: float, x: Array) -> Any:
-    return np.reshape(_or(parameter, default), (-1,) + (1,) * (x.ndim - 2))
+    return np.reshape(wide_or(parameter, default), (-1,) + (1,) * (x.ndim - 2))
 
 
 def group_norm(x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Array:
@@ -157,21 +151,21 @@ def group_norm(x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = No
 def rms_norm_bwd(
     grad: Array, x: Array, weight: Maybe = None, eps: float = 1e-5, *, weight_offset: float = 0.0
 ) -> tuple[Array, Maybe]:
-    d_x = _normed_bwd(_wide(grad) * _or(weight, 1, weight_offset), x, eps, centre=False)
-    return d_x, _sum_to(weight, _wide(grad) * rms_norm(x, eps=eps))
+    d_x = _normed_bwd(wide(grad) * wide_or(weight, 1, weight_offset), x, eps, centre=False)
+    return d_x, _sum_to(weight, wide(grad) * rms_norm(x, eps=eps))
 
 
 def layer_norm_bwd(
     grad: Array, x: Array, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
 ) -> tuple[Array, Maybe, Maybe]:
-    d_x = _normed_bwd(_wide(grad) * _or(weight, 1), x, eps, centre=True)
-    return d_x, _sum_to(weight, _wide(grad) * layer_norm(x, eps=eps)), _sum_to(bias, _wide(grad))
+    d_x = _normed_bwd(wide(grad) * wide_or(weight, 1), x, eps, centre=True)
+    return d_x, _sum_to(weight, wide(grad) * layer_norm(x, eps=eps)), _sum_to(bias, wide(grad))
 
 
 def _after_add(backward: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
     def fused(grad: Array, pre_norm: Array, *rest: Any, grad_pre_norm: Maybe = None, **named: Any) -> tuple[Any, ...]:
         d_input, *parameters = backward(grad, pre_norm, *rest, **named)
-        return d_input + _or(grad_pre_norm, 0), *parameters
+        return d_input + wide_or(grad_pre_norm, 0), *parameters
 
     return fused
 
@@ -182,95 +176,37 @@ fused_add_rms_norm_bwd, fused_add_layer_norm_bwd = _after_add(rms_norm_bwd), _af
 def group_norm_bwd(
     grad: Array, x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
 ) -> tuple[Array, Maybe, Maybe]:
-    weighted = _by_group(_wide(grad) * _by_channel(weight, 1, x), num_groups)
+    weighted = _by_group(wide(grad) * _by_channel(weight, 1, x), num_groups)
     d_x = _normed_bwd(weighted, _by_group(x, num_groups), eps, centre=True).reshape(x.shape)
-    return d_x, _sum_to(weight, _wide(grad) * group_norm(x, num_groups, eps=eps), 1), _sum_to(bias, _wide(grad), 1)
+    return d_x, _sum_to(weight, wide(grad) * group_norm(x, num_groups, eps=eps), 1), _sum_to(bias, wide(grad), 1)
 
 
 def softmax(x: Array, axis: int = -1, *, scale: float = 1.0, mask: Maybe = None) -> Array:
-    logits = _wide(x) * scale + _or(mask, 0)
+    logits = wide(x) * scale + wide_or(mask, 0)
     masses = np.exp(logits - logits.max(axis, keepdims=True, initial=-np.inf))
     return masses / masses.sum(axis, keepdims=True)
 
 
 def softmax_bwd(grad: Array, y: Array, axis: int = -1, *, scale: float = 1.0) -> Array:
-    grad, y = _wide(grad), _wide(y)
+    grad, y = wide(grad), wide(y)
     return scale * y * (grad - (grad * y).sum(axis, keepdims=True))
 
 
 def add(a: Array, b: Array | float) -> Array:
-    return _wide(a) + _wide(b)
+    return wide(a) + wide(b)
 
 
 def mul(a: Array, b: Array | float) -> Array:
-    return _wide(a) * _wide(b)
+    return wide(a) * wide(b)
 
 
 def blend(a: Array, b: Array, alpha: float, beta: float) -> Array:
-    return alpha * _wide(a) + beta * _wide(b)
+    return alpha * wide(a) + beta * wide(b)
 
 
 def copy(x: Array) -> Array:
-    return _wide(x)
+    return wide(x)
 
 
 def take(table: Array, indices: Any) -> Array:
-    return _wide(table[np.asarray(indices, np.int64)])
-
-
-_EPILOGUES: dict[str | None, Curve] = {
-    None: _wide,
-    "relu": relu,
-    "sigmoid": sigmoid,
-    "tanh": tanh,
-    "silu": silu,
-    "squared_relu": squared_relu,
-    "gelu": gelu,
-    "gelu_tanh": lambda x: gelu(x, "tanh"),
-}
-
-
-def linear(
-    x: Array, weight: Any, bias: Maybe = None, *, activation: str | None = None, residual: Maybe = None
-) -> Array:
-    weight = dequantize(weight) if hasattr(weight, "codes") else _wide(weight)
-    return _EPILOGUES[activation](_wide(x) @ weight.T + _or(bias, 0.0)) + _or(residual, 0.0)
-
-
-def matmul(a: Array, b: Array) -> Array:
-    return _wide(a) @ _wide(b)
-
-
-def _ratio(x: Array, scale: Array) -> Array:
-    return np.divide(x, scale, out=np.zeros_like(x), where=scale > 0)
-
-
-def quantize_int8(weight: Array) -> SimpleNamespace:
-    left, least = _wide(weight), {}
-    for axis in (1, 0) if len(weight) > weight.shape[1] else (0, 1):
-        least[axis] = left.min(axis)
-        left = left - np.expand_dims(least[axis], axis)
-    rx = left.max(0)
-    left = _ratio(left, rx)
-    ry = left.max(1)
-    codes = np.rint(_ratio(left, ry[:, None]) * 255).astype(np.uint8)
-    return SimpleNamespace(codes=codes, mx=least[0], rx=rx, my=least[1], ry=ry, shape=weight.shape)
-
-
-def quantize_nf4(weight: Array, block_size: int = 64) -> SimpleNamespace:
-    columns = np.arange(weight.shape[1])
-    absmax = np.maximum.reduceat(np.abs(_wide(weight)), columns[::block_size], 1)
-    ratios = _ratio(_wide(weight), absmax[:, columns // block_size])
-    levels = np.pad(np.abs(ratios[..., None] - NF4_LEVELS).argmin(-1), ((0, 0), (0, len(columns) % 2)))
-    codes = (levels[:, ::2] + 16 * levels[:, 1::2]).astype(np.uint8)
-    return SimpleNamespace(codes=codes, absmax=absmax, shape=weight.shape, block_size=block_size)
-
-
-def dequantize(matrix: Any) -> Array:
-    """`matrix` has the fields of an Int8Matrix or an NF4Matrix, on the host."""
-    if not hasattr(matrix, "absmax"):
-        scaled = _wide(matrix.codes) / 255 * _wide(matrix.ry)[:, None] * _wide(matrix.rx)
-        return scaled + _wide(matrix.my)[:, None] + _wide(matrix.mx)
-    columns = np.arange(matrix.shape[1])
-    levels = np.asarray(matrix.codes)[:, columns // 2] >> columns % 2 * 4 & 15
-    return np.array(NF4_LEVELS)[levels] * _wide(matrix.absmax)[:, columns // matrix.block_size]
+    return wide(table[np.asarray(indices, np.int64)])

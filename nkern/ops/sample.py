@@ -1,0 +1,64 @@
+"""Drawing tokens from logits."""
+
+from typing import Any
+
+import numpy as np
+
+from nkern import strides
+from nkern.dispatch import Op
+from nkern.dtypes import INT32
+from nkern.errors import ShapeError
+from nkern.ops import AnyArray, checks
+from nkern.plan import Plan
+from nkern.scans import Sampling
+from nkern.tasks import Operand
+
+_MOST_TOKENS = 2**31 - 1
+
+
+def _plan_sample(plan: Plan, temperature: Any, top_p: Any, *, logits: Operand, uniform: Operand) -> None:
+    checks.floats(plan, logits)
+    checks.floats(plan, uniform)
+    checks.has_rank(plan, logits, 1)
+    *shape, vocabulary = logits.shape
+    if not 0 < vocabulary <= _MOST_TOKENS:
+        raise ShapeError(f"sample: logits has shape {logits.shape}, expected 1 to {_MOST_TOKENS} tokens in a row")
+    checks.has_shape(plan, uniform, tuple(shape), f"for logits of shape {logits.shape}")
+    temperature, share = checks.finite(plan, "temperature", temperature, least=0), checks.finite(plan, "top_p", top_p)
+    if not 0 <= share <= 1:
+        raise ValueError(f"sample: top_p is {top_p!r}, expected 0 to 1")
+    tokens = plan.result(tuple(shape), INT32, (INT32,), in_place=False)
+    if not (rows := tokens.size):
+        return
+    if len(shape) > 1 or logits.access != "contiguous":
+        logits = logits if logits.flattened(0) and logits.access == "contiguous" else plan.staged_input(logits)
+    numbers = uniform.flattened(0)
+    if not numbers or numbers.dtype != plan.arithmetic:
+        numbers = plan.scratch((rows,), plan.arithmetic)
+        plan.copy(uniform, numbers.view(uniform.shape, strides.packed(uniform.shape, numbers.dtype.itemsize)))
+    pitch = logits.strides[0] if len(shape) == 1 else vocabulary * logits.dtype.itemsize
+    chosen = tokens.flattened(0) or plan.staged_output(tokens).flattened(0)
+    assert chosen is not None
+    temperature = temperature if temperature > float(np.finfo(plan.arithmetic).tiny) else 0.0
+    logits = logits.view((rows, vocabulary), (pitch, logits.dtype.itemsize))
+    plan.device.sample(plan, Sampling(logits, numbers, chosen, temperature, share))
+
+
+_SAMPLE = Op("sample", _plan_sample, "logits uniform")
+
+
+def sample(
+    logits: AnyArray, uniform: AnyArray, *, temperature: float = 1.0, top_p: float = 1.0, out: AnyArray = None
+) -> AnyArray:
+    """An int32 token for each row of `logits`, chosen by that row's number in `uniform`, from [0, 1).
+
+    The chances are `softmax(logits / temperature)`. Only the likeliest tokens are kept, as few as make up `top_p` of
+    the whole, with any that tie with the last of them. Taken in the vocabulary's order, the token is the first at which
+    their running sum exceeds `uniform` times their total; or the last that is kept, if none does.
+
+    At temperature 0, or if the greatest logit is infinite, it is the first of the greatest. NaN counts as -inf.
+
+    >>> nk.sample(np.log([[0.1, 0.5, 0.4]] * 2), np.array([0.05, 0.7]), top_p=0.8)
+    array([1, 2], dtype=int32)
+    """
+    return _SAMPLE.run((logits, uniform), (temperature, top_p), out)

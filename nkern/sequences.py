@@ -1,0 +1,117 @@
+"""`Sequences`: how the rows of a packed batch divide into sequences, and whose state each one has."""
+
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nkern import watching
+from nkern.arrays import adapters, transfer
+from nkern.arrays.array import Array
+from nkern.arrays.layout import Layout
+from nkern.dtypes import INT32, UINT8
+from nkern.errors import DTypeError, ShapeError
+from nkern.targets import Device
+
+_MOST = 2**31 - 1
+
+
+class Sequences:
+    """Sequences of these `lengths`, laid end to end. Each keeps its state in its entry of `slots`.
+
+    Lengths may be 0. Slots are distinct, and by default 0, 1, 2, ...
+
+    >>> nk.Sequences([3, 0, 1], slots=[2, 5, 0])
+    Sequences(lengths=[3, 0, 1], slots=[2, 5, 0])
+    """
+
+    def __init__(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
+        self._tables: dict[Device, Array] = {}
+        self._recorded_slots: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._set(*_checked("Sequences", lengths, slots))
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(self._lengths.tolist())
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return tuple(self._slots.tolist())
+
+    def update(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
+        """Take as many new sequences, with as many tokens in all. A recorded graph sees them on its next replay."""
+        new_lengths, new_slots = _checked("Sequences.update", lengths, slots)
+        count, tokens, _ = self._sizes
+        if (len(new_lengths), new_lengths.sum()) != (count, tokens):
+            raise ShapeError(
+                f"Sequences.update: lengths has {len(new_lengths)} entries that sum to {new_lengths.sum()}, "
+                f"expected {count} that sum to {tokens}"
+            )
+        if (highest := new_slots.max(initial=-1)) >= (limit := min(self._recorded_slots.values(), default=_MOST)):
+            raise IndexError(
+                f"Sequences.update: slots holds {highest}, expected less than the {limit} of a recorded graph's state"
+            )
+        self._set(new_lengths, new_slots)
+        for table in self._tables.values():
+            self._upload(table)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __repr__(self) -> str:
+        return f"Sequences(lengths={list(self.lengths)}, slots={list(self.slots)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sequences, (self.lengths, self.slots)
+
+    def _set(self, lengths: np.ndarray, slots: np.ndarray) -> None:
+        self._lengths, self._slots = lengths, slots
+        self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
+
+    def _table_for(self, state: Any, subject: str) -> Array:
+        """The table and then the marks of a `scans.Packing`, beside `state`."""
+        layout = adapters.layout_of(state, subject)
+        if (recorder := watching.recorder()) and layout.shape:
+            limits = self._recorded_slots
+            limits[recorder.graph] = min(layout.shape[0], limits.get(recorder.graph, _MOST))
+        if layout.device not in self._tables:
+            count, tokens, _ = self._sizes
+            self._upload(table := Array._allocate(Layout.packed(layout.device, INT32, (4 * count + 2 * tokens,))))
+            return self._tables.setdefault(layout.device, table)
+        return self._tables[layout.device]
+
+    def _upload(self, table: Array) -> None:
+        lengths, slots = self._lengths, self._slots
+        starts, marks = np.cumsum(lengths) - lengths, np.tile([-1, 0], (self._sizes[1], 1))
+        marks[starts[lengths > 0]] = np.stack([slots, lengths], 1)[lengths > 0]
+        words = np.concatenate([np.stack([starts, lengths, slots, 0 * slots], 1).ravel(), marks.ravel()])
+        if words.size:
+            table._layout.device.upload(table._address, words.astype(INT32).view(UINT8))
+
+
+def _checked(subject: str, lengths: Any, slots: Any) -> tuple[np.ndarray, np.ndarray]:
+    lengths = _counts(f"{subject}: lengths", lengths)
+    slots = np.arange(len(lengths)) if slots is None else _counts(f"{subject}: slots", slots)
+    if lengths.sum() > _MOST:
+        raise ValueError(f"{subject}: lengths sum to {lengths.sum()}, expected at most {_MOST}")
+    if len(slots) != len(lengths):
+        raise ShapeError(f"{subject}: slots has {len(slots)} entries, expected {len(lengths)} like lengths")
+    values, times = np.unique(slots, return_counts=True)
+    if len(values) < len(slots):
+        raise ValueError(f"{subject}: slots holds {values[times.argmax()]} more than once, expected distinct slots")
+    return lengths, slots
+
+
+def _counts(subject: str, given: Any) -> np.ndarray:
+    if adapters.is_array(given) and not isinstance(given, np.ndarray):
+        counts = transfer.to_numpy(given)
+    else:
+        counts = transfer.from_lists(list(given) if isinstance(given, Iterator | range) else given, subject)
+    if counts.ndim != 1:
+        raise ShapeError(f"{subject} has shape {counts.shape}, expected one axis")
+    if counts.size and counts.dtype.kind not in "iu":
+        raise DTypeError(f"{subject} is {counts.dtype}, expected integers")
+    if wrong := counts[(counts < 0) | (counts >= _MOST)].tolist():
+        raise ValueError(f"{subject} holds {wrong[0]}, expected 0 to {_MOST - 1}")
+    return counts.astype(np.int64)
