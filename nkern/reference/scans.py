@@ -12,7 +12,7 @@ Pair = tuple[Array, Array]
 
 def _scan(step: Callable[..., Pair], state: Array, seqs: Any, *inputs: Array) -> Pair:
     """`step(entry, *one token of each input)` gives that token's result and the next entry."""
-    inputs = np.broadcast_arrays(*map(wide, inputs))  # type: ignore[assignment]
+    inputs = np.broadcast_arrays(*map(wide, inputs))
     y, state = np.zeros(inputs[0].shape), wide(state)
     if seqs is None:
         places: list[Any] = [(slot, (slot, t)) for slot, t in np.ndindex(y.shape[:2])]
