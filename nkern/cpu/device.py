@@ -11,6 +11,7 @@ import numpy as np
 
 from nkern.plan import Plan
 from nkern.products import Product, Weight
+from nkern.scans import Sampling, Scan, Shift
 from nkern.targets import Device
 from nkern.tasks import Launch, Operand, Task
 
@@ -59,6 +60,21 @@ class Cpu(Device):
         from nkern.cpu.product import decode
 
         decode(plan, weight, y)
+
+    def shift(self, plan: Plan, shift: Shift) -> None:
+        from nkern.cpu import scans
+
+        scans.shift(plan, shift)
+
+    def scan(self, plan: Plan, scan: Scan) -> None:
+        from nkern.cpu import scans
+
+        scans.scan(plan, scan)
+
+    def sample(self, plan: Plan, sampling: Sampling) -> None:
+        from nkern.cpu import scans
+
+        scans.sample(plan, sampling)
 
 
 def _launcher() -> ModuleType:

@@ -3,9 +3,7 @@
 import math
 from typing import Any
 
-import numba
-
-from nkern.cpu import host, launch, operands
+from nkern.cpu import host, launch, operands, threads
 from nkern.cpu.records import Blocking, Epilogue, Factors, Grid, Line, Packing, Stored, Tile
 from nkern.dtypes import FLOAT32, DType
 from nkern.jit.arguments import Fixed, Function, Real
@@ -47,7 +45,7 @@ def multiply(plan: Plan, product: Product) -> None:
 
 def decode(plan: Plan, weight: Weight, y: Operand) -> None:
     (rows, width), lanes = weight.shape, _register_lanes(FLOAT32)
-    share = ceil_div(rows, _threads_for(y.size))
+    share = ceil_div(rows, threads.worth(y.size // _CHUNK))
     tree = Grid(rows, width, None, Fixed(lanes), share), operands.stored(weight, lanes), operands.matrices(y, lanes)
     plan.launch(launch.bind("decoders.run_decode", tree, lanes, ceil_div(rows, share)))
 
@@ -61,7 +59,7 @@ class _Blocked:
         grain = math.lcm(width, lanes)
         band = ceil_div(rows, ceil_div(rows, _BAND_ROWS) * height) * height
         strips = product.count * ceil_div(rows, band) * ceil_div(columns, grain)
-        share = ceil_div(strips, _threads_for(product.y.size * depth))
+        share = ceil_div(strips, threads.worth(product.y.size * depth // _CHUNK))
         heads, widest = product.y.shape[1], breadth // grain
         self.cut = Blocking(heads, rows, columns, depth, band, grain, widest, strips, share, Fixed(lanes))
         self.chunks = ceil_div(strips, share)
@@ -162,7 +160,3 @@ def _int8_inputs(plan: Plan, product: Product, lanes: int) -> tuple[Operand, Fac
 
 def _register_lanes(real: DType) -> int:
     return max(host.REGISTER_BYTES, 32) // real.itemsize  # Eight NF4 codes make a word, the least that is decoded.
-
-
-def _threads_for(work: int) -> int:
-    return min(max(work // _CHUNK, 1), numba.config.NUMBA_NUM_THREADS)

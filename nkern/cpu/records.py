@@ -153,3 +153,34 @@ class Packing(NamedTuple):
     """How many columns' weights are packed at once."""
     ahead: Any
     """How many stored rows of the weight to fetch while a panel is in use."""
+
+
+class Batch(NamedTuple):
+    """A `nkern.scans.Packing`, with the addresses of its table and its marks."""
+
+    count: Any
+    length: Any
+    table: Any
+    marks: Any
+
+
+class Heads(NamedTuple):
+    """How a scan's `channels` divide into `count` heads of `size`. Only the last may be smaller."""
+
+    count: Any
+    size: Any
+    channels: Any
+    lanes: Any
+    share: Any
+    """How many pairs of a head and a sequence make a chunk."""
+
+
+class Head(NamedTuple):
+    """One head of one sequence, and the scratch that a scan kernel may use."""
+
+    length: Any
+    size: Any
+    lanes: Any
+    vectors: Any
+    numbers: Any
+    """The `vectors` again, to be read one at a time."""

@@ -62,6 +62,11 @@ def _started() -> Callable[[int, bytes, int], None]:
     return _share_out.compile((types.int64, numba.typeof(b""), types.int64))
 
 
+def worth(shares: int) -> int:
+    """How many threads to use for so many shares of work."""
+    return min(max(shares, 1), numba.config.NUMBA_NUM_THREADS)
+
+
 def run(function: int, words: bytes, chunks: int) -> bool:
     """Run the chunks in parallel, or return False if the caller must run them itself."""
     # OpenMP kills a forked child that uses it.
