@@ -82,5 +82,5 @@ class Sampling:
     tokens: Operand
     """int32 (rows,)"""
     temperature: float
-    """0, or one whose reciprocal is finite in that dtype."""
+    """0, or one whose reciprocal is a normal number in that dtype."""
     top_p: float

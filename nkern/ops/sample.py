@@ -30,17 +30,18 @@ def _plan_sample(plan: Plan, temperature: Any, top_p: Any, *, logits: Operand, u
     tokens = plan.result(tuple(shape), INT32, (INT32,), in_place=False)
     if not (rows := tokens.size):
         return
-    if len(shape) > 1 or logits.access != "contiguous":
-        logits = logits if logits.flattened(0) and logits.access == "contiguous" else plan.staged_input(logits)
+    axes, (pitches,) = strides.merged(tuple(shape), [logits.strides[:-1]])
+    if len(axes) > 1 or (vocabulary > 1 and logits.access != "contiguous"):
+        logits, pitches = plan.staged_input(logits), (vocabulary * logits.dtype.itemsize,)
     numbers = uniform.flattened(0)
     if not numbers or numbers.dtype != plan.arithmetic:
         numbers = plan.scratch((rows,), plan.arithmetic)
         plan.copy(uniform, numbers.view(uniform.shape, strides.packed(uniform.shape, numbers.dtype.itemsize)))
-    pitch = logits.strides[0] if len(shape) == 1 else vocabulary * logits.dtype.itemsize
     chosen = tokens.flattened(0) or plan.staged_output(tokens).flattened(0)
     assert chosen is not None
-    temperature = temperature if temperature > float(np.finfo(plan.arithmetic).tiny) else 0.0
-    logits = logits.view((rows, vocabulary), (pitch, logits.dtype.itemsize))
+    tiny = float(np.finfo(plan.arithmetic).tiny)
+    temperature = min(temperature, 0.25 / tiny) if temperature > tiny else 0.0  # A GPU may flush what is subnormal.
+    logits = logits.view((rows, vocabulary), (*pitches, logits.dtype.itemsize))
     plan.device.sample(plan, Sampling(logits, numbers, chosen, temperature, share))
 
 
