@@ -43,7 +43,7 @@ class Case:
         self.parameters = list(inspect.signature(getattr(nk, op)).parameters)
         self.arguments = self._defaults() | arguments
         words = [op, self._extent(), dtype, layout.__name__]
-        words += [f"{name}={_spelled(value)}" for name, value in (arguments | ({"out": out} if out else {})).items()]
+        words += [f"{name}={spelled(value)}" for name, value in (arguments | ({"out": out} if out else {})).items()]
         self.name = "-".join(words)
 
     def __repr__(self):
@@ -111,11 +111,11 @@ class Case:
         return np.asarray(values).astype(spec.dtype or self.dtype)
 
 
-def _spelled(value):
+def spelled(value):
     if isinstance(value, A):
-        return "+".join(_spelled(field) for field in value if field is not None) or "given"
+        return "+".join(spelled(field) for field in value if field is not None) or "given"
     if isinstance(value, tuple):
-        return ",".join(map(_spelled, value))
+        return ",".join(map(spelled, value))
     return getattr(value, "__name__", str(value))
 
 

@@ -22,10 +22,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
-    if test.get_closest_marker("listed"):
-        from tests.cases import cases_for
-
-        thorough = metafunc.config.getoption("thorough")
+    if listed := test.get_closest_marker("listed"):
+        (cases_for,), thorough = listed.args, metafunc.config.getoption("thorough")
         pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, thorough)]
         metafunc.parametrize(("target", "case"), pairs, ids=str)
     elif "target" in metafunc.fixturenames and not any("target" in m.args[0] for m in test.iter_markers("parametrize")):

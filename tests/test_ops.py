@@ -5,20 +5,22 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from tests.cases import EVERY_OP
+from tests.cases import EVERY_OP, cases_for
 from tests.checking import BF16, F16, F32, assert_close, check, check_twice
 from tests.product_cases import PRODUCTS
+from tests.scan_cases import CASES as SCANS
 
 
-@pytest.mark.listed
+@pytest.mark.listed.with_args(cases_for)
 def test_case(target, device, case):
     (check if target == "simulator" else check_twice)(case, device)
 
 
 def test_every_op_has_a_case_and_a_reference():
     ops = {name for name in nk.__all__ if getattr(nk, name).__module__.startswith("nkern.ops.")}
-    # The quantisers return matrices, which tests/test_quantize.py checks.
-    assert {case.op for case in EVERY_OP + PRODUCTS} | {"quantize_int8", "quantize_nf4"} == ops
+    # Matrices and tokens are checked in tests/test_quantize.py and tests/test_sample.py.
+    listed = {case.op for case in EVERY_OP + PRODUCTS + SCANS} - {"token_shifts"}
+    assert listed | {"quantize_int8", "quantize_nf4", "sample"} == ops
     assert ops <= set(dir(reference))
 
 
