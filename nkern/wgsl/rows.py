@@ -17,6 +17,9 @@ from nkern.wgsl.tuning import Tuning
 _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
+_AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
+_FORWARD = 1
+_BACKWARD = 1
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
 
@@ -39,7 +42,8 @@ class Tiling(NamedTuple):
 def tiling(task: Task, tuning: Tuning) -> Tiling:
     """It depends on the width and not on the number of rows, and is the same for every stage."""
     count = ceil_div(task.width, QUAD)
-    lanes = min(max(ceil_power(ceil_div(count, tuning.row_quads)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
+    usual = tuning.row_quads * (_FORWARD if _tiles(task) == 1 else _BACKWARD)
+    lanes = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
     quads = ceil_div(count, lanes)
     most = tuning.registers // _tiles(task)
     if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
@@ -62,6 +66,7 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
         "stage": task.stage if task.totals else None,
         "sums": tuple(task.sums),
         "summing": summing,
+        "read_ahead": ("grad", "x") if summing and tiles.quads <= _AHEAD_QUADS else (),
     }
     totals = {"totals": task.totals and _as_floats(task.totals)}
 

@@ -49,7 +49,7 @@ fn layer_norm() {
     offsets += centred;
     squares += centred * centred;
   }
-  let means = row_means(1u, offsets, squares, NONE, NONE);
+  let means = row_means(1u, 2u, offsets, squares, NONE, NONE);
   let drift = means[0];
   let scale = scale_of(means[1], drift);
   for (var j = 0u; j < QUADS; j++) {
@@ -71,7 +71,7 @@ fn rms_norm_bwd() {
     squares += v[j] * v[j];
     products += inside(j, g[j] * (load_weight_or(j, 1.0) + task.weight_offset) * v[j], 0.0);
   }
-  let means = row_means(0u, squares, products, NONE, NONE);
+  let means = row_means(0u, 2u, squares, products, NONE, NONE);
   let scale = inverseSqrt(means[0] + task.eps);
   let along = means[1] * scale;
   for (var j = 0u; j < QUADS; j++) {
@@ -102,7 +102,7 @@ fn layer_norm_bwd() {
     grads += weighted;
     products += weighted * centred[j];
   }
-  let means = row_means(1u, offsets, squares, grads, products);
+  let means = row_means(1u, 4u, offsets, squares, grads, products);
   let drift = means[0];
   let level = means[2];
   let scale = scale_of(means[1], drift);
@@ -127,7 +127,7 @@ fn channel_sums() {
     products += g * inside(j, load_x(j) - load_means(j), 0.0);
     grads += g;
   }
-  let sums = row_sums(0u, products, grads, NONE, NONE);
+  let sums = row_sums(0u, 2u, products, grads, NONE, NONE);
   store_d_weight(0u, sums[0] * load_scales(0u));
   store_d_bias(0u, vec4f(sums[1]));
 }

@@ -30,8 +30,17 @@ fn spot(j: u32) -> Spot {
 }
 
 #for x in present
+#if x.name in read_ahead
+var<private> ${x.name}_held: array<Bits, QUADS>;
+var<private> ${x.name}_next: array<Bits, QUADS>;
+#end
+
 fn bits_of_${x.name}(j: u32) -> Bits {
+  #if x.name in read_ahead
+  return ${x.name}_held[j];
+  #else
   return read_${x.name}(spot(j), 0u);
+  #end
 }
 #end
 
@@ -40,16 +49,16 @@ fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
   return select(vec4f(fill), v, LANE_NUMBERS < vec4u(spot(j).count));
 }
 
-fn row_reduce(turn: u32, own: vec4f, greatest: bool) -> vec4f {
+fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   #if stage is None
-  return team_reduce(own, greatest);
+  return team_reduce_first(own, kinds, greatest);
   #else
   let first = (turn * task.all_rows + task.first_row + row) * task.all_segments;
   if (turn < ${stage}u) {
     return bitcast<vec4f>(totals_memory[first * SHARE_QUADS]);
   }
   if (turn == ${stage}u) {
-    let total = team_reduce(own, greatest);
+    let total = team_reduce_first(own, kinds, greatest);
     if (thread == 0u) {
       let share = (first + task.first_column / LENGTH + segment) * SHARE_QUADS;
       totals_memory[share] = bitcast<vec4u>(total);
@@ -64,17 +73,17 @@ fn lane_sum(v: vec4f) -> f32 {
   return (v.x + v.y) + (v.z + v.w);
 }
 
-// The sums of up to four kinds of term over the whole row, as the kernel's round `turn`.
-fn row_sums(turn: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
-  return row_reduce(turn, vec4f(lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)), false);
+// The sums of the first `kinds` of four kinds of term over the whole row, as the kernel's round `turn`.
+fn row_sums(turn: u32, kinds: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
+  return row_reduce(turn, vec4f(lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)), kinds, false);
 }
 
 fn row_sum(turn: u32, terms: vec4f) -> f32 {
-  return row_sums(turn, terms, vec4f(), vec4f(), vec4f()).x;
+  return row_sums(turn, 1u, terms, vec4f(), vec4f(), vec4f()).x;
 }
 
-fn row_means(turn: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
-  return row_sums(turn, a, b, c, d) * task.reciprocal;
+fn row_means(turn: u32, kinds: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
+  return row_sums(turn, kinds, a, b, c, d) * task.reciprocal;
 }
 
 fn row_mean(turn: u32, terms: vec4f) -> f32 {
@@ -82,7 +91,7 @@ fn row_mean(turn: u32, terms: vec4f) -> f32 {
 }
 
 fn row_max(turn: u32, terms: vec4f) -> f32 {
-  return row_reduce(turn, vec4f(max(max(terms.x, terms.y), max(terms.z, terms.w))), true).x;
+  return row_reduce(turn, vec4f(max(max(terms.x, terms.y), max(terms.z, terms.w))), 1u, true).x;
 }
 
 #for name in sums
@@ -95,11 +104,20 @@ fn accumulate_${name}(j: u32, term: vec4f) {
 }
 #end
 
-fn work_on(number: u32, wanted: bool) {
+fn seek(number: u32, wanted: bool) {
   live = wanted & (number < task.rows);
   row = select(0u, number, live);
   place = place_of(row);
-  ${kernel.partition(".")[2]}();
+}
+
+// Starts loading a team's next row: memory is otherwise idle while this one is reduced.
+fn start_reading(number: u32, wanted: bool) {
+  seek(number, wanted);
+  for (var j = 0u; j < QUADS; j++) {
+    #for name in read_ahead
+    ${name}_next[j] = read_${name}(spot(j), 0u);
+    #end
+  }
 }
 
 @compute @workgroup_size(THREADS)
@@ -115,12 +133,19 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   thread = index;
   let team = thread / LANES;
   #if not summing
-  work_on(group * TEAMS + team, true);
+  seek(group * TEAMS + team, true);
+  ${kernel.partition(".")[2]}();
   #else
   // A team takes every `task.teams`th row, and has its own row of each sum.
   let entry = group * TEAMS + team;
+  start_reading(entry, entry < task.teams);
   for (var first = group * TEAMS; first < task.rows; first += task.teams) {
-    work_on(first + team, entry < task.teams);
+    #for name in read_ahead
+    ${name}_held = ${name}_next;
+    #end
+    start_reading(first + team + task.teams, entry < task.teams);
+    seek(first + team, entry < task.teams);
+    ${kernel.partition(".")[2]}();
   }
   live = entry < task.teams;
   place = Place();
