@@ -9,6 +9,8 @@ import nkern as nk
 from nkern.cuda.records import Divisor
 from tests.cases import EVERY_OP
 from tests.checking import BF16, F16, F32, F64, Case, check
+from tests.product_cases import FUSED
+from tests.product_checking import INT8, NF4, Linear, Matmul
 from tests.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
@@ -53,6 +55,10 @@ PATHS = [
     Case("gelu_mul_bwd", (3, 200), F64),
     Case("layer_norm", (3, 20000), F64),
     Case("copy", (3, 200), F64, dtype=BF16),
+    *(Linear((rows, 264, 512), BF16, weight=form) for rows, form in [(8, INT8), (20, NF4), (140, NF4)]),
+    Linear((40, 264, 4096), F16, activation="gelu", **FUSED),
+    Linear((140, 67, 130), F32),
+    Matmul((2, 136, 64), (2, 64, 136), BF16),
     Case("group_norm_bwd", (2, 6, 4, 5), BF16, num_groups=3),
     Case("copy", (3, 200), F16, dtype="uint8"),
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -79,3 +80,8 @@ class Context:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`attempt` a driver function, and `check` it."""
         return check(self.attempt(function, *arguments))
+
+    def release(self, destroy: Callable[..., Any], *arguments: Any) -> None:
+        """`attempt`, from a finaliser."""
+        if not sys.is_finalizing() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
+            self.attempt(destroy, *arguments)

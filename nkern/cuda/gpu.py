@@ -1,15 +1,17 @@
 """An NVIDIA GPU as a Device: its memory, and the order of work among its streams."""
 
 import collections
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
 from nkern.cuda.driver import Context, beside_captures, check
+from nkern.cuda.graphs import Graph, Stopwatch
 from nkern.cuda.launch import Launcher
 from nkern.cuda.loader import DriverLoader
+from nkern.tasks import Launch
 
 _KEPT_SHARE = 8  # The pool keeps up to an eighth of the GPU's memory when idle; other libraries need the rest.
 _LEGACY = 1  # The default stream's other name.
@@ -54,6 +56,12 @@ class Gpu(Launcher):
         self._context.call(cu.cuCtxSynchronize)
         self._context.attempt(self._release_finished)
 
+    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        return Graph(self._context, steps).replay
+
+    def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:
+        return Stopwatch(self._context, run, stream).read
+
     def order(self, first: int, then: int) -> None:
         if first != then and max(first, then) > _LEGACY:
             self._context.attempt(_order, first, then)
@@ -91,8 +99,7 @@ class _Allocation:
         self._context, self._address, self._stream = context, address, stream
 
     def __del__(self) -> None:
-        if not sys.is_finalizing() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
-            self._context.attempt(cu.cuMemFreeAsync, self._address, self._stream)
+        self._context.release(cu.cuMemFreeAsync, self._address, self._stream)
 
 
 def _open_pool(index: int, kept_bytes: int) -> Any:

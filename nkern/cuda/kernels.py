@@ -1,9 +1,9 @@
 """What `launch` needs of a GPU: kernels that can be bound to their arguments."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from nkern.jit.arguments import Arguments, Signature
+from nkern.jit.arguments import Arguments, Function, Signature, split
 from nkern.strides import Shape
 from nkern.tasks import Launch
 
@@ -43,3 +43,9 @@ class Loader(Protocol):
     multiprocessors: int
 
     def kernel(self, signature: Signature, block: Block) -> Kernel: ...
+
+
+def bound(loader: Loader, template: str, tree: Any, block: Block, blocks: int, *maps: TensorMap) -> Launch:
+    """The launch of `template(*tree)`."""
+    arguments = split((tree, Function(template)))
+    return loader.kernel(arguments.signature, block).bind(blocks, arguments, *maps)

@@ -8,11 +8,13 @@ from nkern.cuda import tiling
 from nkern.cuda.kernels import Block, Loader
 from nkern.cuda.products import launch as products
 from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Space, Sweep, Team, View
+from nkern.cuda.scans import launch as scans
 from nkern.cuda.tiling import Tiling
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.plan import Plan
 from nkern.products import Product, Weight
+from nkern.scans import Sampling, Scan, Shift
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.targets import Device
 from nkern.tasks import Launch, Operand, Task
@@ -44,6 +46,15 @@ class Launcher(Device):
 
     def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
         products.decode(self.loader, plan, weight, y)
+
+    def shift(self, plan: Plan, shift: Shift) -> None:
+        plan.launch(scans.shift(self.loader, shift))
+
+    def scan(self, plan: Plan, scan: Scan) -> None:
+        plan.launch(scans.scan(self.loader, scan))
+
+    def sample(self, plan: Plan, sampling: Sampling) -> None:
+        plan.launch(scans.sample(self.loader, sampling))
 
 
 def _prepare_map(loader: Loader, task: Task) -> Launch:
@@ -80,7 +91,7 @@ def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
             return _arguments(
                 "run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras
             )
-        ahead = teams if tiles.fetches else None
+        ahead = teams if tiles.clustered else None  # Smaller teams are many, and some are always loading.
         return _arguments("run_rows", grid, team, ahead, Function(task.kernel), inputs, outputs + sums, extras)
 
     kernel = loader.kernel(described(0).signature, _block(task, tiles))
@@ -146,7 +157,6 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
         stage=Fixed(task.stage),
         totals=Address.of(task.totals) if task.totals else Fixed(0),
         rounds=Fixed(task.rounds),
-        bulk=Fixed(loader.capability >= 90 and tiles.team >= tiling._BULK_TEAM),
         reach=Fixed(min(ceil_power(tiles.shares), WARP)),
         form=Tag(form._replace(space="shared")),
         totals_form=Tag(form),

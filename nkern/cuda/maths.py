@@ -1,11 +1,15 @@
 """Transcendental primitives: the special-function unit for float32, and NVIDIA's libdevice for float64."""
 
 import math
+from typing import Any
+
+from numba.cuda.extending import intrinsic
 
 from nkern.cuda.ptx import libdevice, pure
-from nkern.cuda.tile import lanewise
+from nkern.cuda.tile import TileType, lanewise
 from nkern.jit import approximations as fits
-from nkern.jit.values import F32, F64, I64, Value
+from nkern.jit.lowering import Typed
+from nkern.jit.values import F32, F64, I32, I64, Value
 
 
 def _exp2(x: Value) -> Value:
@@ -61,3 +65,15 @@ def greater(a: Value, b: Value) -> Value:
 def high_product(a: Value, b: Value) -> Value:
     """The upper 64 bits of an unsigned product."""
     return pure("mul.hi.u64 $0, $1, $2;", I64, a, b)
+
+
+@intrinsic
+def from_bits(typing: Any, bits: TileType, model: TileType) -> Typed:
+    """The numbers of `model`'s dtype that have these bits."""
+    result, real = TileType(model.dtype, bits.runs, bits.lanes), model.array.element
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = bits.unpack(builder, values[0])
+        return result.pack([word.cast("trunc", I64 if real == F64 else I32).bits_as(real) for word in words])
+
+    return result(bits, model), emit

@@ -10,14 +10,20 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda import formats, ptx
-from nkern.cuda.records import HOPPER, PAIRS, Form
+from nkern.cuda.records import HOPPER, PAIRS, QUEUED, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
 from nkern.jit.values import I16, I32, I64, Value, convert
 
 _WIDEST = 16
-_LOADS = {"streamed": "ld.global", "reused": "ld.global.nc", "once": "ld.global.L1::no_allocate", "shared": "ld.shared"}
+_LOADS = {
+    "streamed": "ld.global",
+    "reused": "ld.global.nc",
+    "once": "ld.global.L1::no_allocate",
+    "ahead": "ld.global.L2::256B",
+    "shared": "ld.shared",
+}
 _STORES = {"streamed": "st.global", "reused": "st.global", "shared": "st.shared"}
 
 
@@ -116,6 +122,18 @@ def load_index(typing: Any, cursor: Any) -> Typed:
 
 
 @intrinsic
+def store_index(typing: Any, cursor: Any, tile: Any) -> Typed:
+    """Write an integer to each run, of one lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, cursor, values[0])
+        access.write([[index.cast("trunc", access.word)] for index in tile.unpack(builder, values[1])])
+        return context.get_dummy_value()
+
+    return types.none(cursor, tile), emit
+
+
+@intrinsic
 def zeros(typing: Any, cursor: Any) -> Typed:
     """Zeros, in the shape of what `cursor` loads."""
     tile = tile_of(cursor)
@@ -174,7 +192,7 @@ def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
 
 @intrinsic
 def prefetch(typing: Any, form: Any, address: Any, nbytes: Any) -> Typed:
-    """Start bringing a range of bytes into the L2 cache, on a GPU that has a copy engine to do it."""
+    """Have the copy engine, on a GPU that has one, start bringing a range of bytes into the L2 cache."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start, length = Value(builder, values[1]), Value(builder, values[2])
@@ -185,6 +203,24 @@ def prefetch(typing: Any, form: Any, address: Any, nbytes: Any) -> Typed:
 
     return types.none(form, types.int64, types.int64), emit if form.value.capability >= HOPPER else nothing
 
+
+@intrinsic
+def start_moving(typing: Any, source: Any, target: Any) -> Typed:
+    """Start copying runs of 16 bytes to shared memory, past the registers. Masked runs are left as they were."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
+        for origin, mask, place in zip(old.addresses, old.masks, new.addresses):
+            ptx.effect(builder, "cp.async.cg.shared.global.L2::256B [$0], [$1], 16;", place, origin, when=mask)
+        return context.get_dummy_value()
+
+    return types.none(source, target), emit
+
+
+close_batch = ptx.instruction("cp.async.commit_group;")
+"""Of the moves that this thread has started since the last."""
+await_batches = ptx.instruction(f"cp.async.wait_group {QUEUED - 1};")
+"""All but the newest `QUEUED - 1`."""
 
 prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
 

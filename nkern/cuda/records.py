@@ -7,12 +7,14 @@ from nkern.dtypes import BFLOAT16, FLOAT16
 Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
 
-Space = Literal["streamed", "reused", "once", "shared"]
-"""Global memory: an op's data, its parameters, or what must not push those out of L1. Or else shared memory."""
+Space = Literal["streamed", "reused", "once", "ahead", "shared"]
+"""An op's data; its parameters; what must not push those out of L1; what brings its neighbours; shared memory."""
 
 PAIRS = {FLOAT16: "float16x2", BFLOAT16: "bfloat16x2"}
 """As a Form's arithmetic, these load two elements to a word, as the tensor cores take them."""
 BYTE_BIAS = 2.0**15
+QUEUED = 3
+"""Turns' worth of codes that a warp of a streamed product has in shared memory, or on their way there."""
 
 MAPS_PARAMETER = "nkern_maps"
 MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 64, 2
@@ -117,7 +119,6 @@ class Team(NamedTuple):
     stage: Any
     totals: Any
     rounds: Any
-    bulk: Any
     reach: Any
     """How many lanes of a warp gather the warps' shares: a power of two."""
     form: Any

@@ -135,7 +135,7 @@ def _seek_row(view: View, row: Row) -> Cursor:
 @inlined
 def _fetch_row(inputs: Any, row: Row, number: int) -> None:
     """Start bringing a later row into the L2 cache: memory is otherwise idle while this one is reduced."""
-    if (row.member == 0 or not row.team.bulk) and number < row.grid.count:
+    if (row.member == 0 or not row.team.clustered) and number < row.grid.count:
         each(_fetch, inputs, (row, number))
 
 
@@ -147,7 +147,7 @@ def _fetch(view: View, row: Row, number: int) -> None:
         first = row.segment * length
         start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + first * view.step
         nbytes = min(length, team.width - first) * view.step
-        if team.bulk:
+        if team.clustered:
             prefetch(view.form, start, nbytes)
         else:
             for skipped in range(0, length * itemsize(view.form), team.threads * SECTOR_BYTES):

@@ -154,6 +154,13 @@ def constants(typing: Any, numbers: Any) -> Typed:
 
 
 @intrinsic
+def first_given(typing: Any, one: Any, other: Any) -> Typed:
+    """`one`, unless it is None. Numba would want the two to have one type."""
+    index = int(one == types.none)
+    return (one, other)[index](one, other), lambda context, builder, _, values: values[index]
+
+
+@intrinsic
 def as_tile(typing: Any, number: Any) -> Typed:
     """An integer as a Tile of one."""
     tile = TileType("int64")
@@ -199,3 +206,12 @@ def cut(typing: Any, tile: Any, runs: Any) -> Typed | None:
         return context.make_tuple(builder, result, pieces)
 
     return result(tile, runs), emit
+
+
+@intrinsic
+def relaned(typing: Any, tile: Any, lanes: Any) -> Typed | None:
+    """The same numbers in runs of `lanes`, which must be a constant."""
+    if not hasattr(lanes, "literal_value"):
+        return None
+    result = TileType(tile.dtype, tile.array.count // lanes.literal_value, lanes.literal_value)
+    return result(tile, lanes), lambda context, builder, _, values: values[0]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nkern.cuda.records import HOPPER, WARP
 from nkern.strides import ceil_div, ceil_power
@@ -13,17 +14,22 @@ _BLOCK = 128
 _REGISTERS = 1 << 16  # Of a multiprocessor.
 
 
-# A thread of a row kernel holds this many float32 elements of one input, or half as many of each of several.
-_ELEMENTS = 32
-_SUMMING_ELEMENTS = 16
-_USUAL_REGISTERS = 64
-_MORE_REGISTERS = {"norm.rms_norm_bwd": 128, "norm.layer_norm_bwd": 128}
+class _Appetite(NamedTuple):
+    """What a thread of a row kernel takes."""
 
-_WIDE_TEAMS = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16))
-"""Threads a block and blocks a cluster, in order of preference. Small blocks overlap their loads and stores."""
+    elements: int
+    """Of float32, from each input."""
+    registers: int
+    teams: tuple[tuple[int, int], ...] = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16))
+    """Threads a block and blocks a cluster, in order of preference. Small blocks overlap their loads and stores."""
+
+
+_ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
+_GRADIENTS = {"norm.rms_norm_bwd": _Appetite(16, 80), "norm.layer_norm_bwd": _Appetite(16, 100)}
+_WIDE_GRADIENTS = {"norm.layer_norm_bwd": _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))}
+"""For summing rows that no one block holds: the rounds of a cluster are slow, so fewer and larger threads take them."""
+_MAP_REGISTERS = 64
 _STAGED_BLOCK = 256
-_FETCHING_TEAM = 160  # Smaller teams are many to a multiprocessor, and some are always loading.
-_BULK_TEAM = 32
 _FOLD_BLOCK = 256
 _FOLD_THREADS = 1 << 16  # What a fold would like in all.
 _MAP_RUNS = 2
@@ -43,8 +49,6 @@ class Tiling:
     clustered: bool = False
     least_blocks: int = 1
     """How many blocks must fit on a multiprocessor, which caps a thread's registers."""
-    fetches: bool = False
-    """Whether a team has a later team's row brought into the L2 cache."""
 
     @property
     def staged(self) -> bool:
@@ -58,7 +62,7 @@ class Tiling:
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_USUAL_REGISTERS * _BLOCK))
+    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
 def for_fold(task: Task) -> Tiling:
@@ -70,22 +74,21 @@ def for_fold(task: Task) -> Tiling:
 
 def for_rows(task: Task, capability: int) -> Tiling:
     lanes = math.gcd(_widest_run(task), task.width)
-    count, several = task.width // lanes, sum(map(_is_streamed, task.inputs.values())) > 1
-    elements = _SUMMING_ELEMENTS if task.summing else _ELEMENTS // (1 + several)
-    most_runs = max(elements * 4 // (task.arithmetic.itemsize * lanes), 1)
+    count, appetite = task.width // lanes, _appetite(task, lanes)
+    most_runs = max(appetite.elements * 4 // (task.arithmetic.itemsize * lanes), 1)
     line_bytes = _LINE_BYTES // 2 if task.summing else _LINE_BYTES  # A loop's overhead wants more runs to a thread.
     narrowest = min(ceil_power(count), line_bytes // (lanes * _largest_item(task)), WARP)
     needed = ceil_div(count, most_runs)
     team, segments, clustered = max(ceil_power(needed), narrowest), 1, False
     if team > WARP:
-        most_threads, clustered = _wide_team(needed, capability)
+        most_threads, clustered = _wide_team(appetite, needed, capability)
         segments = ceil_div(needed, most_threads)
         team = ceil_div(needed, segments * WARP) * WARP
     bucket = max(most_runs // 4, 1) if count > team * 4 else 1
     runs = ceil_div(count, team * segments * bucket) * bucket
     threads, segments = team if team > WARP else _BLOCK, ceil_div(count, team * runs)
-    least_blocks = max(_REGISTERS // (_MORE_REGISTERS.get(task.kernel, _USUAL_REGISTERS) * threads), 1)
-    return Tiling(lanes, runs, threads, team, segments, clustered, least_blocks, team * segments >= _FETCHING_TEAM)
+    least_blocks = max(_REGISTERS // (appetite.registers * threads), 1)
+    return Tiling(lanes, runs, threads, team, segments, clustered, least_blocks)
 
 
 def check_alignment(operand: Operand) -> None:
@@ -93,9 +96,19 @@ def check_alignment(operand: Operand) -> None:
         raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
 
 
-def _wide_team(needed: int, capability: int) -> tuple[int, bool]:
+def _appetite(task: Task, lanes: int) -> _Appetite:
+    if task.kernel not in _GRADIENTS:
+        return _SEVERAL_INPUTS if sum(map(_is_streamed, task.inputs.values())) > 1 else _ONE_INPUT
+    usual = _GRADIENTS[task.kernel]
+    if lanes == 1:  # Each element has an address and a mask of its own.
+        return usual._replace(registers=128)
+    is_wide = task.summing and task.width * task.arithmetic.itemsize > 4 * usual.elements * 512
+    return _WIDE_GRADIENTS.get(task.kernel, usual) if is_wide else usual
+
+
+def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:
     """The most threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
-    for threads, blocks in _WIDE_TEAMS:
+    for threads, blocks in appetite.teams:
         if threads * blocks >= needed and (blocks == 1 or capability >= HOPPER):
             return threads, blocks > 1
     return _STAGED_BLOCK, False

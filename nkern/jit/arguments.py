@@ -6,7 +6,7 @@ This module does not import Numba: a kernel found in the cache may not need it.
 """
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -76,8 +76,8 @@ class Signature:
 class Arguments:
     signature: Signature
     constants: bytes
-    pick: Callable[[list[int]], tuple[int, ...]]
-    """Takes a call's addresses, and returns those of this kernel, of which there are two or more."""
+    pick: Callable[[list[int]], Sequence[int]]
+    """Takes a call's addresses, and returns those of this kernel."""
 
 
 def split(tree: Any) -> Arguments:
@@ -99,7 +99,8 @@ def split(tree: Any) -> Arguments:
         return leaf
 
     signature = Signature(transformed(tree, visit), len(words), len(slots))
-    return Arguments(signature, struct.pack(f"{len(words)}q", *words), itemgetter(*slots))
+    pick = itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1))
+    return Arguments(signature, struct.pack(f"{len(words)}q", *words), pick)
 
 
 def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:

@@ -21,3 +21,7 @@ def fma(a, b, c):
 
 def high_product(a, b):
     return (a.astype(object) * b >> 64).astype(np.int64)
+
+
+def from_bits(bits, model):
+    return bits.astype(f"i{model.itemsize}").view(model.dtype)

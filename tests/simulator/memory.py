@@ -6,6 +6,8 @@ import weakref
 
 import numpy as np
 
+from nkern.jit.arguments import Tag
+
 _allocations = {}
 
 
@@ -68,6 +70,9 @@ def store(cursor, tile):
                 run[:] = values[: len(run)]
 
 
+store_index = store
+
+
 def move(source, target):
     values, dtype = _read(source), np.dtype(target.form.value.dtype)
     if dtype.kind in "iu" and values.dtype.kind not in "iu":
@@ -102,3 +107,15 @@ def is_streamed(form):
 
 def prefetch_sector(address):
     _check_bounds(address, 1)
+
+
+def start_moving(source, target):
+    source, target = (end._replace(form=Tag(end.form.value._replace(lanes=16))) for end in (source, target))
+    move(source, target._replace(mask=source.mask))
+
+
+def close_batch():
+    """Moves finish as they start."""
+
+
+await_batches = close_batch

@@ -35,6 +35,10 @@ def constants(numbers):
     return np.array(numbers.value)[:, None]
 
 
+def first_given(one, other):
+    return other if one is None else one
+
+
 def as_tile(number):
     return np.array([[number]])
 
@@ -49,3 +53,7 @@ def folded(combine, tiles):
 
 def cut(tile, runs):
     return tuple(tile.reshape(-1, runs, tile.shape[1]))
+
+
+def relaned(tile, lanes):
+    return tile.reshape(-1, lanes)

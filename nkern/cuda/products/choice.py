@@ -21,11 +21,11 @@ _LEAST_STREAMED_DEPTH = 128
 _STREAMED_WARPS = 16  # On each multiprocessor, at 128 registers a thread.
 
 _STREAMS = {
-    ("dense", False): (8, 4, 2),
+    ("dense", False): (8, 2, 4),
     ("int8", False): (8, 8, 1),
     ("nf4", False): (8, 8, 1),
     ("dense", True): (8, 16, 4),
-    ("int8", True): (16, 32, 2),
+    ("int8", True): (16, 32, 1),
     ("nf4", True): (32, 32, 1),
 }
 """By format, and whether on the tensor cores: the widest run, the columns of a tile, and pieces in flight."""
@@ -109,7 +109,8 @@ def _streamed(product: Product, loader: Loader, paired: bool) -> Choice:
         widest = RUN_BYTES // weight.parts["values"].dtype.itemsize if weight.format == "dense" else widest
         widest = widest if tile_rows == 1 else min(widest, RUN_BYTES // product.arithmetic.itemsize)
     lanes = decoded_run(widest, weight, product.x)
-    pieces = pieces if tile_rows in (1, 8 * paired) else ceil_div(pieces, 2)
+    if tile_rows not in (1, 8 * paired):  # More rows want more columns to share them, and have fewer registers.
+        tile_columns, pieces = max(tile_columns, 4), ceil_div(pieces, 2 if paired else 4)
     warp_span, tiles = (4 if paired else WARP) * lanes * pieces, ceil_div(columns, tile_columns)
     wanted = _STREAMED_WARPS * loader.multiprocessors
     warps = min(max(ceil_power(wanted // tiles + 1) // 2, 4), _STREAMED_WARPS, ceil_power(ceil_div(depth, warp_span)))

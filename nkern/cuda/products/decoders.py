@@ -6,8 +6,8 @@ from nkern.cuda.cursors import quotient
 from nkern.cuda.engines import load_biased, load_levels
 from nkern.cuda.maths import fma
 from nkern.cuda.memory import load
-from nkern.cuda.products.places import at, selected, single
-from nkern.cuda.products.records import Job, Matrix, Place, Weights
+from nkern.cuda.products.places import at, single
+from nkern.cuda.products.records import Matrix, Place, Weights
 from nkern.cuda.records import Divisor, Tile
 from nkern.cuda.tile import as_integer, as_tile, each, inlined
 
@@ -18,7 +18,7 @@ def dense(n: Place, k: int, values: Matrix) -> Tile:
 
 
 @inlined
-def int8(n: Place, k: int, my: Tile, ry: Tile, codes: Matrix, mx: Matrix, rx: Matrix, bias: Tile) -> Tile:
+def int8(n: Place, k: int, codes: Matrix, my: Tile, ry: Tile, mx: Matrix, rx: Matrix, bias: Tile) -> Tile:
     unit = ry * (1 / 255)
     scaled = fma(load_biased(at(codes, n, single(k)), bias), unit, unit * -bias)
     return scaled * load(at(rx, single(0), single(k))) + (my + load(at(mx, single(0), single(k))))
@@ -31,9 +31,9 @@ def nf4(n: Place, k: int, codes: Matrix, absmax: Matrix, block_size: Divisor, le
 
 
 @inlined
-def decoder_arguments(weights: Weights, job: Job, n: Place) -> Any:
-    """What the decoder takes after `n` and `k`."""
-    return each(_for_rows, weights.by_row, (n,)) + each(selected, weights.parts, (job,)) + weights.extras
+def decoder_arguments(weights: Weights, n: Place) -> Any:
+    """What the decoder takes after the codes."""
+    return each(_for_rows, weights.by_row, (n,)) + weights.parts + weights.extras
 
 
 @inlined

@@ -3,21 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
-from nkern.cuda.kernels import Block, Loader, TensorMap
+from nkern.cuda.kernels import Block, Loader, TensorMap, bound
 from nkern.cuda.products import layouts
 from nkern.cuda.products.choice import DECODED_ROWS, Choice, choose, decoded_run, lines_of, widest_run
 from nkern.cuda.products.layouts import Digits, patch, spread
-from nkern.cuda.products.records import BOX, BOX_BYTES, CHUNK_COLUMNS, GROUP, Feed, Ring, Staging, Stream, Work
-from nkern.cuda.records import MAILBOX_BYTES, MAP_BYTES, PAIRS, WARP, Form
+from nkern.cuda.products.records import BOX, BOX_BYTES, CHUNK_COLUMNS, GROUP, Feed, Queue, Ring, Staging, Stream, Work
+from nkern.cuda.records import MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, WARP, Form
 from nkern.cuda.tiling import RUN_BYTES
-from nkern.dtypes import FLOAT32
-from nkern.jit import arguments
-from nkern.jit.arguments import Fixed, Function, Tag
+from nkern.dtypes import FLOAT32, UINT8
+from nkern.jit.arguments import Fixed, Tag
 from nkern.plan import Plan
 from nkern.products import Product, Weight
 from nkern.strides import ceil_div
 from nkern.tasks import Launch, Operand, Operands, Task
 
+_QUEUE = True
 _BAND_BYTES = 64 << 20  # Of decoded weights.
 _WIDEST_TILE = 256
 _RING_BYTES = 226 << 10
@@ -57,7 +57,7 @@ def decode(loader: Loader, plan: Plan, weight: Weight, y: Operand) -> None:
     tile = choice.rows, choice.columns
     runs = patch([(WARP, warps, _DECODE_ROWS)], [(1, WARP, lanes)], ((row, 0) for row in range(_DECODE_ROWS)))
     tree = work, runs, layouts.weights(weight, real, real, tile), layouts.matrix(y, real, tile)
-    plan.launch(_bind(loader, "streamed.run_decode", tree, Block(_DECODE_THREADS), work.count))
+    plan.launch(bound(loader, "products.streamed.run_decode", tree, Block(_DECODE_THREADS), work.count))
 
 
 def _multiply_decoded(loader: Loader, plan: Plan, product: Product) -> None:
@@ -80,6 +80,8 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
     piece, row_steps, column_steps = across * choice.lanes, range(0, rows, apart), range(0, columns, apart)
     lanes, size = 1 + choice.paired, product.arithmetic.itemsize
     runs = [(row + lane, column) for column in column_steps for row in row_steps for lane in range(lanes)]
+    queue = _queue(product.weight, real, choice)
+    warp_bytes = max(rows * columns * size, QUEUED * queue.slot_bytes.value if queue else 0)
     stream = Stream(
         rows=spread(own, row_steps),
         columns=spread(own, column_steps),
@@ -89,14 +91,24 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
         sums=Tag((real.arithmetic, len(runs) // lanes, lanes)),
         sharers=Fixed(1 if choice.paired else WARP),
         patch=patch([_QUAD_COLUMNS] * choice.paired, own, runs),
-        shares=layouts.shared(0, columns * size, real._replace(lanes=1), product.arithmetic, rows * columns * size),
+        shares=layouts.shared(0, columns * size, real._replace(lanes=1), product.arithmetic, warp_bytes),
         threads=Fixed(choice.threads),
     )
     x = layouts.matrix(product.x, form, (int(rows == 1), piece * choice.pieces))
     weights = layouts.weights(product.weight, form, real, (columns, piece * choice.pieces))
-    block = Block(choice.threads, choice.least_blocks, warps * rows * columns * size)
-    tree = work, stream, x, weights, layouts.epilogue(product, real, 1, columns)[0]
-    return _bind(loader, "streamed.run_streamed", tree, block, work.count)
+    block = Block(choice.threads, choice.least_blocks, warps * warp_bytes)
+    tree = work, stream, queue, x, weights, layouts.epilogue(product, real, 1, columns)[0]
+    return bound(loader, "products.streamed.run_streamed", tree, block, work.count)
+
+
+def _queue(weight: Weight, real: Form, choice: Choice) -> Queue | None:
+    packing = 2 if weight.format == "nf4" else 1
+    if weight.format == "dense" or not choice.paired or choice.lanes != RUN_BYTES * packing or not _QUEUE:
+        return None
+    piece = 4 * RUN_BYTES
+    runs = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
+    slot, slot_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
+    return Queue(slot, Fixed(slot_bytes), patch([_QUAD_ROWS], [(1, 4, RUN_BYTES)], runs), Fixed(packing))
 
 
 def _tiled(loader: Loader, product: Product, choice: Choice, work: Work) -> Launch:
@@ -129,7 +141,7 @@ def _tiled(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     shape, sums = Tag((real.arithmetic, len(runs) * lanes // held, held)), patch(row_digits, column_digits, runs)
     tree = work, x, weight, Fixed(span), steps, Fixed(buffer_bytes), shape, sums, epilogue
     block = Block(choice.threads, choice.least_blocks, 2 * buffer_bytes)
-    return _bind(loader, "tiled.run_tiled", tree, block, work.count)
+    return bound(loader, "products.tiled.run_tiled", tree, block, work.count)
 
 
 def _loading(operand: Operand, rows: int, choice: Choice, widest: int) -> tuple[int, Any]:
@@ -163,7 +175,7 @@ def _piped(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     ring, shape = Ring(stages, stage_bytes, Fixed(groups), blocks), Tag((real.arithmetic, choice.columns // 4, 2))
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MAILBOX_BYTES) + overrun)
     tree = work, ring, x, weight, kind, shape, sums, epilogue
-    return _bind(loader, "piped.run_piped", tree, block, blocks, (x_map, weight_map))
+    return bound(loader, "products.piped.run_piped", tree, block, blocks, x_map, weight_map)
 
 
 def _feed(operand: Operand, number: int, offset: int, rows: int) -> tuple[Feed, TensorMap, int]:
@@ -185,11 +197,6 @@ def _forms(loader: Loader, product: Product, choice: Choice) -> tuple[Form, Form
     """A run as real numbers, and as the engine multiplies it."""
     real = Form(product.arithmetic.name, product.arithmetic.name, loader.capability, choice.lanes)
     return real, real._replace(arithmetic=PAIRS[product.x.dtype]) if choice.paired else real
-
-
-def _bind(loader: Loader, template: str, tree: Any, block: Block, blocks: int, maps: Any = ()) -> Launch:
-    bound = arguments.split((tree, Function(f"products.{template}")))
-    return loader.kernel(bound.signature, block).bind(blocks, bound, *maps)
 
 
 _TEMPLATES = {"streamed": _streamed, "tiled": _tiled, "piped": _piped}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nkern.cuda.products.choice import Choice, widest_run
 from nkern.cuda.products.records import Digit, Epilogue, Matrix, Patch, Radix, Spread, Weights, Work
-from nkern.cuda.records import BYTE_BIAS, Divisor, Form
+from nkern.cuda.records import AMPERE, BYTE_BIAS, Divisor, Form
 from nkern.cuda.tiling import check_alignment
 from nkern.dtypes import FLOAT32, DType
 from nkern.jit.arguments import Address, Fixed, Function, Real, Tag
@@ -32,6 +32,10 @@ def patch(rows: Digits, columns: Digits, runs: Iterable[tuple[int, int]]) -> Pat
     return Patch(spread(rows, row_steps), spread(columns, column_steps))
 
 
+def radix(size: int) -> Radix:
+    return Radix(size, Divisor.of(size))
+
+
 def work(choice: Choice, shape: Shape, depth: int) -> Work:
     """`shape` is that of `y`."""
     batches, heads, rows, columns = shape
@@ -39,7 +43,7 @@ def work(choice: Choice, shape: Shape, depth: int) -> Work:
     bands = ceil_div(down, _BAND)
     sizes = ceil_div(down, bands), ceil_div(columns, choice.columns), bands, ceil_div(depth, slice_depth), heads
     count = batches * sizes[0] * sizes[1] * sizes[2] * sizes[3] * sizes[4]
-    radices = tuple(Radix(size, Divisor.of(size)) for size in sizes)
+    radices = tuple(map(radix, sizes))
     return Work(count, radices, Fixed(choice.rows), Fixed(choice.columns), slice_depth, rows, depth)
 
 
@@ -63,15 +67,19 @@ def weights(weight: Weight, form: Form, real: Form, tile: Tile) -> Weights:
     """A dense weight is loaded in `form`, and the others are decoded to `real` numbers."""
     decoder, parts, (rows, depth) = Function(f"products.decoders.{weight.format}"), weight.parts, tile
     if weight.format == "dense":
-        return Weights((matrix(parts["values"], form._replace(space="once"), tile),), decoder, (), ())
+        return Weights(matrix(parts["values"], form._replace(space="once"), tile), (), decoder, (), ())
     number, whole = real._replace(lanes=1), weight.shape[1] % depth == 0
     codes = matrix(parts["codes"], real._replace(space="once"), (rows, int(whole)))
     if weight.format == "nf4":
-        absmax = matrix(parts["absmax"], number, (rows, int(whole)))
-        return Weights((codes, absmax), decoder, (), (Divisor.of(weight.block_size), Tag(NF4_LEVELS)))
+        absmax = matrix(
+            parts["absmax"],
+            number._replace(space="ahead" if real.capability >= AMPERE else "streamed"),
+            (rows, int(whole)),
+        )
+        return Weights(codes, (absmax,), decoder, (), (Divisor.of(weight.block_size), Tag(NF4_LEVELS)))
     by_column = (matrix(parts[name].broadcast((1, weight.shape[1])), real, (1, depth)) for name in ("mx", "rx"))
     by_row = tuple(matrix(parts[name].unsqueezed(), number, (rows, 1)) for name in ("my", "ry"))
-    return Weights((codes, *by_column), decoder, by_row, (Real(BYTE_BIAS, FLOAT32),))
+    return Weights(codes, tuple(by_column), decoder, by_row, (Real(BYTE_BIAS, FLOAT32),))
 
 
 def epilogue(product: Product, real: Form, lanes: int, columns: int) -> tuple[Epilogue, int]:

@@ -10,17 +10,17 @@ from nkern.cuda.tile import as_integer, as_tile, below, constants, inlined
 @inlined
 def job_of(work: Work, number: int) -> Job:
     """The last band may have jobs whose row is past the end."""
-    number, down = _divided(number, work.radices[0])
-    number, along = _divided(number, work.radices[1])
-    number, band = _divided(number, work.radices[2])
-    number, part = _divided(number, work.radices[3])
-    batch, head = _divided(number, work.radices[4])
+    number, down = divided(number, work.radices[0])
+    number, along = divided(number, work.radices[1])
+    number, band = divided(number, work.radices[2])
+    number, part = divided(number, work.radices[3])
+    batch, head = divided(number, work.radices[4])
     row, start = (band * work.radices[0].size + down) * work.tile_rows, part * work.slice_depth
     return Job(batch, head, part, row, along * work.tile_columns, start, min(start + work.slice_depth, work.depth))
 
 
 @inlined
-def _divided(number: int, radix: Radix) -> tuple[int, int]:
+def divided(number: int, radix: Radix) -> tuple[int, int]:
     whole = as_integer(quotient(as_tile(number), radix.divisor))
     return whole, number - whole * radix.size
 

@@ -86,8 +86,10 @@ class Job(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """A weight, which is read as `decoder(n, k, *by_row, *parts, *extras)`."""
+    """A weight, which is read as `decoder(n, k, codes, *by_row, *parts, *extras)`."""
 
+    codes: Any
+    """The Matrix that holds nearly all of it: a dense weight's values."""
     parts: Any
     decoder: Any
     by_row: Any
@@ -99,6 +101,17 @@ class Epilogue(NamedTuple):
     matrices: Any
     """The bias, the residual and `y`."""
     activation: Any
+
+
+class Queue(NamedTuple):
+    """A warp's codes on their way through shared memory, which keeps more loads in flight than registers could."""
+
+    slot: Any
+    """A Matrix for one turn's."""
+    slot_bytes: Any
+    patch: Any
+    packing: Any
+    """Weights to a byte."""
 
 
 class Stream(NamedTuple):

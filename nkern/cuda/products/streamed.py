@@ -1,4 +1,4 @@
-"""The template for a few rows, whose time goes on reading the weight: it goes straight to registers, once.
+"""The template for a few rows, whose time goes on reading the weight: once, and as it is stored.
 
 A block takes a few of the weight's rows, and its warps share their depth.
 """
@@ -8,36 +8,61 @@ from typing import Any
 from nkern.cuda.cursors import only
 from nkern.cuda.engines import blank, multiply
 from nkern.cuda.maths import plus
-from nkern.cuda.memory import load, regrouped, store
+from nkern.cuda.memory import await_batches, close_batch, load, regrouped, start_moving, store
 from nkern.cuda.movement import summed
 from nkern.cuda.products.decoders import decoder_arguments
 from nkern.cuda.products.epilogue import finish
 from nkern.cuda.products.places import at, job_of, moved, over, placed, selected, single
-from nkern.cuda.products.records import Epilogue, Job, Matrix, Patch, Stream, Weights, Work
-from nkern.cuda.records import WARP, Cursor, Tile
+from nkern.cuda.products.records import Epilogue, Job, Matrix, Patch, Queue, Stream, Weights, Work
+from nkern.cuda.records import QUEUED, WARP, Cursor, Tile
 from nkern.cuda.reductions import across_warp
 from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index, warp_index
-from nkern.cuda.tile import carried, each, inlined
+from nkern.cuda.tile import carried, each, first_given, inlined
 
 
 @inlined
-def run_streamed(work: Work, stream: Stream, x: Matrix, weights: Weights, epilogue: Epilogue) -> None:
+def run_streamed(
+    work: Work, stream: Stream, queue: Queue | None, x: Matrix, weights: Weights, epilogue: Epilogue
+) -> None:
     job = job_of(work, block_index())
     if job.row >= work.rows:
         return
+    codes, stride = selected(weights.codes, job), stream.threads // WARP * stream.warp_span
+    k, memory = job.start + warp_index() * stream.warp_span, shared_memory() + warp_index() * stream.shares.jumps[2]
+    for slot in range(QUEUED - 1):
+        _request(queue, codes, job, k + slot * stride, memory, slot)
     m, n = placed(stream.rows, job.row), placed(stream.columns, job.column)
-    given = selected(x, job), weights.decoder, m, n, decoder_arguments(weights, job, n)
-    sums, k = blank(stream.sums), job.start + warp_index() * stream.warp_span
+    given = selected(x, job), weights.decoder, m, n, decoder_arguments(weights, n)
+    sums, slot = blank(stream.sums), 0
     while k < job.stop:
-        sums = carried(_add, each(_piece, stream.pieces, (placed(stream.depths, k).first, given)), sums, ())
-        k += stream.threads // WARP * stream.warp_span
+        _request(queue, codes, job, k + (QUEUED - 1) * stride, memory, slot - 1 if slot else QUEUED - 1)
+        arrived = first_given(each(_arrived, (queue,), (job, k, memory, slot))[0], codes)
+        sums = carried(_add, each(_piece, stream.pieces, (placed(stream.depths, k).first, arrived, given)), sums, ())
+        k, slot = k + stride, slot + 1 if slot + 1 < QUEUED else 0
     _finish_together(work, stream, epilogue, job, across_warp(sums, stream.sharers, plus))
 
 
 @inlined
-def _piece(skipped: int, k: int, given: Any) -> tuple[Tile, Tile]:
+def _request(queue: Queue | None, codes: Matrix, job: Job, k: int, memory: int, slot: int) -> None:
+    """Each thread moves just the codes that it will read, and so waits for no other."""
+    if queue is not None:
+        if k < job.stop:
+            target = over(moved(queue.slot, memory + slot * queue.slot_bytes), queue.patch, 0, 0)
+            start_moving(over(codes, queue.patch, job.column, k // queue.packing), target)
+        close_batch()
+
+
+@inlined
+def _arrived(queue: Queue, job: Job, k: int, memory: int, slot: int) -> Matrix:
+    """The slot, placed so that the weight's own indices find their codes in it."""
+    await_batches()
+    return moved(queue.slot, memory + slot * queue.slot_bytes - job.column * queue.slot.pitch - k // queue.packing)
+
+
+@inlined
+def _piece(skipped: int, k: int, codes: Matrix, given: Any) -> tuple[Tile, Tile]:
     x, decoder, m, n, arguments = given
-    return decoder(n, k + skipped, *arguments), load(at(x, m, single(k + skipped)))
+    return decoder(n, k + skipped, codes, *arguments), load(at(x, m, single(k + skipped)))
 
 
 @inlined
@@ -65,4 +90,4 @@ def run_decode(work: Work, patch: Patch, weights: Weights, y: Matrix) -> None:
     """Write the weights themselves. A thread has one run of each of a few rows."""
     job = job_of(work, block_index())
     n, k = placed(patch.rows, job.row), placed(patch.columns, job.column).first
-    store(at(y, n, single(k)), weights.decoder(n, k, *decoder_arguments(weights, job, n)))
+    store(at(y, n, single(k)), weights.decoder(n, k, weights.codes, *decoder_arguments(weights, n)))

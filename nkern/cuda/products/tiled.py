@@ -27,9 +27,9 @@ def run_tiled(
         memory = shared_memory() + buffer
         store(over(moved(x.written, memory), x.patch, 0, 0), next_x)
         store(over(moved(weight.written, memory), weight.patch, 0, 0), next_weights)
-        sync_block()
         k, buffer = k + span, buffer_bytes - buffer
         next_x, next_weights = _fetched(x, job, job.row, k), _fetched(weight, job, job.column, k)
+        sync_block()  # After the loads, or the assembler puts them off until their latency shows.
         sums = carried(_step, steps, sums, (x, weight, memory))
     finish(epilogue, job, sums, placed(patch.rows, job.row), placed(patch.columns, job.column))
 

@@ -1,0 +1,70 @@
+"""The fused steps of the RWKV models: see `nkern.ops.rwkv`. Stores come last, so that all loads can be in flight."""
+
+import math
+
+from nkern.cuda.activation import sigmoid, tanh
+from nkern.cuda.cursors import shifted
+from nkern.cuda.maths import exp, rsqrt
+from nkern.cuda.memory import load, store
+from nkern.cuda.records import Cursor, Row, Tile
+from nkern.cuda.reductions import row_means, row_sums
+from nkern.cuda.templates import inside
+from nkern.cuda.tile import at_least, inlined
+
+LEAST_LOG_DECAY = -math.exp(-0.5)
+LEAST_SQUARES = 1e-24
+
+
+@inlined
+def _get(stack: Cursor, index: int) -> Tile:
+    return load(shifted(stack, index * stack.pitch))
+
+
+@inlined
+def _put(stack: Cursor, first: Tile, second: Tile, third: Tile, fourth: Tile) -> None:
+    store(stack, first)
+    store(shifted(stack, stack.pitch), second)
+    store(shifted(stack, 2 * stack.pitch), third)
+    store(shifted(stack, 3 * stack.pitch), fourth)
+
+
+@inlined
+def _share(adapted: Cursor, parameters: Cursor, index: int) -> Tile:
+    x = _get(adapted, index) + _get(parameters, index)
+    return sigmoid(x, x)
+
+
+@inlined
+def negative_exp(x: Cursor, y: Cursor) -> None:
+    store(y, -exp(load(x)))
+
+
+@inlined
+def v7_activations(x: Cursor, y: Cursor) -> None:
+    w, g = _get(x, 1), _get(x, 3)
+    _put(y, _get(x, 0), tanh(w, w), _get(x, 2), sigmoid(g, g))
+
+
+@inlined
+def v7_inputs(
+    row: Row, rkv: Cursor, adapted: Cursor, first_v: Cursor, parameters: Cursor, kvab: Cursor, log_decay: Cursor
+) -> None:
+    k, v, rate = _get(rkv, 1), _get(rkv, 2), _share(adapted, parameters, 2)
+    key, damped = k * _get(parameters, 3), k * (1 + (rate - 1) * _get(parameters, 4))
+    mixed = v + (load(first_v) - v) * _share(adapted, parameters, 0)
+    w = LEAST_LOG_DECAY * _share(adapted, parameters, 1)
+    (squares,) = row_sums(row, 0, (key * key,))
+    unit = key * rsqrt(at_least(squares, LEAST_SQUARES))
+    _put(kvab, damped, mixed, -unit, unit * rate)
+    store(log_decay, w)
+
+
+@inlined
+def v7_output(
+    row: Row, x: Cursor, r: Cursor, kvab: Cursor, gate: Cursor, parameters: Cursor, y: Cursor, eps: Tile
+) -> None:
+    read, v, g = load(x), _get(kvab, 1), load(gate)
+    total, bonus = row_sums(row, 0, (read, load(r) * _get(kvab, 0) * _get(parameters, 2)))
+    centred = inside(row, read - total * row.team.reciprocal, 0.0)
+    (square,) = row_means(row, 1, (centred * centred,))
+    store(y, (centred * rsqrt(square + eps) * _get(parameters, 0) + _get(parameters, 1) + bonus * v) * g)
