@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -75,6 +76,9 @@ class Cpu(Device):
         from nkern.cpu import scans
 
         scans.sample(plan, sampling)
+
+    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        return _launcher().record(steps)
 
 
 def _launcher() -> ModuleType:

@@ -2,13 +2,15 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nkern import strides
 from nkern.cpu import compiler, host, threads
 from nkern.cpu.records import Cut, Form, Grid, Line
 from nkern.jit import arguments
-from nkern.jit.arguments import Address, Fixed, Function, Real, Tag, padded
+from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Launch, Operand, Task
 
@@ -77,15 +79,41 @@ def _line(task: Task, operand: Operand, lanes: int) -> Line:
 
 def bind(template: str, tree: Any, lanes: int, chunks: int) -> Launch:
     """The launch of `template(chunk, *tree)` for each chunk."""
-    bound = arguments.split((tree, Function(template)))
-    function = compiler.compiled(bound.signature, lanes).address
-    assert function is not None
-    run, constants, pick = _RUN(function), bound.constants, bound.pick
-    pack = struct.Struct(f"{len(constants)}s{bound.signature.addresses}Q").pack
+    return _Kernel(arguments.split((tree, Function(template))), lanes, chunks).launch
 
-    def launch(addresses: list[int], stream: int) -> None:
-        words = pack(constants, *pick(addresses))
-        if chunks == 1 or not threads.run(function, words, chunks):
-            run(words, 0, chunks)
 
-    return launch
+def record(steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+    calls = [_prepared(launch, addresses) for launch, addresses in steps]
+
+    def replay(stream: int) -> None:
+        for call in calls:
+            call()
+
+    return replay
+
+
+def _prepared(launch: Launch, addresses: list[int]) -> Callable[[], None]:
+    kernel = getattr(launch, "__self__", None)
+    return kernel.at(addresses) if isinstance(kernel, _Kernel) else partial(launch, addresses, 0)
+
+
+class _Kernel:
+    def __init__(self, bound: Arguments, lanes: int, chunks: int) -> None:
+        function = compiler.compiled(bound.signature, lanes).address
+        assert function is not None
+        self._function, self._serially, self._chunks, self._pick = function, _RUN(function), chunks, bound.pick
+        self._run = self._serially if chunks == 1 else self._in_parallel
+        self._pack = partial(
+            struct.Struct(f"{len(bound.constants)}s{bound.signature.addresses}Q").pack, bound.constants
+        )
+
+    def launch(self, addresses: list[int], stream: int) -> None:
+        self._run(self._pack(*self._pick(addresses)), 0, self._chunks)
+
+    def at(self, addresses: list[int]) -> Callable[[], None]:
+        """The launch with its words already packed."""
+        return partial(self._run, self._pack(*self._pick(addresses)), 0, self._chunks)
+
+    def _in_parallel(self, words: bytes, first: int, stop: int) -> None:
+        if not threads.run(self._function, words, stop):
+            self._serially(words, first, stop)
