@@ -16,6 +16,8 @@ class Graph:
     def __init__(self, device: targets.Device) -> None:
         self._device = device
         self._calls: list[Call] = []
+        self._parts: list[Graph] = []
+        """Graphs replayed into this one. While they live, their Sequences refuse slots beyond their states."""
         self._streamed: list[tuple[Library, Any]] = []
         """An array for each stream that the ops name. A replay is queued on the first one's, as an op would be."""
         self._replay: Callable[[int], None] | None = None
@@ -29,6 +31,8 @@ class Graph:
         for other in others:
             device.order(other, stream)
         if watching.watchers():
+            if recorder := watching.recorder():
+                recorder.graph._parts.append(self)
             for call in self._calls:
                 watching.hand_over(call, stream)
         else:

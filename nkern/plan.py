@@ -37,7 +37,7 @@ class Plan:
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps
-        self._updated: list[Operand] = []
+        self._moved: dict[Operand, Operand] = {}
         self._steps: list[Task | Launch] = []
         self._write_backs: list[tuple[Operand, Operand]] = []
 
@@ -68,7 +68,10 @@ class Plan:
             one, other = self._given[slot], self._given[other_slot]
             if one and other and state in (one, other) and strides.share_bytes(one, other, distance):
                 raise ValueError(f"{self.op}: {one.name} overlaps {other.name}, expected separate memory")
-        self._updated.append(state)
+
+    def moves(self, operand: Operand, entries: int) -> None:
+        """For a profile: the op reads or writes so many entries of `operand`'s first axis, and not each one once."""
+        self._moved[operand] = operand.sliced(0, 0, entries)
 
     def no_result(self, reason: str) -> None:
         """The next result is None."""
@@ -146,8 +149,9 @@ class Plan:
 
     @property
     def nbytes(self) -> int:
-        """The size of the inputs and the results, and of a state once more."""
-        operands = [*self._given, *self._updated, *(self.allocations.get(slot) for slot in self.results)]
+        """The size of the inputs and the results."""
+        operands = [given and self._moved.get(given, given) for given in self._given]
+        operands += [self.allocations.get(slot) for slot in self.results]
         return sum(
             operand.dtype.itemsize
             * math.prod(size for size, step in zip(operand.shape, operand.strides) if step or not size)

@@ -22,7 +22,7 @@ class Event(NamedTuple):
     seconds: float
     """On the device."""
     bytes: int
-    """Of its inputs and results, with a state counted twice."""
+    """Of its inputs and results. Only the slots or rows that are named count, and twice if they are updated."""
     start: float
     """Seconds into the profile: when the op was called, or when the one before it would have ended if that is later."""
 

@@ -1,7 +1,7 @@
 """`Sequences`: how the rows of a packed batch divide into sequences, and whose state each one has."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,11 @@ class Sequences:
 
     def update(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
         """Take as many new sequences, with as many tokens in all. A recorded graph sees them on its next replay."""
+        if (recorder := watching.recorder()) and recorder.graph in self._recorded_slots:
+            raise RuntimeError(
+                "Sequences.update: it would change the ops that nkern.capture has just recorded; "
+                "use another Sequences, or update between replays"
+            )
         new_lengths, new_slots = _checked("Sequences.update", lengths, slots)
         count, tokens, _ = self._sizes
         if (len(new_lengths), new_lengths.sum()) != (count, tokens):
@@ -104,10 +109,12 @@ def _checked(subject: str, lengths: Any, slots: Any) -> tuple[np.ndarray, np.nda
 
 
 def _counts(subject: str, given: Any) -> np.ndarray:
-    if adapters.is_array(given) and not isinstance(given, np.ndarray):
+    if isinstance(given, np.ndarray):
+        counts = given
+    elif adapters.is_array(given):
         counts = transfer.to_numpy(given)
     else:
-        counts = transfer.from_lists(list(given) if isinstance(given, Iterator | range) else given, subject)
+        counts = transfer.from_lists(list(given) if isinstance(given, Iterable) else given, subject)
     if counts.ndim != 1:
         raise ShapeError(f"{subject} has shape {counts.shape}, expected one axis")
     if counts.size and counts.dtype.kind not in "iu":

@@ -20,6 +20,7 @@ def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
     (rows, width), (pitch, step) = table.shape, table.strides
     shape = (*indices.shape, width)
     y = plan.result(shape, table.dtype, checks.peers(table.dtype), in_place=False)
+    plan.moves(table, indices.size)
     inputs: Operands = {
         "indices": indices.unsqueezed(),
         "table": replace(table.view((width,), (step,)), depth=rows, pitch=pitch),

@@ -26,7 +26,7 @@ _V7 = Op("time_mix_v7", partial(plans.time_mix, 7), "r k v log_decay a b state! 
 
 def _run(op: Op, arrays: tuple[Any, ...], seqs: Sequences | None, out: AnyArray) -> AnyArray:
     """The state is the last of the arrays."""
-    if seqs is None:
+    if seqs is None or arrays[-1] is None:
         return op.run((*arrays, None), (None,), out)
     if not isinstance(seqs, Sequences):
         raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")

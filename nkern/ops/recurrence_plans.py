@@ -86,6 +86,8 @@ class _Batch:
         table = seqs and seqs.sliced(0, 0, 4 * count).split(0, count, 4)
         marks = seqs and seqs.sliced(0, 4 * count, seqs.size).split(0, tokens, 2)
         self.packing = Packing(count, tokens, table, marks)
+        if seqs:
+            plan.moves(seqs, 0)
 
     def check_state(self, state: Operand, entry: Shape, written: bool) -> None:
         plan = self.plan
@@ -97,6 +99,7 @@ class _Batch:
             raise ShapeError(f"{plan.op}: slot {self._slots - 1} is out of range for state of shape {state.shape}")
         if written:
             plan.check_updated(state)
+        plan.moves(state, self.packing.count * (1 + written))
 
     def read(self, operand: Operand, first: int = 0) -> Operand:
         """`operand` with the axes of the tokens, from `first`, as one, and a contiguous last axis."""
@@ -106,7 +109,7 @@ class _Batch:
         return self._by_token(operand, first) or self.written(self.plan.staged_output(operand), first)
 
     def kept(self, state: Operand, written: bool) -> Operand:
-        """The slots that may be named, with a contiguous last axis."""
+        """`state` with a contiguous last axis."""
         if found := _contiguous(state):
             return found
         if not written:
