@@ -179,3 +179,46 @@ def test_cupys_graph(cupy, shape):
             for got, want in zip(results, reference.layer_norm_bwd(*inputs)):
                 assert_close(got.get(), want)
             assert all(bystander.get().min() == bystander.get().max() == 1 for bystander in bystanders)
+
+
+def test_a_replay_is_queued_on_torchs_current_stream(torch, device):
+    x, weight, side = Late(torch, X), on(device, WEIGHT), torch.cuda.Stream()
+    with nk.capture(device) as graph:
+        y = nk.rms_norm(x.tensor, weight)
+    graph.replay()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        x.fill_on(side)
+        graph.replay()
+        assert_close(y.cpu(), reference.rms_norm(X, WEIGHT))
+
+
+def test_a_replay_is_ordered_on_the_streams_of_two_libraries(torch, cupy, device):
+    x, weight, second = cupy.asarray(X), Late(torch, WEIGHT), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(second):
+        with nk.capture(device) as graph:
+            y = nk.rms_norm(x, weight.tensor)
+        graph.replay()
+        weight.fill_on(second)
+        graph.replay()
+        assert_close(y.get(), reference.rms_norm(X, WEIGHT))
+
+
+def test_an_update_waits_for_the_ops_on_a_side_stream(torch):
+    x, side, seqs = Late(torch, X), torch.cuda.Stream(), nk.Sequences([60, 4])
+    state = torch.zeros((2, 1024), device="cuda")
+    with torch.cuda.stream(side):
+        nk.channel_mix(x.tensor, x.tensor, x.tensor, state, seqs=seqs)
+        x.fill_on(side)
+        nk.channel_mix(x.tensor, x.tensor, x.tensor, state, seqs=seqs)
+        seqs.update([4, 60])
+        assert np.array_equal(state.cpu(), X[[59, 63]])
+
+
+def test_a_profile_keeps_to_torchs_current_stream(torch):
+    x, weight, side = Late(torch, X), torch.tensor(WEIGHT, device="cuda"), torch.cuda.Stream()
+    with torch.cuda.stream(side), nk.profile() as prof:
+        x.fill_on(side)
+        assert_close(nk.rms_norm(x.tensor, weight).cpu(), reference.rms_norm(X, WEIGHT))
+    assert [(event.name, event.seconds > 0) for event in prof.events] == [("rms_norm", True)]
