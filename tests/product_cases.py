@@ -99,6 +99,9 @@ TINY = [
     Linear((3, 9, 37), weight=INT8),
     Linear((2, 9, 75), BF16, weight=Format(7)),
     Linear((70, 9, 21), bias=A()),
+    Linear((9, 32, 1088), BF16, weight=INT8),
+    Linear((3, 40, 640), F16, weight=NF4),
+    Linear((40, 9, 40), BF16, residual=A()),
     Matmul((2, 5, 11), (2, 11, 7)),
     Dequantize(NF4, (3, 75)),
 ]

@@ -84,7 +84,7 @@ class DriverKernel:
         last_stream = 0
 
         def start(addresses: list[int]) -> Any:
-            return cu.cuLaunchKernelEx(config, function, 0, filled(addresses))
+            return cu.cuLaunchKernelEx(config, function, *filled(addresses))
 
         def launch(addresses: list[int], stream: int) -> None:
             nonlocal last_stream

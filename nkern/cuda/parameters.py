@@ -25,15 +25,19 @@ class Parameters:
         ctypes.memmove(start, fixed, len(fixed))
         self._pick, self._pack = arguments.pick, struct.Struct(f"{arguments.signature.addresses}Q").pack_into
         self._maps = [_Map(layout, start + number * MAP_BYTES) for number, layout in enumerate(maps)]
-        entries = _BUFFER, start, _BUFFER_SIZE, ctypes.addressof(self._size), _END
+        entries = [_BUFFER, start, _BUFFER_SIZE, ctypes.addressof(self._size), _END]
+        if maps:  # The assembler puts padding before them, so each parameter needs a pointer after all.
+            words = start + len(maps) * MAP_BYTES
+            entries = [start, *range(words, start + self._size.value, 8)]
         self._list = (ctypes.c_void_p * len(entries))(*entries)
+        self._passed = (ctypes.addressof(self._list), 0) if maps else (0, ctypes.addressof(self._list))
 
-    def filled(self, addresses: list[int]) -> int:
-        """What a launch takes as its `extra`, for these addresses. The GPU's context must be current."""
+    def filled(self, addresses: list[int]) -> tuple[int, int]:
+        """A launch's `kernelParams` and `extra`, for these addresses. The GPU's context must be current."""
         self._pack(self._memory, self._addresses_at, *self._pick(addresses))
         for each in self._maps:
             each.point_at(addresses)
-        return ctypes.addressof(self._list)
+        return self._passed
 
 
 class _Map:

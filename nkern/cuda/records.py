@@ -17,7 +17,7 @@ QUEUED = 3
 """Turns' worth of codes that a warp of a streamed product has in shared memory, or on their way there."""
 
 MAPS_PARAMETER = "nkern_maps"
-MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 64, 2
+MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 128, 2
 """A kernel that uses the copy engine has this many tensor maps before its words."""
 
 AMPERE, HOPPER = 80, 90
