@@ -1,0 +1,62 @@
+"""Checks on a model's arguments, made before any state is touched."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import nkern as nk
+from nkern.arrays import adapters
+from nkern.errors import kind_of
+from nkern.ops.checks import as_float, is_number
+
+
+def count(subject: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{subject} is {value!r}, expected an integer of at least {least}")
+    return int(value)
+
+
+def number(subject: str, value: Any, most: float = math.inf) -> float:
+    if not (is_number(value) and 0 <= as_float(value) <= min(most, float(np.finfo(np.float32).max))):
+        expected = "a finite number of at least 0" if most == math.inf else f"0 to {most:g}"
+        raise ValueError(f"{subject} is {value!r}, expected {expected}")
+    return float(value)
+
+
+def integers(subject: str, given: Any) -> list[int]:
+    items = nk.to_numpy(given).tolist() if adapters.is_array(given) else given
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise TypeError(f"{subject} is {kind_of(items)}, expected a list of integers")
+    items = list(items)
+    for item in items:
+        if not isinstance(item, int | np.integer):
+            raise TypeError(f"{subject} holds {kind_of(item)}, expected integers")
+    return list(map(int, items))
+
+
+def tokens(subject: str, given: Any, vocabulary: int) -> np.ndarray:
+    found = integers(subject, given)
+    if outside := [token for token in found if not 0 <= token < vocabulary]:
+        raise ValueError(f"{subject} holds token {outside[0]}, expected 0 to {vocabulary - 1}, the model's vocabulary")
+    return np.array(found, np.int32)
+
+
+def prompts(subject: str, given: Any, vocabulary: int, may_be_empty: bool) -> list[np.ndarray]:
+    given = nk.to_numpy(given).tolist() if adapters.is_array(given) else given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError(f"{subject} is {kind_of(given)}, expected a list of lists of tokens")
+    found = [tokens(f"{subject}[{index}]", prompt, vocabulary) for index, prompt in enumerate(given)]
+    if not may_be_empty and 0 in (lengths := list(map(len, found))):
+        raise ValueError(f"{subject}[{lengths.index(0)}] is empty, expected a last token to predict from")
+    return found
+
+
+def slots(subject: str, given: Any, available: int) -> list[int]:
+    """One slot, or several."""
+    found = integers(subject, [given] if isinstance(given, numbers.Integral) else given)
+    if outside := [slot for slot in found if not 0 <= slot < available]:
+        raise ValueError(f"{subject} names slot {outside[0]}, expected less than the state's {available}, from 0")
+    return found

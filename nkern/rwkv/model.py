@@ -1,0 +1,185 @@
+"""`load`, and the `Model` that it returns."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import nkern as nk
+from nkern import targets
+from nkern.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
+from nkern.errors import DTypeError, ShapeError, kind_of
+from nkern.ops.checks import peers
+from nkern.rwkv import checks
+from nkern.rwkv.files import Checkpoint
+from nkern.rwkv.geometry import geometry_of
+from nkern.rwkv.network import Network
+from nkern.rwkv.state import State
+from nkern.rwkv.weights import QUANTIZERS, Weights
+
+Prompts = Iterable[Iterable[int]]
+Slots = Iterable[int] | None
+
+
+class Model:
+    """An RWKV language model on one device. `load` makes one.
+
+    Prompt number i goes on from `slots[i]` of `state`, by default slot i, and leaves its own state there. Other slots
+    are untouched. With no `state`, every prompt starts afresh.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.version: int = network.geometry.version
+        self.vocab_size: int = network.geometry.vocabulary
+        self.device: str = network.device
+        self.dtype: DType = network.dtype
+
+    def __repr__(self) -> str:
+        geometry = self._network.geometry
+        sizes = f"{geometry.layers} layers of {geometry.width}, {self.vocab_size} tokens"
+        return f"Model(RWKV-{self.version}, {sizes}, {self.dtype} on {self.device})"
+
+    def new_state(self, slots: int = 1) -> State:
+        """Room for this many sequences, each at its start."""
+        return State(self._network, checks.count("new_state: slots", slots))
+
+    def forward(
+        self, prompts: Prompts, state: State | None = None, slots: Slots = None, all_logits: bool = False
+    ) -> nk.Array:
+        """Feed prompts of any lengths, and return float32 logits on the model's device.
+
+        They are (sequences, vocab), after each prompt's last token; or with `all_logits`, (tokens, vocab).
+        """
+        return self._feed(*self._batch("forward", prompts, state, slots, all_logits), all_logits)
+
+    def generate(
+        self, prompts: Prompts, max_new_tokens: int = 40, temperature: float = 0.0, top_p: float = 1.0,
+        seed: int | None = None, stop_tokens: Iterable[int] = (), state: State | None = None, slots: Slots = None,
+    ) -> list[list[int]]:  # fmt: skip
+        """The new tokens of each prompt, drawn as by `nkern.sample`. A stop token ends its list, and is part of it.
+
+        A slot is left having read all but the last of its new tokens, so that token is the prompt to go on with.
+        """
+        options = max_new_tokens, temperature, top_p, seed, stop_tokens
+        count, pairs = self._start("generate", prompts, state, slots, *options)
+        found: list[list[int]] = [[] for _ in range(count)]
+        for sequence, token in pairs:
+            found[sequence].append(token)
+        return found
+
+    def stream(
+        self, prompts: Prompts, max_new_tokens: int = 40, temperature: float = 0.0, top_p: float = 1.0,
+        seed: int | None = None, stop_tokens: Iterable[int] = (), state: State | None = None, slots: Slots = None,
+    ) -> Iterator[tuple[int, int]]:  # fmt: skip
+        """`generate`, as pairs of a prompt's number and its next token, as soon as each is drawn.
+
+        Once a sequence's last token has come, its slot is free for other calls, even while the stream goes on.
+        """
+        return self._start("stream", prompts, state, slots, max_new_tokens, temperature, top_p, seed, stop_tokens)[1]
+
+    def _start(
+        self, op: str, prompts: Prompts, state: State | None, slots: Slots,
+        max_new_tokens: int, temperature: float, top_p: float, seed: int | None, stop_tokens: Iterable[int],
+    ) -> tuple[int, Iterator[tuple[int, int]]]:  # fmt: skip
+        steps = checks.count(f"{op}: max_new_tokens", max_new_tokens)
+        temperature, top_p = checks.number(f"{op}: temperature", temperature), checks.number(f"{op}: top_p", top_p, 1)
+        stops = set(checks.tokens(f"{op}: stop_tokens", stop_tokens, self.vocab_size).tolist())
+        parent = np.random.default_rng(None if seed is None else checks.count(f"{op}: seed", seed))
+        fed, state, slots = self._batch(op, prompts, state, slots, may_be_empty=False)
+        # With a generator each, what a sequence draws does not depend on how many others there are.
+        generators = parent.spawn(len(fed))
+        unused = nk.zeros(len(fed), device=self.device)
+
+        def draw(logits: nk.Array, sequences: list[int]) -> np.ndarray:
+            uniform = unused[: len(sequences)]
+            if temperature:
+                nk.copy(np.array([generators[each].random(dtype=np.float32) for each in sequences]), out=uniform)
+            return nk.to_numpy(nk.sample(logits, uniform, temperature=temperature, top_p=top_p))
+
+        return len(fed), self._decode(fed, state, slots, steps, stops, draw)
+
+    def _decode(
+        self, prompts: list[np.ndarray], state: State, slots: list[int], steps: int, stops: set[int],
+        draw: Callable[[nk.Array, list[int]], np.ndarray],
+    ) -> Iterator[tuple[int, int]]:  # fmt: skip
+        logits, going = self._feed(prompts, state, slots, all_logits=False), list(range(len(prompts)))
+        for left in reversed(range(steps if going else 0)):
+            tokens = draw(logits, going)
+            pairs = list(zip(going, tokens.tolist()))
+            yield from pairs
+            kept = [row for row, (_, token) in enumerate(pairs) if token not in stops]
+            if not (left and kept):
+                return
+            going = [going[row] for row in kept]
+            logits = state._decoder.step(tokens[kept], [slots[sequence] for sequence in going])
+
+    def _feed(self, prompts: list[np.ndarray], state: State, slots: list[int], all_logits: bool) -> nk.Array:
+        if {len(prompt) for prompt in prompts} == {1}:
+            return nk.copy(state._decoder.step(np.concatenate(prompts), slots))
+        return self._network.read(prompts, slots, state._layers, all_logits)
+
+    def _batch(
+        self, op: str, prompts: Prompts, state: State | None, slots: Slots, may_be_empty: bool
+    ) -> tuple[list[np.ndarray], State, list[int]]:
+        fed = checks.prompts(f"{op}: prompts", prompts, self.vocab_size, may_be_empty)
+        state = self.new_state(len(fed)) if state is None else state
+        if not isinstance(state, State):
+            raise TypeError(f"{op}: state is {kind_of(state)}, expected a State from new_state")
+        if state._network is not self._network:
+            raise ValueError(f"{op}: state is another model's, expected one from this model's new_state")
+        if slots is None and len(fed) > len(state):
+            raise ShapeError(f"{op}: prompts has {len(fed)} entries, expected at most the state's {len(state)} slots")
+        chosen = checks.slots(f"{op}: slots", range(len(fed)) if slots is None else slots, len(state))
+        if len(chosen) != len(fed):
+            raise ShapeError(f"{op}: slots has {len(chosen)} entries, expected {len(fed)} like prompts")
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(
+                f"{op}: slots holds {max(chosen, key=chosen.count)} more than once, expected distinct slots"
+            )
+        return fed, state, chosen
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "cpu",
+    dtype: DTypeLike = None,
+    quantize: str | None = None,
+    group_norm_eps: float = 64e-5,
+) -> Model:
+    """An RWKV 4, 5, 6 or 7 model, from a .safetensors or .pth file with BlinkDL's tensor names.
+
+    `dtype` is that of the matrices and their inputs: float32, float16 or bfloat16, and by default the file's.
+    `quantize`, "int8" or "nf4", covers the large matrices of each layer. A .pth file needs PyTorch, and no code in it
+    is run. On a terminal, a bar shows the progress.
+    """
+    path = os.fspath(path)
+    return from_tensors(Checkpoint(path), device, dtype, quantize, group_norm_eps, path)
+
+
+def from_tensors(
+    tensors: Mapping[str, Any],
+    device: str,
+    dtype: DTypeLike = None,
+    quantize: str | None = None,
+    group_norm_eps: float = 64e-5,
+    source: str = "the checkpoint",
+) -> Model:
+    """`load`, for arrays on any device. A mapping that makes them on demand should have their `shapes`."""
+    if quantize not in (None, *QUANTIZERS):
+        raise ValueError(f"rwkv.load: quantize is {quantize!r}, expected None, 'int8' or 'nf4'")
+    eps, device = checks.number("rwkv.load: group_norm_eps", group_norm_eps), targets.resolve(device).name
+    shapes = getattr(tensors, "shapes", None) or {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    geometry = geometry_of(shapes, source)
+    subject = "rwkv.load: dtype" if dtype is not None else f"rwkv.load: the dtype of {source}"
+    dtype = as_dtype(tensors["blocks.0.att.key.weight"].dtype if dtype is None else dtype, subject)
+    if dtype not in peers(FLOAT32):
+        raise DTypeError(f"{subject} is {dtype}, expected {listed(peers(FLOAT32))}")
+    expected = geometry.shapes()
+    total = sum(map(math.prod, expected.values()))
+    with tqdm(total=total, desc="Loading", unit=" weights", unit_scale=True, leave=False, disable=None) as bar:
+        return Model(Network(Weights(tensors, geometry, expected, device, dtype, quantize, bar.update), eps))

@@ -1,0 +1,87 @@
+"""The models' fused steps, against float64."""
+
+import re
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern.ops import rwkv as fused
+from nkern.reference import rwkv as reference
+from tests.checking import BF16, F16, F32, as_tuple, assert_close, noise
+from tests.rwkv_checkpoints import HEAD_SIZE, HEADS, RANK
+
+OPS = ("negative_exp", "v7_activations", "v7_inputs", "v7_output")
+THOROUGH = [(F16, 3, 64), (BF16, 2, 128), (F16, 3, 7), (F32, 1, 10), (BF16, 2, 1)]
+
+
+class Step:
+    """One op on seeded arrays, in the dtypes that a model gives it."""
+
+    def __init__(self, op, dtype, heads, size, rows=5):
+        self.op, self.options = op, {"eps": 64e-5} if op == "v7_output" else {}
+        each, three, four = (rows, heads, size), (rows, 3, heads, size), (rows, 4, heads, size)
+        self._arrays = {
+            "negative_exp": {"x": ((rows, heads * size), F32)},
+            "v7_activations": {"x": ((rows, 4, RANK if size == HEAD_SIZE else size), dtype)},
+            "v7_inputs": {"rkv": (three, dtype), "adapted": (four, F32), "first_v": (each, dtype)}
+            | {"parameters": ((5, heads, size), F32)},
+            "v7_output": {"x": (each, F32), "r": (each, dtype), "kvab": (four, dtype), "gate": (each, F32)}
+            | {"parameters": ((3, heads, size), F32)},
+        }[op]
+
+    def inputs(self):
+        return {name: noise(*spec, seed) for seed, (name, spec) in enumerate(self._arrays.items())}
+
+    def run(self, arrays):
+        return as_tuple(getattr(fused, self.op)(**arrays, **self.options))
+
+    def check(self, inputs, device):
+        results = self.run({name: nk.asarray(values, device=device) for name, values in inputs.items()})
+        expected = as_tuple(getattr(reference, self.op)(**inputs, **self.options))
+        for got, want in zip(results, expected, strict=True):
+            assert np.nan_to_num(want).any()
+            assert_close(got, want)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    ("dtype", "heads", "size"),
+    [(F32, HEADS, HEAD_SIZE), *(pytest.param(*case, marks=pytest.mark.thorough) for case in THOROUGH)],
+)
+def test_values(device, op, dtype, heads, size):
+    step = Step(op, dtype, heads, size)
+    step.check(step.inputs(), device)
+
+
+def test_a_head_without_keys_gives_zeros(device):
+    step = Step("v7_inputs", F32, HEADS, HEAD_SIZE)
+    inputs = step.inputs()
+    inputs["rkv"][2, 1, 1] = 0
+    step.check(inputs, device)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_nan_spoils_only_its_own_head(device, op):
+    step = Step(op, F32, HEADS, HEAD_SIZE)
+    inputs = step.inputs()
+    first = next(iter(inputs.values()))
+    first[(1,) * first.ndim] = np.nan
+    step.check(inputs, device)
+
+
+def test_a_stack_of_the_wrong_depth_is_refused():
+    inputs = Step("v7_inputs", F32, HEADS, HEAD_SIZE).inputs()
+    with pytest.raises(nk.ShapeError, match="v7_inputs: rkv has shape"):
+        fused.v7_inputs(**inputs | {"rkv": inputs["rkv"][:, :2]})
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("capability", [pytest.param(80, marks=pytest.mark.thorough), 90], ids="sm_{}".format)
+@pytest.mark.parametrize("op", OPS)
+def test_compiles_to_registers_and_no_calls(op, capability):
+    from tests.test_cuda import compiled
+
+    (ptx,) = compiled(Step(op, F16, 64, 64), capability)
+    assert "st.global" in ptx
+    assert not re.search(r"\.local\b|\bcall\b", ptx)
