@@ -103,6 +103,8 @@ class _Kernel:
         assert function is not None
         self._function, self._serially, self._chunks, self._pick = function, _RUN(function), chunks, bound.pick
         self._run = self._serially if chunks == 1 else self._in_parallel
+        if chunks > 1:
+            threads.prepare()
         self._pack = partial(
             struct.Struct(f"{len(bound.constants)}s{bound.signature.addresses}Q").pack, bound.constants
         )

@@ -184,3 +184,5 @@ class Head(NamedTuple):
     vectors: Any
     numbers: Any
     """The `vectors` again, to be read one at a time."""
+    following: Any
+    """The address of the state that the thread will want next."""

@@ -41,10 +41,18 @@ def down(line: Line, rows: int) -> Line:
 def run_scan(chunk: int, batch: Batch, cut: Heads, kernel: Any, tokens: Any, state: Line, scratch: Any) -> None:
     """Call `kernel(head, state, *tokens)` for each head of each sequence, with `tokens` at its first."""
     for item in range(chunk * cut.share, min((chunk + 1) * cut.share, cut.count * batch.count)):
-        # A chunk takes a few heads of every sequence, so that unequal lengths leave no thread idle.
-        index, number = divmod(item, batch.count)
-        first, length, slot = sequence(batch.table, batch.length, number)
+        index, first, length, slot = _pair(batch, item)
         size = min(cut.size, cut.channels - index * cut.size)
         if length:
-            head = Head(length, size, cut.lanes, own(scratch[0], chunk), own(scratch[1], chunk))
+            next_index, _, _, next_slot = _pair(batch, item + 1)
+            following = seek(state, next_slot, (next_index,), 0).address
+            head = Head(length, size, cut.lanes, own(scratch[0], chunk), own(scratch[1], chunk), following)
             kernel(head, seek(state, slot, (index,), size), *each(seek, tokens, (first, (index,), size)))
+
+
+@inlined
+def _pair(batch: Batch, item: int) -> tuple[int, int, int, int]:
+    """A head and a sequence. A chunk takes a few heads of every sequence, so unequal lengths leave no thread idle."""
+    index, number = divmod(item, batch.count)
+    first, length, slot = sequence(batch.table, batch.length, number)
+    return index, first, length, slot

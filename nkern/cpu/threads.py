@@ -67,6 +67,12 @@ def worth(shares: int) -> int:
     return min(max(shares, 1), numba.config.NUMBA_NUM_THREADS)
 
 
+def prepare() -> None:
+    """Compile the loop now, so that a profile does not charge it to an op."""
+    if os.getpid() == FIRST_PROCESS:
+        _started()
+
+
 def run(function: int, words: bytes, chunks: int) -> bool:
     """Run the chunks in parallel, or return False if the caller must run them itself."""
     # OpenMP kills a forked child that uses it.

@@ -5,7 +5,7 @@ A Vector holds some columns of a matrix state. What multiplies its rows is first
 
 from nkern.cpu.activation import sigmoid
 from nkern.cpu.maths import exp
-from nkern.cpu.memory import load, prefetch, store
+from nkern.cpu.memory import fetch, load, prefetch, store
 from nkern.cpu.records import Head, Line, Vector
 from nkern.cpu.sequences import down
 from nkern.cpu.vector import at_least, filled, fma, inlined, lane_sum, where
@@ -50,6 +50,7 @@ def v6(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: 
             value = _read(v, t, j)
             total = bonus * value
             for i in range(head.size):
+                _fetch_following(head, state, i, j)
                 s = load(down(state, i), j)
                 total = fma(_kept(head, R, i), s, total)
                 store(down(state, i), j, fma(_kept(head, DECAY, i), s, _kept(head, K, i) * value))
@@ -77,6 +78,7 @@ def v7(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, a: Line, b: 
             value, z = _read(v, t, j), load(down(head.vectors, Z), j)
             total = next_z = _zeros(head)
             for i in range(head.size):
+                _fetch_following(head, state, i, j)
                 added = fma(_kept(head, B, i), z, _kept(head, K, i) * value)
                 s = fma(_kept(head, DECAY, i), load(down(state, i), j), added)
                 store(down(state, i), j, s)
@@ -101,6 +103,13 @@ def _read(line: Line, t: int, j: int) -> Vector:
     """A head's tokens lie too far apart for the processor to foresee the next."""
     prefetch(down(line, t), j)
     return load(down(line, t), j)
+
+
+@inlined
+def _fetch_following(head: Head, state: Line, i: int, j: int) -> None:
+    """In decoding each state comes from memory. A pass over this one fetches the next, in the order that it lies."""
+    for offset in range(0, head.lanes * state.step, 64):
+        fetch(head.following + (j * head.size + i * head.lanes) * state.step + offset)
 
 
 @inlined
