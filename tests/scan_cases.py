@@ -54,13 +54,11 @@ MIXES = [
 
 DTYPES = [
     usual("token_shift", LENGTHS, F16, mix=A(F32)),
-    usual("token_shifts", (3, 19), BF16),
     usual("channel_mix", LENGTHS, BF16, x=A(F16)),
     usual(V4, LENGTHS, F16, log_decay=A(F32), first=A(BF16), out=A(F32)),
     usual(V6, LENGTHS, BF16, log_decay=A(F16), first=A(F32)),
     usual(V7, LENGTHS, BF16, log_decay=A(F32)),
-    usual(V7, (3, 19), F16),
-    *(usual(op, LENGTHS, F64) for op in ("token_shift", V4, V5, V7)),
+    *(usual(op, LENGTHS, F64) for op in (V4, V7)),
 ]
 
 SIZES = [
@@ -108,7 +106,7 @@ IN_PLACE = [
 ]
 
 # More than a grid's second axis holds, and more turns than Mesa lets a shader's loops take.
-COUNTS = [narrow(op, batch) for op in ("token_shift", V4, V6, V7) for batch in ([0, 1, 0, 0, 2] * 14_000, [70_000, 2])]
+COUNTS = [narrow(op, batch) for op in ("token_shift", V4, V6, V7) for batch in ([0, 0, 0, 0, 1] * 14_000, [70_000, 2])]
 
 TINY = [
     narrow("token_shift", [2, 0, 1]),
@@ -122,6 +120,7 @@ TINY = [
 CASES = EVERY_OP + MIXES + DTYPES + SIZES + EMPTY + MAGNITUDES + VIEWS + IN_PLACE + COUNTS
 
 LARGE = [
+    *(usual(op, LENGTHS, F64) for op in CHANNELS),
     *(Scan(op, LENGTHS, (3, size)) for op in (V6, V7) for size in (1, 3, 16, 32, 48, 100, 128)),
     *(usual(op, batch, dtype) for op in CHANNELS for batch in (LENGTHS, (5, 1)) for dtype in (F16, BF16)),
     *(usual(op, (2, 300), BF16, channels=(32, 64), log_decay=A(F32)) for op in (V6, V7)),

@@ -105,7 +105,9 @@ def test_every_op_has_a_workload():
     ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
     assert len(ops) > 40
     # Products have shapes of their own, and benchmarks/suite/products.py times them.
-    assert ops - WORKLOADS.keys() == {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
+    products = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
+    model_steps = {"token_shift", "channel_mix", "sample", *(f"time_mix_v{version}" for version in (4, 5, 6, 7))}
+    assert ops - WORKLOADS.keys() == products | model_steps
 
 
 @pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])

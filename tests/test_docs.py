@@ -13,7 +13,10 @@ EXAMPLES = {
     name: getattr(nk, name).__doc__
     for name in nk.__all__
     if not (isinstance(getattr(nk, name), type) and issubclass(getattr(nk, name), Exception))
-} | {page: (DOCS / page).read_text("utf-8").replace("```", "") for page in ("arrays.md", "products.md")}
+} | {
+    page: (DOCS / page).read_text("utf-8").replace("```", "")
+    for page in ("arrays.md", "products.md", "recurrences.md", "graphs.md")
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -94,3 +94,15 @@ def test_the_tolerance_of_a_long_memory_passes_no_16_bit_decay(op):
     inputs["log_decay"] = np.log(np.exp(inputs["log_decay"]).astype(F16).astype(F32))
     with pytest.raises(AssertionError):
         case.assert_result(case.expected(inputs, case.state(), case.sequences())[0].astype(F32), want)
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("op", ["token_shift", V4, V7])
+def test_a_new_count_or_length_never_recompiles(device, op):
+    from nkern.cpu.compiler import compiled
+
+    check_scan(usual(op), device)
+    built = compiled.cache_info().misses
+    for lengths in ([1], [2], [1] * 9, [300, 0]):
+        check_scan(usual(op, lengths), device)
+    assert compiled.cache_info().misses == built
