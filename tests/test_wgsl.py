@@ -53,10 +53,10 @@ def normal(*shape, dtype=F32):
     return np.random.default_rng(shape).normal(0.5, 2, shape).astype(dtype)
 
 
-def test_the_device_has_the_portable_limits_and_no_features(gpu):
+def test_the_device_has_the_portable_limits_and_needs_no_feature(gpu):
     granted = gpu.runtime.gpu
     assert {name: granted.limits[name] for name in adapter.PORTABLE_LIMITS} == adapter.PORTABLE_LIMITS
-    assert not granted.features
+    assert granted.features <= {adapter.TIMESTAMPS}
 
 
 def test_the_most_operands_fit_in_eight_buffers(device):

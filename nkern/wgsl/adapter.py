@@ -12,6 +12,7 @@ MOST_WORKGROUPS = 65535
 MOST_THREADS = 256
 MOST_BUFFERS = 8
 WORKGROUP_BYTES = 16 << 10
+TIMESTAMPS = "timestamp-query"
 
 # wgpu-py would grant the adapter's own limits, and so hide what a browser or a small GPU refuses.
 PORTABLE_LIMITS = {
@@ -69,9 +70,10 @@ def best() -> Any:
 
 
 def connect(adapter: Any) -> Any:
-    """A wgpu device with no optional feature."""
+    """A wgpu device with no optional feature but timestamps, where there are any."""
+    features = [TIMESTAMPS] if TIMESTAMPS in adapter.features else []
     try:
-        return adapter.request_device_sync(required_limits=PORTABLE_LIMITS)
+        return adapter.request_device_sync(required_features=features, required_limits=PORTABLE_LIMITS)
     except RuntimeError as error:
         raise DeviceError(f"webgpu: {adapter.summary} does not open ({error}); update its driver") from error
 

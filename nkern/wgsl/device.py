@@ -1,5 +1,7 @@
 """The best WebGPU adapter as a Device."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,14 @@ import numpy as np
 from nkern import targets
 from nkern.plan import Plan
 from nkern.products import Product, Weight
+from nkern.scans import Sampling, Scan, Shift
 from nkern.tasks import Launch, Operand, Task
-from nkern.wgsl import adapter, maps, products, rows, tuning
+from nkern.wgsl import adapter, maps, native, products, rows, scans, tuning
 from nkern.wgsl.adapter import refuse_forked
+from nkern.wgsl.clock import Clock
 from nkern.wgsl.launch import BINDING_SLACK, Runtime
 from nkern.wgsl.memory import as_memory_error
+from nkern.wgsl.sampling import sample_steps
 
 _LARGEST_BINDING = 1 << 30  # It keeps every index in a shader well inside 32 bits.
 
@@ -69,6 +74,28 @@ class WebGpu(targets.Device):
 
     def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
         plan.launch(self.runtime.prepare(products.decode_steps(weight, y, self.tuning, self.window)))
+
+    def shift(self, plan: Plan, shift: Shift) -> None:
+        plan.launch(self.runtime.prepare(list(scans.shift_steps(shift, self.tuning, self.window))))
+
+    def scan(self, plan: Plan, scan: Scan) -> None:
+        plan.launch(self.runtime.prepare(list(scans.scan_steps(plan, scan, self.tuning, self.window))))
+
+    def sample(self, plan: Plan, sampling: Sampling) -> None:
+        plan.launch(self.runtime.prepare(list(sample_steps(sampling, self.tuning, self.window))))
+
+    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        return self.runtime.record(steps)
+
+    def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:
+        refuse_forked()
+        return self._clock.timed(run) if self._clock else super().timed(run, stream)
+
+    @functools.cached_property
+    def _clock(self) -> Clock | None:
+        gpu = self.runtime.gpu
+        tick = native.tick_seconds(gpu) if adapter.TIMESTAMPS in gpu.features else 0.0
+        return Clock(gpu, self.runtime.queue, tick) if tick > 0 else None
 
 
 def count() -> int:

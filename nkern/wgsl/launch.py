@@ -1,6 +1,7 @@
 """Turns steps into dispatches on a call's addresses, and remembers the pipelines and bind groups that takes."""
 
 import functools
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
@@ -11,8 +12,9 @@ from nkern.tasks import Launch, Operand
 from nkern.wgsl import source
 from nkern.wgsl.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
 from nkern.wgsl.memory import Pool, as_memory_error, number_of
-from nkern.wgsl.queue import Dispatch, Queue
-from nkern.wgsl.steps import WIDEST_LOAD, Step, Variant, reach
+from nkern.wgsl.native import Dispatch
+from nkern.wgsl.queue import Queue
+from nkern.wgsl.steps import WIDEST_LOAD, Form, Step, Variant, reach
 
 _REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
 
@@ -49,6 +51,22 @@ class Runtime:
 
         return launch
 
+    def record(self, launches: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        """A bind group keeps its own buffers alive, so these dispatches outlast all that is remembered here."""
+
+        def run() -> None:
+            for launch, addresses in launches:
+                launch(addresses, 0)
+
+        refuse_forked()
+        dispatches = self.queue.diverted(run)
+
+        def replay(stream: int) -> None:
+            refuse_forked()
+            self.queue.add(dispatches)
+
+        return replay
+
     def _bind(self, step: Step, addresses: list[int]) -> Dispatch:
         operands = step.present
         variant = step.variant({operand.slot: number_of(addresses[operand.slot]) for operand in operands})
@@ -74,10 +92,7 @@ class Runtime:
 
     def _compile(self, variant: Variant) -> tuple[Any, Any]:
         # The layout is spelled out because an automatic one drops the bindings that a shader does not use.
-        kinds = [
-            "uniform",
-            *("storage" if form.writable else "read-only-storage" for form in variant.forms if form.dtype),
-        ]
+        kinds = ["uniform", *(_binding_type(form) for form in variant.forms if form.dtype)]
         entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
         layout = self.gpu.create_bind_group_layout(entries=entries)
         pipeline = self.gpu.create_compute_pipeline(
@@ -95,6 +110,10 @@ class Runtime:
     def _let_go(self) -> None:
         self._bound.clear()
         self.queue.wait()
+
+
+def _binding_type(form: Form) -> str:
+    return "uniform" if form.access == "uniform" else "storage" if form.writable else "read-only-storage"
 
 
 def wgsl_of(variant: Variant) -> str:

@@ -7,8 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+GRAIN = 4096
+"""Every size is a multiple, so no buffer is empty, and a row's last quad and a table's last page are inside."""
+
 _OFFSET_BITS = 40
-_GRAIN = 256  # Every size is a multiple, so no buffer is empty and a row's last quad is always inside.
 _IDLE_BYTES = 256 << 20  # The pool may always keep this much.
 
 
@@ -45,7 +47,7 @@ class Pool:
     """`let_go` must drop every other reference to the buffers, and wait until the GPU has done with them."""
 
     def __init__(self, gpu: Any, let_go: Callable[[], None]) -> None:
-        self.largest = min(gpu.limits["max-buffer-size"], 1 << (_OFFSET_BITS - 1)) // _GRAIN * _GRAIN
+        self.largest = min(gpu.limits["max-buffer-size"], 1 << (_OFFSET_BITS - 1)) // GRAIN * GRAIN
         self._gpu = gpu
         self._let_go = let_go
         self._lock = threading.RLock()
@@ -61,7 +63,7 @@ class Pool:
         if nbytes > self.largest:
             raise MemoryError(f"webgpu cannot hold {nbytes} bytes in one array, expected at most {self.largest}")
         # Eight sizes an octave waste at most an eighth, and let arrays that grow step by step share buffers.
-        grain = max(1 << nbytes.bit_length() >> 4, _GRAIN)
+        grain = max(1 << nbytes.bit_length() >> 4, GRAIN)
         size = min(nbytes + -nbytes % grain or grain, self.largest)
         with self._lock:
             idle = self._idle[size]
@@ -101,4 +103,4 @@ class Pool:
 
     def _create(self, size: int) -> Any:
         with as_memory_error(size):
-            return self._gpu.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST")
+            return self._gpu.create_buffer(size=size, usage="STORAGE|UNIFORM|COPY_SRC|COPY_DST")

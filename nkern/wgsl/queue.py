@@ -1,9 +1,13 @@
 """Work on its way to the GPU. A submit costs several dispatches' worth of host time, so dispatches wait in a batch."""
 
 import threading
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+
+from nkern.wgsl import native
+from nkern.wgsl.native import Dispatch
 
 _BATCH_DISPATCHES = 64
 _BATCH_BYTES = 1 << 30  # With this much to move, the GPU is better started than kept waiting.
@@ -11,49 +15,55 @@ _TRANSFER_BYTES = 64 << 20  # Each transfer passes through a staging buffer of i
 _WORD = 4  # Transfers start and end on one.
 
 
-class Dispatch(NamedTuple):
-    pipeline: Any
-    bind_group: Any
-    grid: tuple[int, int]
-    nbytes: int
-
-
 class Queue:
     """Everything here takes effect in the order of the calls, from whichever threads."""
 
     def __init__(self, gpu: Any) -> None:
         self._gpu = gpu
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._batch: list[Dispatch] = []
         self._nbytes = 0
+        self._diversion: list[Dispatch] | None = None
         self._marker = gpu.create_buffer(size=_WORD, usage="COPY_SRC")
 
     def __len__(self) -> int:
         return len(self._batch)
 
     def add(self, dispatches: list[Dispatch]) -> None:
-        with self._lock:
+        with self.lock:
+            if self._diversion is not None:
+                self._diversion += dispatches
+                return
             for dispatch in dispatches:
                 self._batch.append(dispatch)
                 self._nbytes += dispatch.nbytes
             if len(self._batch) >= _BATCH_DISPATCHES or self._nbytes >= _BATCH_BYTES:
                 self.flush()
 
+    def diverted(self, run: Callable[[], None]) -> list[Dispatch]:
+        """The dispatches that `run` adds, which are left to the caller to submit."""
+        with self.lock:
+            self.flush()
+            self._diversion = dispatches = []
+            try:
+                run()
+            finally:
+                self._diversion = None
+            return dispatches
+
     def flush(self) -> None:
-        """Submit the batch, as one compute pass."""
-        with self._lock:
-            if not self._batch:
-                return
-            batch, self._batch, self._nbytes = self._batch, [], 0
-            encoder = self._gpu.create_command_encoder()
-            compute, current = encoder.begin_compute_pass(), None
-            for pipeline, bind_group, grid, _ in batch:
-                if pipeline is not current:
-                    compute.set_pipeline(current := pipeline)
-                compute.set_bind_group(0, bind_group)
-                compute.dispatch_workgroups(*grid)
-            compute.end()
-            self._gpu.queue.submit([encoder.finish()])
+        with self.lock:
+            if self._batch:
+                batch, self._batch, self._nbytes = self._batch, [], 0
+                self.submit(batch)
+
+    def submit(self, dispatches: list[Dispatch], timestamp_writes: dict[str, Any] | None = None) -> None:
+        """As one compute pass, ahead of the batch."""
+        encoder = self._gpu.create_command_encoder()
+        compute = encoder.begin_compute_pass(timestamp_writes=timestamp_writes)
+        native.encode(compute, dispatches)
+        compute.end()
+        self._gpu.queue.submit([encoder.finish()])
 
     def wait(self) -> None:
         self.read(self._marker, 0, np.empty(_WORD, np.uint8))

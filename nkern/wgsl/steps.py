@@ -31,7 +31,7 @@ class Form(NamedTuple):
     name: str
     dtype: str | None = None
     bits: int = 0
-    access: Access | Literal["quads", "runs"] = "contiguous"
+    access: Access | Literal["quads", "runs", "uniform"] = "contiguous"
     written: bool = False
     writable: bool = False
     """WebGPU refuses to bind a buffer both read-only and writable, so an input that shares one says this too."""
@@ -66,6 +66,8 @@ class Step:
     short_quads: bool = True
     """Whether aligned rows are moved a quad at a time even if their last quad is short."""
     runs: dict[str, Run] = field(default_factory=dict)
+    uniforms: tuple[str, ...] = ()
+    """Inputs that are bound as uniforms, with rows of 16 bytes. Their length is compiled in, as `run`."""
 
     @property
     def present(self) -> list[Operand]:
@@ -80,6 +82,8 @@ class Step:
                 return Form(name, written=name in self.outputs)
             writers = written.count(buffers[operand.slot])
             dtype, bits = operand.dtype.name, 8 * operand.dtype.itemsize
+            if name in self.uniforms:
+                return Form(name, dtype, bits, "uniform", run=operand.shape[0])
             if name in self.runs:
                 return Form(name, dtype, bits, "runs", False, writers > 0, *self.runs[name])
             # A short last quad is read and written back whole, which would undo another output's store to it.

@@ -57,6 +57,8 @@ class Tuning(NamedTuple):
     """That a split leaves to each thread's sums."""
     unrolls: bool
     """Whether a tile's terms are written out."""
+    loads_ahead: int
+    """Quads that a thread loads at once, on its way along a sequence or a row of logits."""
     packs_halves: bool = False
 
 
@@ -79,6 +81,7 @@ HARDWARE = Tuning(
     product_threads=1 << 16,
     least_terms=256,
     unrolls=True,
+    loads_ahead=8,
 )
 
 # A software driver has no latency to hide, and takes seconds to compile what is unrolled far.
@@ -94,4 +97,5 @@ SOFTWARE = Tuning(
     product_threads=1 << 8,
     least_terms=1024,
     unrolls=False,
+    loads_ahead=1,
 )

@@ -9,7 +9,7 @@
 #include "primitives/runs"
 #end
 
-#for x in [x for x in present if x.access != "runs"]
+#for x in [x for x in present if x.access not in ("runs", "uniform")]
 #include "primitives/memory"
 
 fn load_${x.name}(j: u32) -> vec4f {

@@ -1,0 +1,39 @@
+"""Steps for the sampling template."""
+
+from collections.abc import Iterator
+
+from nkern.errors import DeviceError
+from nkern.scans import Sampling
+from nkern.tasks import Task
+from nkern.wgsl import windows
+from nkern.wgsl.adapter import MOST_THREADS
+from nkern.wgsl.steps import Step
+from nkern.wgsl.tuning import Tuning
+
+# Tokens are compared as float32 numbers. This also keeps a thread's loops under the 65535 turns that Mesa 22 allows.
+_LARGEST_VOCABULARY = 1 << 24
+_DIGITS = {"float32": 8, "float16": 5, "bfloat16": 4}  # Hexadecimal ones, that tell two logits apart as float32.
+
+
+def sample_steps(sampling: Sampling, tuning: Tuning, window: int) -> Iterator[Step]:
+    logits = sampling.logits
+    most = min(_LARGEST_VOCABULARY, window // logits.dtype.itemsize)
+    if logits.shape[1] > most:
+        raise DeviceError(f"sample: logits has {logits.shape[1]} tokens in a row, expected at most {most} on webgpu")
+    uniform, tokens = (x.unsqueezed().broadcast(logits.shape) for x in (sampling.uniform, sampling.tokens))
+    task = Task("sample", logits.shape, {"logits": logits, "draws": uniform}, {"tokens": tokens})
+    constants = {"threads": MOST_THREADS, "lanes": MOST_THREADS, "ahead": max(tuning.loads_ahead, 4)}
+    constants |= {"greedy": not sampling.temperature, "packs_halves": tuning.packs_halves}
+    numbers = {
+        "coldness": 1 / (sampling.temperature or 1.0),
+        "top_p": float(sampling.top_p),
+        "digits": _DIGITS[logits.dtype.name] if sampling.top_p < 1 else 0,
+    }
+
+    def fits(piece: Task) -> bool:
+        return all(windows.span(operand) <= window for operand in piece.present)
+
+    for piece, _ in windows.pieces(task, fits, lambda piece: (0, 1)):
+        yield Step(
+            "sample", constants, piece.shape, piece.inputs, piece.outputs, numbers, piece.rows, short_quads=False
+        )
