@@ -87,10 +87,10 @@ def _has_torch(device: str) -> bool:
 
 @functools.lru_cache(1)
 def _problem(case: Case) -> Problem:
-    return Problem(_rig(case.device), case.rows, case.width, case.dtype)
+    return Problem(rig_for(case.device), case.rows, case.width, case.dtype)
 
 
-def _rig(device: str) -> Rig:
+def rig_for(device: str) -> Rig:
     if not _has_torch(device):
         from benchmarks.peers.webgpu_rig import WebGpuRig
 
