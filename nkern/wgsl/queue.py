@@ -44,7 +44,8 @@ class Queue:
         """The dispatches that `run` adds, which are left to the caller to submit."""
         with self.lock:
             self.flush()
-            self._diversion = dispatches = []
+            dispatches: list[Dispatch] = []
+            self._diversion = dispatches
             try:
                 run()
             finally:

@@ -12,6 +12,7 @@ from nkern.wgsl.tuning import Tuning
 
 # Tokens are compared as float32 numbers. This also keeps a thread's loops under the 65535 turns that Mesa 22 allows.
 _LARGEST_VOCABULARY = 1 << 24
+_SMALL_VOCABULARY, _FEW_THREADS = 512, 8  # Such rows would leave a whole workgroup little but its barriers.
 _DIGITS = {"float32": 8, "float16": 5, "bfloat16": 4}  # Hexadecimal ones, that tell two logits apart as float32.
 
 
@@ -22,7 +23,8 @@ def sample_steps(sampling: Sampling, tuning: Tuning, window: int) -> Iterator[St
         raise DeviceError(f"sample: logits has {logits.shape[1]} tokens in a row, expected at most {most} on webgpu")
     uniform, tokens = (x.unsqueezed().broadcast(logits.shape) for x in (sampling.uniform, sampling.tokens))
     task = Task("sample", logits.shape, {"logits": logits, "draws": uniform}, {"tokens": tokens})
-    constants = {"threads": MOST_THREADS, "lanes": MOST_THREADS, "ahead": max(tuning.loads_ahead, 4)}
+    threads = _FEW_THREADS if logits.shape[1] <= _SMALL_VOCABULARY else MOST_THREADS
+    constants = {"threads": threads, "lanes": threads, "ahead": max(tuning.loads_ahead, 4)}
     constants |= {"greedy": not sampling.temperature, "packs_halves": tuning.packs_halves}
     numbers = {
         "coldness": 1 / (sampling.temperature or 1.0),
