@@ -3,6 +3,11 @@
 import functools
 
 import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import nkern as nk
+from nkern.rwkv.model import from_tensors
 
 VERSIONS = ("4", "5.0", "5.1", "5.2", "6", "7")
 """5.0 has one decay a head and no gate, 5.1 adds the gate, and 5.2 has a decay for each channel."""
@@ -74,3 +79,26 @@ def checkpoint(version):
 def prompts(*lengths, seed=0):
     rng = np.random.default_rng(seed)
     return [rng.integers(VOCABULARY, size=length).tolist() for length in lengths]
+
+
+def saved(tensors, path):
+    """As a .safetensors or a .pth file, by `path`."""
+    if path.suffix == ".safetensors":
+        save_file(tensors, path)
+        return path
+    torch = pytest.importorskip("torch")
+    dtypes = {name: getattr(torch, x.dtype.name) for name, x in tensors.items()}
+    torch.save({name: torch.tensor(x.astype(np.float32)).to(dtypes[name]) for name, x in tensors.items()}, path)
+    return path
+
+
+@functools.cache
+def model_of(version, device, dtype=None, quantize=None):
+    return from_tensors(checkpoint(version), device, dtype, quantize)
+
+
+def error_of(got, want):
+    """The largest difference, as a share of the largest logit."""
+    got, want = nk.to_numpy(got), nk.to_numpy(want)
+    assert (got.shape, got.dtype) == (want.shape, np.float32)
+    return np.abs(got - want).max() / np.abs(want).max()

@@ -98,7 +98,7 @@ class Run:
         if case.op == "replay":
             mark = " *" * (found.seconds > self._goals.get("replay", np.inf))
             return f"{found.seconds * 1e6:.2f} us an op, in all{mark}; {self._checked(found.result, np.ones(1), 0)}"
-        tokens = case.sequences * (1 if case.op == "decode" else case.tokens)
+        tokens = case.timed_tokens
         text = f"{found.seconds * 1e3:.3f} ms, {tokens / found.seconds:,.1f} tokens/s"
         if case == self._base and speed:
             nbytes = ours.weight_bytes(case.geometry, case.dtype)

@@ -56,6 +56,11 @@ class Case(NamedTuple):
             full, layers=self.layers or full.layers, vocabulary=self.vocabulary or full.vocabulary
         )
 
+    @property
+    def timed_tokens(self) -> int:
+        """Decoding is timed by the step."""
+        return self.sequences * (1 if self.op == "decode" else self.tokens)
+
     def prompt(self, length: int) -> list[int]:
         return np.random.default_rng(0).integers(self.geometry.vocabulary, size=length).tolist()
 

@@ -1,6 +1,7 @@
 """The `nkern` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -21,15 +22,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command == "info":
             info.run()
             return 0
+        if arguments.command == "generate":
+            return _generate(arguments)
         names = [arguments.device] if arguments.device is not None else nkern.devices()
         return 0 if bench.run([targets.resolve(name) for name in names], arguments.dtype) else 1
     except (nkern.NkernError, MemoryError) as error:
-        display.progress("")
-        print(f"nkern: {error}", file=sys.stderr)
-        return 1
+        return _failed(error)
     except KeyboardInterrupt:
         display.progress("")
         return _INTERRUPTED
+
+
+def _generate(arguments: argparse.Namespace) -> int:
+    from nkern.cli import generate
+
+    try:
+        generate.run(arguments)
+    except BrokenPipeError:  # The reader has had enough. Python would complain when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, OSError, ImportError) as error:
+        return _failed(error)
+    return 0
+
+
+def _failed(error: Exception) -> int:
+    display.progress("")
+    print(f"nkern: {error}", file=sys.stderr)
+    return 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,4 +64,31 @@ def _parser() -> argparse.ArgumentParser:
     )
     timing.add_argument("--device", help="cpu, cuda, cuda:N or webgpu (default: each one found)")
     timing.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="default: %(default)s")
+    writing = commands.add_parser(
+        "generate",
+        help="continue a prompt with an RWKV model",
+        description="Print a prompt, and then an RWKV model's continuation as it is written.",
+    )
+    _add_generate_arguments(writing)
     return parser
+
+
+def _add_generate_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a .safetensors or .pth file, or OWNER/REPOSITORY/FILE on Hugging Face")
+    add("file", metavar="FILE", nargs="?", help="the file's name, if MODEL is only OWNER/REPOSITORY")
+    add("--prompt", required=True)
+    add(
+        "--tokenizer",
+        help="a tokenizer.json or the RWKV World vocabulary file, named like MODEL; or 'bytes', "
+        "the default for a model of 256 tokens",
+    )
+    add("--device", default="cpu", help="cpu, cuda, cuda:N or webgpu (default: %(default)s)")
+    add("--dtype", choices=DTYPES, help="default: the file's")
+    add("--quantize", choices=("int8", "nf4"), help="for the large matrices of each layer")
+    add("--max-new-tokens", type=int, default=200, metavar="N", help="default: %(default)s")
+    add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
+    add("--top-p", type=float, default=1.0, help="draw from the likeliest tokens that make up this share (default: 1)")
+    add("--seed", type=int, help="default: a new one each time")
+    add("--stop-tokens", type=int, nargs="*", metavar="TOKEN", help="default: the tokenizer's end of text")
+    add("--group-norm-eps", type=float, default=64e-5, metavar="EPS", help="default: %(default)s")
