@@ -1,5 +1,7 @@
 """`sample` on every target, against the float64 reference."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -51,11 +53,22 @@ def drawn(device, row, numbers, **options):
     return nk.to_numpy(tokens).tolist()
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("shape", [(5, 1), (200, 7), (50, 1000), (8, 50257), (8, 65536)], ids=str)
-@pytest.mark.parametrize(("temperature", "top_p"), [(0, 0.5), (1, 1), (0.7, 0.9), (1.5, 0.3), (1, 0), (4, 0.999)])
-def test_tokens_are_the_references(device, shape, temperature, top_p):
-    check(device, shape, temperature=temperature, top_p=top_p)
+def crossed(first, second):
+    """Every pair, and on WebGPU by default only a diagonal: Mesa compiles anew for each width and each option."""
+    diagonal = {(i % len(first), i % len(second)) for i in range(max(len(first), len(second)))}
+    return [
+        pytest.param(target, a, b, marks=[pytest.mark.thorough] * (target == "webgpu" and (i, j) not in diagonal))
+        for target, (i, a), (j, b) in product(HARDWARE, enumerate(first), enumerate(second))
+    ]
+
+
+SHAPES = [(8, 50257), (200, 7), (8, 65536), (50, 1000), (5, 1)]
+SETTINGS = [(0, 0.5), (1, 1), (0.7, 0.9), (1, 0), (1.5, 0.3), (4, 0.999)]
+
+
+@pytest.mark.parametrize(("target", "shape", "setting"), crossed(SHAPES, SETTINGS), ids=str)
+def test_tokens_are_the_references(device, shape, setting):
+    check(device, shape, temperature=setting[0], top_p=setting[1])
 
 
 @pytest.mark.on("simulator")
@@ -72,9 +85,9 @@ def test_dtypes(target, device, dtype):
     check(device, (50, 1001), dtype, top_p=0.9)
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("shape", [(1000,), (9, 1000), (3, 4, 1000), (3, 4, 1)], ids=str)
-@pytest.mark.parametrize("layout", [ragged, flipped, transposed])
+@pytest.mark.parametrize(
+    ("target", "shape", "layout"), crossed([(9, 1000), (3, 4, 1), (3, 4, 1000), (1000,)], [ragged, flipped, transposed])
+)
 def test_views(device, shape, layout):
     check(device, shape, layout=layout, top_p=0.9)
 
@@ -113,7 +126,7 @@ def test_ties_and_extremes(device, row, options, tokens):
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("vocabulary", [50257, 65536])
+@pytest.mark.parametrize("vocabulary", [50257, pytest.param(65536, marks=pytest.mark.thorough)])
 def test_a_masked_token_is_never_drawn(device, vocabulary):
     row, places = np.full(vocabulary, -INF), [777, 30_001, vocabulary - 300]
     row[places] = 0.1, 0.7, 0.7
