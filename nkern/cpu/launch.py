@@ -21,11 +21,12 @@ _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size
 _WIDEST_WHOLE_ROW = 1 << 18  # Wider rows no longer fit in a core's cache, and may be too few to go round.
 _SEGMENT = 1 << 15
 _USUAL_RANK = 3
+_VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 def prepare_map(task: Task) -> Launch:
-    size, lanes = task.rows * task.width, host.VECTOR_BYTES // task.arithmetic.itemsize
+    size, lanes = task.rows * task.width, _VECTOR_BYTES // task.arithmetic.itemsize
     chunks = min(max(size // _CHUNK, 1), _MOST_CHUNKS)
     share = ceil_div(size, chunks * lanes) * lanes
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
@@ -38,7 +39,7 @@ def segments(task: Task) -> int:
 
 
 def prepare_rows(task: Task) -> tuple[Launch, int]:
-    lanes = min(host.VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(task.width), 8))
+    lanes = min(_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(task.width), 8))
     pieces = segments(task)
     most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))

@@ -1,4 +1,4 @@
-"""RMS and layer norm, and their gradients. A kernel stores only in its last loop, so it can run in place."""
+"""RMS and layer norm, and their gradients. A store follows the last load of that element, so they can run in place."""
 
 from nkern.cpu.maths import rsqrt
 from nkern.cpu.memory import load, load_or, prefetch, rounded, store
@@ -17,11 +17,25 @@ def _summed(j: int, x: Line, residual: Maybe) -> Vector:
 
 
 @inlined
-def _rough_mean(row: Row, x: Line, residual: Maybe) -> Vector:
+def _first_read(j: int, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
+    v = _summed(j, x, residual)
+    store(pre_norm, j, v)
+    return v
+
+
+@inlined
+def _read_again(j: int, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
+    if pre_norm is None:
+        return _summed(j, x, residual)
+    return load(pre_norm, j)
+
+
+@inlined
+def _rough_mean(row: Row, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
     """The mean, but for its rounding: a large one is off by a `drift` that the next round measures."""
     total = vector_of(row, 0.0)
     for j in columns(row):
-        total += inside(row, j, _summed(j, x, residual), 0.0)
+        total += inside(row, j, _first_read(j, x, residual, pre_norm), 0.0)
     return row_mean(row, 0, 0, total)
 
 
@@ -31,35 +45,33 @@ def rms_norm(
 ) -> None:
     squares = vector_of(row, 0.0)
     for j in columns(row):
-        v = inside(row, j, _summed(j, x, residual), 0.0)
+        v = inside(row, j, _first_read(j, x, residual, pre_norm), 0.0)
         squares += v * v
     scale = rsqrt(row_mean(row, 0, 0, squares) + eps)
     for j in columns(row):
         prefetch(x, j)
         prefetch(residual, j)
-        v = _summed(j, x, residual)
+        v = _read_again(j, x, residual, pre_norm)
         store(y, j, v * scale * (load_or(weight, j, 1.0) + weight_offset))
-        store(pre_norm, j, v)
 
 
 @inlined
 def layer_norm(
     row: Row, x: Line, residual: Maybe, weight: Maybe, bias: Maybe, y: Maybe, pre_norm: Maybe, eps: Vector
 ) -> None:
-    mean = _rough_mean(row, x, residual)
+    mean = _rough_mean(row, x, residual, pre_norm)
     offsets = squares = vector_of(row, 0.0)
     for j in columns(row):
         prefetch(x, j)
-        centred = inside(row, j, _summed(j, x, residual) - mean, 0.0)
+        centred = inside(row, j, _read_again(j, x, residual, pre_norm) - mean, 0.0)
         offsets += centred
         squares += centred * centred
     drift = row_mean(row, 1, 0, offsets)
     scale = rsqrt(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
     for j in columns(row):
         prefetch(residual, j)
-        v = _summed(j, x, residual)
+        v = _read_again(j, x, residual, pre_norm)
         store(y, j, (v - mean - drift) * scale * load_or(weight, j, 1.0) + load_or(bias, j, -0.0))
-        store(pre_norm, j, v)
 
 
 @inlined
@@ -104,7 +116,7 @@ def layer_norm_bwd(
     d_bias: Maybe,
     eps: Vector,
 ) -> None:
-    mean = _rough_mean(row, x, None)
+    mean = _rough_mean(row, x, None, None)
     offsets = squares = grads = products = vector_of(row, 0.0)
     for j in columns(row):
         centred = inside(row, j, load(x, j) - mean, 0.0)

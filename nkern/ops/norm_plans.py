@@ -147,7 +147,9 @@ def _forward_results(plan: Plan, x: Operand, residual: Maybe, out_dtype: DTypeLi
     checks.has_dtype(plan, residual, (x.dtype, y.dtype, FLOAT32))
     if not (residual and keep_sum):
         return {"y": y, "pre_norm": None}
-    return {"y": y, "pre_norm": plan.result(x.shape, residual.dtype, (residual.dtype,), origin="residual")}
+    # It may be written before the weight is read, and only a single row could lie just where the weight does.
+    pre_norm = plan.result(x.shape, residual.dtype, (residual.dtype,), in_place=len(x.shape) > 1, origin="residual")
+    return {"y": y, "pre_norm": pre_norm}
 
 
 def _gradients(plan: Plan, x: Operand, grad: Operand, grad_pre_norm: Maybe) -> Operands:

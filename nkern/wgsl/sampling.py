@@ -26,10 +26,10 @@ def sample_steps(sampling: Sampling, tuning: Tuning, window: int) -> Iterator[St
     threads = _FEW_THREADS if logits.shape[1] <= _SMALL_VOCABULARY else MOST_THREADS
     constants = {"threads": threads, "lanes": threads, "ahead": max(tuning.loads_ahead, 4)}
     constants |= {"greedy": not sampling.temperature, "packs_halves": tuning.packs_halves}
+    constants["digits"] = _DIGITS[logits.dtype.name] if sampling.top_p < 1 else 0
     numbers = {
         "coldness": 1 / (sampling.temperature or 1.0),
         "top_p": float(sampling.top_p),
-        "digits": _DIGITS[logits.dtype.name] if sampling.top_p < 1 else 0,
     }
 
     def fits(piece: Task) -> bool:

@@ -38,7 +38,8 @@ const LANE_NUMBERS = vec4u(0u, 1u, 2u, 3u);
 fn place_of(row: u32) -> Place {
   var place: Place;
   place[0].x = row;
-  if (task.rank > 1u) {
+  // Given a condition on uniforms alone, Mesa 22 may compile the shader again for every dispatch, and leak it.
+  if ((task.rank > 1u) & (row > 0u)) {
     for (var i = 0u; i < AXES; i++) {
       place[i] = vec4u(row) / task.spans[i];
     }

@@ -25,7 +25,7 @@ fn find(number: u32) -> Spot {
   let inside = number < task.rows * quads_a_row;
   var quad = select(0u, number, inside);
   var place: Place;
-  if (task.rows > 1u) {
+  if (quad >= quads_a_row) {
     let row = quad / quads_a_row;
     quad -= row * quads_a_row;
     place = place_of(row);

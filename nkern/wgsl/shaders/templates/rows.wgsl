@@ -152,7 +152,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   place[0].x = select(0u, entry, live);
   #for name in [name for name in sums if forms[name].dtype]
   // An earlier piece of the task has left its sums here.
-  if (task.first_row > 0u) {
+  if (live & (task.first_row > 0u)) {
     for (var j = 0u; j < QUADS; j++) {
       ${name}_sum[j] += load_${name}(j);
     }

@@ -56,7 +56,7 @@ fn ranks(x: vec4f) -> vec4u {
 fn least_kept() -> u32 {
   var least = 0u;
   var wanted = 0.0;
-  for (var digit = 0u; digit < task.digits; digit++) {
+  for (var digit = 0u; digit != ${digits}u; digit++) {
     let unit = 0x10000000u >> (4u * digit);
     var above = array<vec4f, 4>();
     for (var first = 4u * thread; first < task.width; first += AHEAD * SWEEP) {
