@@ -83,17 +83,17 @@ class Device(ABC):
     def decode(self, plan: "Plan", weight: Weight, y: Operand) -> None:
         """Add the steps that write a quantised matrix's weights to `y`, whose rows are contiguous and not float64."""
 
+    @abstractmethod
     def shift(self, plan: "Plan", shift: Shift) -> None:
         """Add the steps of a token shift."""
-        raise NotImplementedError
 
+    @abstractmethod
     def scan(self, plan: "Plan", scan: Scan) -> None:
         """Add the steps of a time mix."""
-        raise NotImplementedError
 
+    @abstractmethod
     def sample(self, plan: "Plan", sampling: Sampling) -> None:
         """Add the steps that draw tokens."""
-        raise NotImplementedError
 
     def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
         """A function of a stream that runs these launches on their addresses, which stay valid while it lives."""

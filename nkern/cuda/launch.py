@@ -68,7 +68,7 @@ def _prepare_map(loader: Loader, task: Task) -> Launch:
 
 
 def _prepare_fold(loader: Loader, task: Task) -> Launch:
-    tiles = tiling.for_fold(task)
+    tiles = tiling.for_fold(task, loader.multiprocessors)
     sweep = _sweep(loader, task, 0, task.width, tiles)
     form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.lanes, space="shared")
     bound = _arguments("run_fold", sweep, Fixed(tiles.team), Tag(form), Function(task.kernel), arguments.extras(task))

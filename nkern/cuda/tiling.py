@@ -31,7 +31,6 @@ _WIDE_GRADIENTS = {"norm.layer_norm_bwd": _Appetite(32, 250, ((256, 1), (256, 8)
 _MAP_REGISTERS = 64
 _STAGED_BLOCK = 256
 _FOLD_BLOCK = 256
-_FOLD_THREADS = 1 << 16  # What a fold would like in all.
 _MAP_RUNS = 2
 
 
@@ -65,10 +64,11 @@ def for_map(task: Task) -> Tiling:
     return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
-def for_fold(task: Task) -> Tiling:
+def for_fold(task: Task, multiprocessors: int) -> Tiling:
     """The `team` shares the depth of one run of columns."""
     lanes = math.gcd(_widest_run(task), task.width)
-    slices = min(max(_FOLD_THREADS // ceil_power(task.width // lanes), 1), _FOLD_BLOCK // 4)
+    wanted = ceil_power(multiprocessors) * _FOLD_BLOCK
+    slices = min(max(wanted // ceil_power(task.width // lanes), 1), _FOLD_BLOCK // 4)
     return Tiling(lanes, 1, _FOLD_BLOCK, slices)
 
 
