@@ -109,9 +109,12 @@ def _chosen(options: argparse.Namespace) -> list[str]:
 
 
 def _import_times(rounds: int = 7) -> dict[str, float]:
+    """From bytecode, as an installed package has it. The first round writes that, and the median passes over it."""
+    writing = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
     def once(module: str) -> float:
         code = f"from time import perf_counter as now; start = now(); import {module}; print(now() - start)"
-        return float(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout)
+        return float(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, env=writing).stdout)
 
     laps = [{module: once(module) for module in ("nkern", "numpy")} for _ in range(rounds)]
     return {module: statistics.median(lap[module] for lap in laps) for module in laps[0]}
