@@ -52,6 +52,7 @@ from nkern.ops.norm import (
 from nkern.ops.product import linear, matmul
 from nkern.ops.quantize import dequantize, quantize_int8, quantize_nf4
 from nkern.ops.recurrence import channel_mix, time_mix_v4, time_mix_v5, time_mix_v6, time_mix_v7, token_shift
+from nkern.ops.reduction import sum
 from nkern.ops.sample import sample
 from nkern.ops.softmax import softmax, softmax_bwd
 from nkern.profiler import profile
@@ -123,6 +124,7 @@ __all__ = [
     "softmax_bwd",
     "squared_relu",
     "squared_relu_bwd",
+    "sum",
     "synchronize",
     "take",
     "tanh",

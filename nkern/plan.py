@@ -102,8 +102,8 @@ class Plan:
         self.map(Task("movement.copy", y.shape, {"x": x}, {"y": y}))
 
     def clear(self, y: Operand) -> None:
-        """Fill a vector with zeros."""
-        self.fold_columns(self.scratch((0, y.size), arithmetic(y.dtype)), y)
+        """Fill with zeros."""
+        self.fold_columns(self.scratch((0, *y.shape), arithmetic(y.dtype)), y)
 
     def launch(self, launch: Launch) -> None:
         """Run a kernel that the target has prepared."""
@@ -127,13 +127,13 @@ class Plan:
     def fold_columns(
         self, x: Operand, y: Operand, kernel: str = "movement.fold", scalars: dict[str, float] | None = None
     ) -> None:
-        """Reduce each column of a matrix to one number, in a fixed order. The usual kernel adds."""
+        """Reduce the first axis of `x`, in a fixed order. The usual kernel adds."""
         fold = functools.partial(_fold, kernel, scalars or {})
-        rows, columns = x.shape
+        rows, *columns = x.shape
         limit = min(self.device.fold_depth, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
         if rows <= limit:
             self.map(fold(x.split(0, 1, rows), y))
-            if columns and y.dtype != x.dtype:
+            if y.size and y.dtype != x.dtype:
                 # More rows would need the fold that keeps its dtype, and a new row count must not compile.
                 unused = replace(x.sliced(0, 0, 1), slot=y.slot)
                 self.device.prepare_map(_settled(fold(x.split(0, 1, rows), unused), keep_rows=False))
@@ -141,7 +141,7 @@ class Plan:
         # A depth that divides the rows spares a launch for the remainder.
         depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
         bands, left = divmod(rows, depth)
-        halfway = self.scratch((bands + bool(left), columns), arithmetic(x.dtype))
+        halfway = self.scratch((bands + bool(left), *columns), arithmetic(x.dtype))
         self.map(fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
         if left:
             self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
@@ -217,10 +217,10 @@ def _settled(task: Task, keep_rows: bool) -> Task:
 
 
 def _fold(kernel: str, scalars: dict[str, float], x: Operand, y: Operand) -> Task:
-    """Reduces the middle axis of (bands, depth, columns)."""
-    (bands, depth, columns), (outer, pitch, step) = x.shape, x.strides
-    inputs: Operands = {"x": replace(x.view((bands, columns), (outer, step)), depth=depth, pitch=pitch)}
-    return Task(kernel, (bands, columns), inputs, {"y": y}, scalars)
+    """Reduces the second axis of (bands, depth, *columns)."""
+    (bands, depth, *columns), (outer, pitch, *steps) = x.shape, x.strides
+    x = replace(x.view((bands, *columns), (outer, *steps)), depth=depth, pitch=pitch)
+    return Task(kernel, x.shape, {"x": x}, {"y": y}, scalars)
 
 
 def _places(operand: Operand) -> tuple[Shape, Shape, int]:

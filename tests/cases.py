@@ -34,6 +34,7 @@ EVERY_OP = [
     *(Case(op, (2, 6, 4, 5), num_groups=3) for op in with_gradients("group_norm")),
     Case("blend", (3, 200), alpha=0.75, beta=-1.5),
     Case("take", (11, 200), indices=A("int64", (2, 3))),
+    Case("sum", (3, 200), axis=1),
     *product_cases.PLAIN,
 ]
 
@@ -188,15 +189,27 @@ MAGNITUDES = [
     *(Case(op, (3, 200), x=A(std=1e-4, mean=0)) for op in ("tanh", "elu", "silu", "gelu")),
 ]
 
+SUMS = [
+    Case("sum", ()),
+    Case("sum", (3, 5, 200)),
+    Case("sum", (3, 5, 200), axis=(0, 2), keepdims=True),
+    Case("sum", (3, 5, 200), axis=()),
+    Case("sum", (3001, 256), BF16, axis=0, out_dtype=F32),
+    Case("sum", (4, 70, 200), axis=-2),
+    Case("sum", (5, 7, 37), F16, transposed, axis=-1, out=A(layout=ragged)),
+    Case("sum", (2, 2**20 + 1), BF16, axis=1),
+]
+
 EMPTY = [
     *(Case(op, (0, 200)) for op in ("silu", "silu_mul_bwd", "add", "copy", *ROWS)),
     *(Case(op, (3, 0)) for op in ("silu", "rms_norm", "layer_norm_bwd", "softmax")),
     *(Case(op, shape, num_groups=3) for op in with_gradients("group_norm") for shape in [(0, 6, 20), (2, 6, 0)]),
     Case("group_norm_bwd", (2, 0, 5), num_groups=3),
+    *(Case("sum", (3, 0, 200), axis=axis) for axis in (None, 1, 2)),
     Case("take", (0, 200), indices=A("int64", (0,))),
 ]
 
-CASES = EVERY_OP + OPTIONS + DTYPES + SHAPES + EXTREME_SHAPES + LAYOUTS + IN_PLACE + MAGNITUDES + EMPTY
+CASES = EVERY_OP + OPTIONS + DTYPES + SHAPES + EXTREME_SHAPES + LAYOUTS + IN_PLACE + MAGNITUDES + SUMS + EMPTY
 
 _FLOATS = (F32, F16, BF16, F64)
 _WIDTHS = (3, 8, 31, 64, 128, 500, 1001, 1024, 2048, 3072, 4096, 8192, 14336, 16385, 32768, 50257, 131072, 2**20)

@@ -61,6 +61,7 @@ TORCH = {
     "add": lambda a, b: a + b,
     "mul": lambda a, b: a * b,
     "blend": lambda a, b, alpha, beta: alpha * a + beta * b,
+    "sum": lambda x, axis=None, keepdims=False: x.sum(axis, keepdim=keepdims),
     "copy": lambda x: x.clone(),
     "take": lambda table, indices: F.embedding(indices.long(), table),
     "linear": linear,

@@ -130,6 +130,10 @@ def softmax_bwd(grad: Tensor, y: Tensor) -> Call:
     return partial(aten._softmax_backward_data, grad, y, -1, y.dtype)
 
 
+def sum(x: Tensor, axis: int, keepdims: bool = False) -> Call:
+    return partial(torch.sum, x, axis, keepdims)
+
+
 def add(a: Tensor, b: Tensor) -> Call:
     return partial(torch.add, a, b)
 

@@ -93,13 +93,14 @@ class Problem:
 
     def _reference(self, workload: Workload) -> list[np.ndarray]:
         picks = self._picks[self._shuffle] if workload.family == "lookup" else self._picks
-        rows = [y[picks[self._sample]] for y in _each(workload.call(reference, self._few)) if y.ndim > 1]
-        sums = []
-        if workload.backward and workload.family == "norm":
-            # A parameter's gradient is linear in each row's, so a row that comes n times counts n times.
+        results = _each(workload.call(reference, self._few))
+        rows, sums = [y[picks[self._sample]] for y in results if y.ndim > 1], ()
+        if len(rows) < len(results):
+            # A sum over rows is linear in each row's gradient, so a row that comes n times counts n times.
             counts = np.bincount(picks, minlength=len(self._few.grad))
-            _, *sums = workload.call(reference, replace(self._few, grad=self._few.grad * counts[:, None].astype(float)))
-        return [y.astype(self._dtype).astype(np.float64) for y in rows + sums]
+            weighted = replace(self._few, grad=self._few.grad * counts[:, None].astype(float))
+            sums = _each(workload.call(reference, weighted))[len(rows) :]
+        return [y.astype(self._dtype).astype(np.float64) for y in (*rows, *sums)]
 
 
 def require_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> None:

@@ -64,7 +64,7 @@ class Workload:
     @property
     def sees_rows(self) -> bool:
         """Whether the width matters. To the other ops a contiguous array is one run of elements."""
-        return self.family in ("norm", "softmax", "lookup")
+        return self.family in ("norm", "softmax", "reduction", "lookup")
 
     def bind(self, ops: Any, inputs: Inputs) -> Call:
         """The call with its arguments already worked out, so that only the op is timed."""
@@ -129,6 +129,8 @@ _TABLE = [
     Workload("softmax", "softmax", 2, lambda nk, a: nk.softmax(a.x)),
     Workload("softmax_masked", "softmax", 2, lambda nk, a: nk.softmax(a.x, scale=0.125, mask=a.bias)),
     Workload("softmax_bwd", "softmax", 3, lambda nk, a: nk.softmax_bwd(a.grad, a.probabilities)),
+    Workload("sum", "reduction", 1, lambda nk, a: nk.sum(a.x, -1, keepdims=True)),
+    Workload("sum_columns", "reduction", 1, lambda nk, a: nk.sum(a.grad, 0)),
     Workload("take", "lookup", 2, lambda nk, a: nk.take(a.x, a.indices)),
     *_activation("relu"),
     *_activation("sigmoid"),

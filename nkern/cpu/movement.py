@@ -1,10 +1,10 @@
-"""Copies, row look-ups, and sums down a few rows."""
+"""Copies, row look-ups, and sums along a row or down a few."""
 
 import math
 
 from nkern.cpu.memory import load, load_index, move, store
-from nkern.cpu.records import Line
-from nkern.cpu.templates import shifted
+from nkern.cpu.records import Line, Row
+from nkern.cpu.templates import columns, inside, row_sum, shifted, vector_of
 from nkern.cpu.vector import inlined
 
 
@@ -20,6 +20,14 @@ def take(j: int, indices: Line, table: Line, y: Line) -> None:
         move(shifted(table, index * table.pitch, table.stop), y, j)
     else:
         store(y, j, math.nan)
+
+
+@inlined
+def row_total(row: Row, x: Line, y: Line | None) -> None:
+    terms = vector_of(row, 0.0)
+    for j in columns(row):
+        terms += inside(row, j, load(x, j), 0.0)
+    store(y, 0, row_sum(row, 0, 0, terms))
 
 
 @inlined

@@ -96,37 +96,11 @@ def load_levels(typing: Any, cursor: Any, column: Any, table: Any) -> Typed:
         # Each thread holds one entry, and a shuffle looks it up: it ignores all but the low bits of its index.
         lane = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder) & 15
         entry = Value(builder, F32(0))
-        for code, level in enumerate(table.value[:16]):
+        for code, level in enumerate(table.value):
             entry = lane.equals(code).choose(level, entry)
         first = (Value(builder, values[1]).cast("trunc", I32) & 1) << 2 if tile.lanes == 1 else 0
         shuffle = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
         levels = []
-        if len(table.value) > 16:
-            memory = builder.module.globals.get("nkern_levels")
-            if memory is None:
-                memory = ir.GlobalVariable(builder.module, ir.ArrayType(I32, 1024), "nkern_levels", 3)
-                memory.linkage, memory.align, memory.initializer = (
-                    "internal",
-                    256,
-                    ir.Constant(memory.value_type, ir.Undefined),
-                )
-            base = Value(builder, builder.ptrtoint(memory, I32)) + (
-                ptx.pure("mov.u32 $0, %tid.x;", I32, builder=builder) >> 5 << 8
-            )
-            ptx.effect(builder, "st.shared.b32 [$0], $1; bar.warp.sync -1;", base + (lane << 2), entry)
-            for run in access.read():
-                for word in run:
-                    halves = (word << 2) & 0x3C3C3C3C, (word >> 2) & 0x3C3C3C3C
-                    for byte in range(4):
-                        for half in halves:
-                            levels.append(
-                                ptx.shared(
-                                    "ld.shared.f32 $0, [$1];",
-                                    F32,
-                                    ptx.pure(f"prmt.b32 $0, $1, $2, 0x765{byte};", I32, half, base),
-                                )
-                            )
-            return tile.pack(levels)
         for run in access.read():
             codes = [word.cast("zext", I32) >> shift for word in run for shift in range(0, word.element.width, 4)]
             levels += [ptx.shared(shuffle, F32, entry, code >> first) for code in codes[: tile.lanes]]

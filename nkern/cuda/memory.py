@@ -223,6 +223,7 @@ await_batches = ptx.instruction(f"cp.async.wait_group {QUEUED - 1};")
 """All but the newest `QUEUED - 1`."""
 
 prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
+"""(address) Starts bringing it into L2."""
 
 
 def _fact(of: Callable[[Form], int]) -> Any:

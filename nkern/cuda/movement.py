@@ -1,10 +1,12 @@
-"""Copies, row look-ups, and sums down a few rows."""
+"""Copies, row look-ups, and sums along a row or down a few."""
 
 import math
 
 from nkern.cuda.cursors import only, shifted
 from nkern.cuda.memory import load, load_index, move, store, zeros
-from nkern.cuda.records import Cursor, Tile
+from nkern.cuda.records import Cursor, Row, Tile
+from nkern.cuda.reductions import row_sums
+from nkern.cuda.templates import store_once
 from nkern.cuda.tile import inlined
 
 
@@ -19,6 +21,12 @@ def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
     found = (index >= 0) & (index < table.depth)
     move(only(shifted(table, index * table.pitch), found), only(y, found))
     store(only(y, ~found), math.nan)
+
+
+@inlined
+def row_total(row: Row, x: Cursor, y: Cursor | None) -> None:
+    (total,) = row_sums(row, 0, (load(x),))
+    store_once(row, y, total)
 
 
 @inlined

@@ -87,6 +87,15 @@ def integer(plan: Plan, name: str, value: Any) -> int:
     return int(value)
 
 
+def axis_of(plan: Plan, x: Operand, axis: Any) -> int:
+    """`axis`, counted from the first."""
+    rank = len(x.shape)
+    if not -rank <= integer(plan, "axis", axis) < rank:
+        expected = f"{-rank} to {rank - 1}" if rank else "None"
+        raise ShapeError(f"{plan.op}: axis is {axis}, expected {expected} for shape {x.shape}")
+    return int(axis) % rank
+
+
 def result_like(plan: Plan, primal: Operand, *, in_place: InPlace = True) -> Operand:
     """The next result, with `primal`'s shape and, unless `out` has another, its dtype."""
     return plan.result(primal.shape, primal.dtype, peers(primal.dtype), in_place=in_place)

@@ -12,10 +12,8 @@ from nkern.tasks import Operand, Operands, Task
 def _axis_last(plan: Plan, x: Operand, axis: Any) -> list[int]:
     """The order of axes that makes `axis` the rows."""
     checks.has_rank(plan, x, 1)
-    rank = len(x.shape)
-    if not -rank <= checks.integer(plan, "axis", axis) < rank:
-        raise ShapeError(f"{plan.op}: axis is {axis}, expected {-rank} to {rank - 1} for shape {x.shape}")
-    return [*(other for other in range(rank) if other != axis % rank), axis % rank]
+    last = checks.axis_of(plan, x, axis)
+    return [*(other for other in range(len(x.shape)) if other != last), last]
 
 
 def _plan_softmax(plan: Plan, axis: Any, scale: Any, *, x: Operand, mask: Operand | None) -> None:

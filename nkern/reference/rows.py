@@ -204,6 +204,10 @@ def blend(a: Array, b: Array, alpha: float, beta: float) -> Array:
     return alpha * wide(a) + beta * wide(b)
 
 
+def sum(x: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+    return np.asarray(wide(x).sum(axis, keepdims=keepdims))
+
+
 def copy(x: Array) -> Array:
     return wide(x)
 

@@ -18,8 +18,6 @@ _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
 _AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
-_FORWARD = 1
-_BACKWARD = 1
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
 
@@ -42,13 +40,14 @@ class Tiling(NamedTuple):
 def tiling(task: Task, tuning: Tuning) -> Tiling:
     """It depends on the width and not on the number of rows, and is the same for every stage."""
     count = ceil_div(task.width, QUAD)
-    usual = tuning.row_quads * (_FORWARD if _tiles(task) == 1 else _BACKWARD)
+    light = _tiles(task) == 1 and task.present[0].dtype.itemsize == 2
+    usual = tuning.light_row_quads if light else tuning.row_quads
     lanes = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
     quads = ceil_div(count, lanes)
     most = tuning.registers // _tiles(task)
     if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
         most = min(most, _RAGGED_QUADS)
-    if quads <= max(most, tuning.row_quads):
+    if quads <= max(most, usual):
         return Tiling(lanes, quads, 1)
     return Tiling(lanes, tuning.row_quads, ceil_div(quads, tuning.row_quads))
 

@@ -41,6 +41,8 @@ class Tuning(NamedTuple):
     """Quads that a thread of a map loads before it stores any."""
     row_quads: int
     """Quads of a row that a thread takes while there are threads to spare."""
+    light_row_quads: int
+    """The same, for a forward op on 16-bit rows, whose quads put half the bytes in flight."""
     registers: int
     """The most quads that a thread may hold, over all its operands and sums. Wider rows are cut into segments."""
     summing_threads: int
@@ -65,10 +67,10 @@ class Tuning(NamedTuple):
 HARDWARE = Tuning(
     map_quads=4,
     row_quads=4,
+    light_row_quads=8,
     registers=48,
     summing_threads=1 << 17,
-    # Every load of a weight is 16 bytes.
-    one_row={32: Stream(64, 4, 1), 16: Stream(64, 4, 2), 8: Stream(64, 8, 4), 4: Stream(64, 8, 8)},
+    one_row={32: Stream(128, 4, 1), 16: Stream(64, 4, 2), 8: Stream(128, 8, 2), 4: Stream(64, 4, 8)},
     few_rows=Stream(64, 4, 2),
     stream_heights=(1, 2, 4, 8),
     tiles=(
@@ -88,6 +90,7 @@ HARDWARE = Tuning(
 SOFTWARE = Tuning(
     map_quads=1,
     row_quads=2,
+    light_row_quads=2,
     registers=16,
     summing_threads=1 << 13,
     one_row={32: Stream(16, 4, 1), 16: Stream(16, 4, 2), 8: Stream(16, 4, 2), 4: Stream(16, 4, 2)},

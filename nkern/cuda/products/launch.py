@@ -17,7 +17,6 @@ from nkern.products import Product, Weight
 from nkern.strides import ceil_div
 from nkern.tasks import Launch, Operand, Operands, Task
 
-_QUEUE = True
 _BAND_BYTES = 64 << 20  # Of decoded weights.
 _WIDEST_TILE = 256
 _RING_BYTES = 226 << 10
@@ -103,7 +102,7 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
 
 def _queue(weight: Weight, real: Form, choice: Choice) -> Queue | None:
     packing = 2 if weight.format == "nf4" else 1
-    if weight.format == "dense" or not choice.paired or choice.lanes != RUN_BYTES * packing or not _QUEUE:
+    if weight.format == "dense" or not choice.paired or choice.lanes != RUN_BYTES * packing:
         return None
     piece = 4 * RUN_BYTES
     runs = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]

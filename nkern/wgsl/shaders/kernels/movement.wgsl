@@ -1,4 +1,4 @@
-// Copies, row look-ups, and sums down a few rows.
+// Copies, row look-ups, and sums along a row or down a few.
 
 // Elements of the kernel's source as elements of `y`.
 fn converted(bits: Bits) -> Bits {
@@ -26,6 +26,14 @@ fn take(j: u32) {
   } else if (entry < task.table.depth) {
     write_y(spot(j), converted(read_table(spot(j), entry * task.table.pitch)));
   }
+}
+
+fn row_total() {
+  var terms = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    terms += inside(j, load_x(j), 0.0);
+  }
+  store_y(0u, vec4f(row_sum(0u, terms)));
 }
 
 // Loads that a fold starts before it waits for any.

@@ -16,9 +16,10 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   let greatest = totals[first + 1u].x != 0.0;
   var total = select(vec4f(), totals[first], greatest);
   for (var segment = thread; segment < task.all_segments; segment += THREADS) {
-    total = combined(total, totals[first + segment * SHARE_QUADS], greatest);
+    let share = totals[first + segment * SHARE_QUADS];
+    total = select(total + share, max(total, share), greatest);
   }
-  total = team_reduce(total, greatest);
+  total = team_reduce(total, 4u, greatest);
   storageBarrier();
   if (thread == 0u) {
     totals[first] = total;

@@ -51,14 +51,14 @@ fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
 
 fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   #if stage is None
-  return team_reduce_first(own, kinds, greatest);
+  return team_reduce(own, kinds, greatest);
   #else
   let first = (turn * task.all_rows + task.first_row + row) * task.all_segments;
   if (turn < ${stage}u) {
     return bitcast<vec4f>(totals_memory[first * SHARE_QUADS]);
   }
   if (turn == ${stage}u) {
-    let total = team_reduce_first(own, kinds, greatest);
+    let total = team_reduce(own, kinds, greatest);
     if (thread == 0u) {
       let share = (first + task.first_column / LENGTH + segment) * SHARE_QUADS;
       totals_memory[share] = bitcast<vec4u>(total);

@@ -9,6 +9,7 @@ const SWEEP = 4u * THREADS;
 
 var<private> place: Place;
 var<private> peak: f32;
+var<workgroup> span_masses: array<f32, THREADS>;
 
 // AHEAD quads of logits, `step` columns apart. NaN, and what lies past the row's end, is -inf.
 fn fetch(first: u32, step: u32) -> array<vec4f, AHEAD> {
@@ -38,7 +39,7 @@ fn find_peak() -> u32 {
 }
 
 fn greatest_of(own: vec4f) -> f32 {
-  return team_reduce(vec4f(max(max(own.x, own.y), max(own.z, own.w))), true).x;
+  return team_reduce(vec4f(max(max(own.x, own.y), max(own.z, own.w))), 1u, true).x;
 }
 
 fn masses(x: vec4f) -> vec4f {
@@ -76,7 +77,7 @@ fn least_kept() -> u32 {
     }
     var enough = 0u;
     for (var c = 0u; c != 4u; c++) {
-      let totals = team_reduce(above[0], false);
+      let totals = team_reduce(above[0], 4u, false);
       above = array(above[1], above[2], above[3], totals);
       if (digit + c == 0u) {
         wanted = task.top_p * totals.x;
@@ -112,15 +113,15 @@ fn draw(least: u32, share: f32) -> u32 {
     span = (span + THREADS - 1u) / THREADS;
     let own = start + thread * span;
     let mass = kept_mass(own, min(own + span, stop), least);
-    let total = team_reduce(vec4f(mass), false).x;
+    let total = team_reduce(vec4f(mass), 1u, false).x;
     goal *= select(1.0, total, whole_row);
-    board[thread].x = mass;
+    span_masses[thread] = mass;
     workgroupBarrier();
     var chosen = 0u;
     var before = 0.0;
     var running = 0.0;
     for (var other = 0u; other != THREADS; other++) {
-      let weight = board[other].x;
+      let weight = span_masses[other];
       if (weight > 0.0 && (running == 0.0 || running <= goal)) {
         chosen = other;
         before = running;

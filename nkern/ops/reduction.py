@@ -1,0 +1,74 @@
+"""Sums over axes."""
+
+import math
+from typing import Any
+
+from nkern import strides
+from nkern.dispatch import Op
+from nkern.dtypes import DTypeLike
+from nkern.ops import AnyArray, checks
+from nkern.plan import Plan
+from nkern.tasks import Operand, Task
+
+
+def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: Operand) -> None:
+    checks.floats(plan, x)
+    summed = _axes(plan, x, axis)
+    if keepdims not in (False, True):
+        raise ValueError(f"sum: keepdims is {keepdims!r}, expected True or False")
+    kept = [axis for axis in range(len(x.shape)) if axis not in summed]
+    shape = tuple(1 if axis in summed else size for axis, size in enumerate(x.shape) if keepdims or axis in kept)
+    y = checks.result_as(plan, x.view(shape, ()), out_dtype, in_place=False)
+    x = x.permuted(sorted(summed, key=lambda axis: -abs(x.strides[axis])) + kept)
+    shape = x.shape[len(summed) :]
+    y = y.view(shape, tuple(y.strides[axis] for axis in kept) if keepdims else y.strides)
+    if not x.size:
+        plan.clear(y)
+        return
+    sizes, (steps,) = strides.merged(x.shape[: len(summed)], [x.strides[: len(summed)]])
+    x = x.view(sizes + shape, steps + x.strides[len(summed) :])
+    for left in reversed(range(len(sizes))):
+        total = plan.scratch(x.shape[1:], plan.arithmetic) if left else y
+        _sum_first_axis(plan, x, total)
+        x = total
+
+
+def _sum_first_axis(plan: Plan, x: Operand, y: Operand) -> None:
+    """Neighbouring threads should read neighbouring elements, whether those meet in one sum or not."""
+    pitch = abs(x.strides[0])
+    across = min((abs(step) for size, step in zip(x.shape[1:], x.strides[1:]) if size > 1), default=math.inf)
+    if across < pitch < (plan.device.window or math.inf) / 4:
+        plan.fold_columns(x, y)
+    else:
+        rows = x.permuted([*range(1, len(x.shape)), 0])
+        plan.rows(Task("movement.row_total", rows.shape, {"x": rows}, {"y": y.unsqueezed()}, rounds=1))
+
+
+def _axes(plan: Plan, x: Operand, axis: Any) -> list[int]:
+    if axis is None:
+        return list(range(len(x.shape)))
+    axes = [checks.axis_of(plan, x, each) for each in (axis if isinstance(axis, tuple) else [axis])]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"sum: axis is {axis}, expected each axis once")
+    return axes
+
+
+_SUM = Op("sum", _plan_sum, "x")
+
+
+def sum(
+    x: AnyArray,
+    axis: int | tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    *,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
+) -> AnyArray:
+    """The sum of `x` over one axis, several or all, added in a fixed order and rounded once.
+
+    With `keepdims` those axes stay, with one entry each. The sum of nothing is 0.
+
+    >>> nk.sum(np.array([[1.0, 2.0], [3.0, 4.0]]), axis=0)
+    array([4., 6.])
+    """
+    return _SUM.run((x,), (tuple(axis) if isinstance(axis, list) else axis, keepdims, out_dtype), out)
