@@ -1,5 +1,1 @@
-"""The asv suite. A device that is missing is skipped.
-
-`asv run --python=same` times the installed nkern, on CUDA too if that is installed; `asv continuous main HEAD`
-builds and compares two commits, without the CUDA extras.
-"""
+"""The asv suite, which docs/benchmarks.md describes. It imports nothing from asv, so it also runs without it."""

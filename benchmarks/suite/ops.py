@@ -1,66 +1,64 @@
-"""What a compiled op costs. Each result is checked against the float64 reference before it is timed."""
+"""The ops on rows and elements: every entry of `nkern.cli.workloads`, by size class."""
 
+import functools
 import math
 
+import numpy as np
+
 import nkern as nk
-from nkern.cli import bench
 from nkern.cli.problem import Problem
-from nkern.cli.rig import Rig
 from nkern.cli.workloads import WORKLOADS
 
-from .common import DEVICES, ONE_OF_EACH_KIND, device_or_skip
+from .base import DEVICES, DTYPES, Job, Timed, Weighed
+from .stand import Stand
+
+_problem = functools.lru_cache(1)(Problem)
 
 
-class _Bandwidth:
-    """These time themselves: asv's timer would wait for the device after every call, and race no copy."""
-
-    def prepare(self, device: str, op: str, dtype: str, width: int | None = None) -> None:
-        shape = bench.shape_for(device_or_skip(device))
-        width = width or shape[1]
-        self.problem = Problem(Rig(device), math.prod(shape) // width, width, dtype)
-        self.workload = WORKLOADS[op]
-        self.call = self.problem.checked(self.workload)
-
-    def track_share_of_a_copy(self, *parameters: object) -> float:
-        return self.problem.time(self.workload, self.call).share
-
-    track_share_of_a_copy.unit = "share"  # type: ignore[attr-defined]
+def _job(stand: Stand, rows: int, width: int, dtype: str, op: str) -> Job:
+    if op not in WORKLOADS:
+        raise NotImplementedError(f"this commit has no {op}")
+    problem, workload = _problem(stand, rows, width, dtype), WORKLOADS[op]
+    nbytes = workload.passes * rows * width * np.dtype(dtype).itemsize
+    return Job(problem.checked(workload), workload.bind(nk, problem.inputs), dtype, nbytes)
 
 
-class Transformer(_Bandwidth):
-    """Every op, at the sizes of `nkern bench`."""
+class Large(Weighed):
+    """At the size of `nkern bench`, which overflows the device's caches."""
 
-    params = (DEVICES, list(WORKLOADS), ["bfloat16", "float32"])
-    param_names = ("device", "op", "dtype")
-    setup = _Bandwidth.prepare
+    params = (DEVICES, DTYPES, list(WORKLOADS))
+    param_names = ("device", "dtype", "op")
 
-    def track_time(self, *parameters: object) -> float:
-        return self.problem.rig.race({"op": self.call})["op"]
-
-    track_time.unit = "seconds"  # type: ignore[attr-defined]
+    def prepare(self, dtype: str, op: str) -> None:
+        self.job = _job(self.stand, *self.stand.shape, dtype, op)
 
 
-class Widths(_Bandwidth):
-    """Narrow, odd and very wide rows, which take paths of their own."""
+class Small(Timed):
+    """Few enough rows to stay in the cache, where the arithmetic shows."""
 
-    params = (DEVICES, ["rms_norm", "softmax", "layer_norm_bwd"], ["bfloat16"], [64, 1001, 32768, 50257, 131072])
-    param_names = ("device", "op", "dtype", "width")
-    setup = _Bandwidth.prepare
+    params, param_names = Large.params, Large.param_names
+
+    def prepare(self, dtype: str, op: str) -> None:
+        rows, width = self.stand.shape
+        self.job = _job(self.stand, rows // 32, width, dtype, op)
 
 
-class RepeatedCall:
-    """A call so small that the host's work is nearly all of it."""
+class Overhead(Timed):
+    """Two rows and a new result, so that the host's work is most of the call."""
 
-    params = (DEVICES, ONE_OF_EACH_KIND)
+    params = (DEVICES, list(WORKLOADS))
     param_names = ("device", "op")
 
-    def setup(self, device: str, op: str) -> None:
-        device_or_skip(device)
-        problem = Problem(Rig(device), 1 if device == "cpu" else 8, 4096, "float32")
-        self.call = problem.checked(WORKLOADS[op], allocating=True)
+    def prepare(self, op: str) -> None:
+        job = _job(self.stand, 2, self.stand.shape[1], "float32", op)
+        self.job = job._replace(call=job.allocating)
 
-    def teardown(self, device: str, op: str) -> None:
-        nk.synchronize()
 
-    def time_call(self, device: str, op: str) -> None:
-        self.call()
+class Widths(Weighed):
+    """Narrow, odd and very wide rows, which take paths of their own."""
+
+    params = (DEVICES, ["float16"], [64, 1001, 32768, 50257, 131072], ["rms_norm", "softmax", "layer_norm_bwd"])
+    param_names = ("device", "dtype", "width", "op")
+
+    def prepare(self, dtype: str, width: int, op: str) -> None:
+        self.job = _job(self.stand, max(math.prod(self.stand.shape) // width, 2), width, dtype, op)

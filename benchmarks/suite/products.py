@@ -1,77 +1,77 @@
-"""What matrix products and the quantisers cost. Each result is checked against the float64 reference first."""
+"""Matrix products, and the quantisers."""
 
+import functools
+import math
 from functools import partial
 
 import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.cli import bench
 from nkern.cli.problem import require_close
 from nkern.cli.products import QUANTISED, Layer, Weights
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import Call
 
-from .common import DEVICES, device_or_skip
+from .base import DEVICES, DTYPES, Job, Timed, Weighed, unit
 
-_FLOAT16_ERROR = 1e-3
+_ROUNDING_ERROR = {"float32": 1e-4, "bfloat16": 1e-2}
 _QUANTISING_ERROR = {"int8": 0.02, "nf4": 0.12}  # Of normally distributed weights, a little above the formats' own.
+_CHECKED_ROWS = 8
+
+_weights = functools.lru_cache(1)(Weights)
 
 
-class _Timed:
-    """These time themselves: asv's timer would wait for the device after every call."""
-
-    rig: Rig
-    call: Call
-
-    def track_time(self, *parameters: object) -> float:
-        return self.rig.race({"op": self.call})["op"]
-
-    track_time.unit = "seconds"  # type: ignore[attr-defined]
+class _Product(Timed):
+    @unit("GFLOP/s")
+    def track_flops(self, *parameters: object) -> float:
+        return self.job.flops / self.stand.time(self.job.call) / 1e9
 
 
-class Linear(_Timed):
-    """A row count for each kind of kernel, by the weight of `nkern bench`, which is never in the cache."""
+class Linear(_Product, Weighed):
+    """A row count for each kind of kernel, by a weight that is never in the cache. "fused" has a whole epilogue."""
 
-    params = (DEVICES, ["float32", "float16", "fused", *QUANTISED], [1, 8, 32, "many"])
-    param_names = ("device", "weight", "rows")
+    params = (DEVICES, ["float32", "float16", "fused", *QUANTISED], [1, 8, 32, "many"], ["linear"])
+    param_names = ("device", "dtype", "rows", "op")
 
-    def setup(self, device: str, weight: str, rows: int | str) -> None:
-        found, dtype = device_or_skip(device), "float32" if weight == "float32" else "float16"
-        self.rig = Rig(device)
-        weights = Weights(self.rig, bench.shape_for(found), weight if weight in QUANTISED else dtype)
-        count = rows if isinstance(rows, int) else bench.many_rows(found)
-        self.call, _ = Layer(weights, count, dtype, fused=weight == "fused").checked()
+    def prepare(self, form: str, rows: int | str, op: str) -> None:
+        stand, dtype = self.stand, "float32" if form == "float32" else "float16"
+        weights = _weights(stand, stand.shape, form if form in QUANTISED else dtype)
+        count = rows if isinstance(rows, int) else max(stand.shape[0] // 16, 128)
+        layer = Layer(weights, count, dtype, fused=form == "fused")
+        allocating = partial(nk.linear, layer.x, weights.copies[0], **layer.epilogue._asdict())
+        self.job = Job(layer.checked()[0], allocating, dtype, layer.nbytes, layer.flops)
 
 
-class Attention(_Timed):
-    """`matmul` on views of a fused projection: queries by keys, in 12 heads of 64."""
+class Attention(_Product, Weighed):
+    """Queries by 512 keys, in 12 heads of 64, as views of one projection."""
 
-    params = (DEVICES, [1, 512])
-    param_names = ("device", "queries")
+    params = (DEVICES, DTYPES, [1, 512], ["matmul"])
+    param_names = ("device", "dtype", "queries", "op")
 
-    def setup(self, device: str, queries: int) -> None:
-        device_or_skip(device)
-        self.rig = Rig(device)
-        projected = np.random.default_rng(0).standard_normal((512, 3, 12, 64)).astype(np.float16)
+    def prepare(self, dtype: str, queries: int, op: str) -> None:
+        projected = np.random.default_rng(0).standard_normal((512, 3, 12, 64)).astype(dtype)
         ours, exact = (
             partial(module.matmul, qkv[:queries, 0].transpose(1, 0, 2), qkv[:, 1].transpose(1, 2, 0))
-            for module, qkv in [(nk, self.rig.put(projected)), (reference, projected)]
+            for module, qkv in [(nk, self.stand.put(projected)), (reference, projected)]
         )
-        require_close(self.rig.fetch(ours()), exact(), _FLOAT16_ERROR)
-        self.call = ours
+        scores = ours()
+        require_close(self.stand.fetch(scores), exact(), _ROUNDING_ERROR[dtype])
+        nbytes = sum(array.size for array in (*exact.args, scores)) * projected.itemsize
+        self.job = Job(partial(ours, out=scores), ours, dtype, nbytes, 2 * scores.size * projected.shape[-1])
 
 
-class Quantising(_Timed):
-    params = (DEVICES, list(QUANTISED), ["quantize", "dequantize"])
-    param_names = ("device", "format", "op")
+class Quantising(Weighed):
+    """One weight, between a dtype and a format."""
 
-    def setup(self, device: str, form: str, op: str) -> None:
-        shape = bench.shape_for(device_or_skip(device))
-        self.rig = Rig(device)
-        weights = Weights(self.rig, shape, "float16")
+    params = (DEVICES, DTYPES, [f"{way}_{form}" for way in ("quantize", "dequantize") for form in QUANTISED])
+    param_names = ("device", "dtype", "op")
+
+    def prepare(self, dtype: str, op: str) -> None:
+        way, form = op.split("_")
+        weights = _weights(self.stand, self.stand.shape, dtype)
         quantize = partial(getattr(nk, f"quantize_{form}"), weights.copies[0])
-        dequantize = partial(nk.dequantize, quantize())
-        last = weights.few[weights.picks[-8:]].astype(np.float64)
-        require_close(self.rig.fetch(dequantize()[-8:]), last, _QUANTISING_ERROR[form])
-        self.call = quantize if op == "quantize" else dequantize
+        matrix = quantize()
+        dequantize = partial(nk.dequantize, matrix, dtype=dtype)
+        restored, last = dequantize(), weights.few[weights.picks[-_CHECKED_ROWS:]].astype(np.float64)
+        require_close(self.stand.fetch(restored[-_CHECKED_ROWS:]), last, _QUANTISING_ERROR[form])
+        calls = (quantize, quantize) if way == "quantize" else (partial(dequantize, out=restored), dequantize)
+        self.job = Job(*calls, dtype, matrix.nbytes + math.prod(weights.shape) * weights.few.itemsize)

@@ -1,0 +1,127 @@
+"""Measure nkern's commits with the asv suite. docs/benchmarks.md describes each command."""
+
+import argparse
+import contextlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import nkern as nk
+from benchmarks.history import ROOT, Refusal, cases, commits, compare
+from benchmarks.history.records import Record, measure_all
+from benchmarks.history.worker import Worker
+
+_REFUSED = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return 0 if arguments.run(arguments) else 1
+    except (Refusal, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return _REFUSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _dashboard(arguments: argparse.Namespace) -> bool:
+    from benchmarks.history.dashboard import Dashboard  # The other commands do without asv.
+
+    dashboard, chosen = Dashboard(), cases.matching(arguments.bench)
+    wanted = [commit for span in arguments.commits for commit in commits.in_range(span)]
+    for path in arguments.add:
+        dashboard.add(Record.load(path))
+    for commit in dict.fromkeys(wanted):
+        print(commits.title(commit), flush=True)
+        with commits.exported(commit) as tree:
+            dashboard.add(Record.take(tree, commit, chosen, arguments.machine))
+    dashboard.publish()
+    print(f"The pages are in {dashboard.pages}", flush=True)
+    if arguments.serve:
+        dashboard.serve(arguments.port)
+    return True
+
+
+def _compare(arguments: argparse.Namespace) -> bool:
+    chosen = list(filter(compare.is_compared, cases.matching(arguments.bench)))
+    if not chosen:
+        raise Refusal("shares and FLOP/s are not compared, as they follow from a time: choose track_time")
+    old, new = commits.resolve(arguments.old), arguments.new and commits.resolve(arguments.new)
+    print(f"old: {commits.title(old)}\nnew: {commits.title(new) if new else 'the working tree'}", flush=True)
+    limit = 1 + arguments.limit / 100
+    with commits.exported(old) as old_tree, commits.exported(new) if new else contextlib.nullcontext(ROOT) as new_tree:
+        return compare.report(compare.compare(old_tree, new_tree, chosen, limit), limit)
+
+
+def _record(arguments: argparse.Namespace) -> bool:
+    if not os.access(arguments.file.parent, os.W_OK) or arguments.file.is_dir():
+        raise Refusal(f"cannot write {arguments.file}")
+    try:
+        commit = arguments.commit or commits.resolve("HEAD")
+    except Refusal:
+        raise Refusal("git cannot say which commit this is: give its hash with --commit") from None
+    record = Record.take(ROOT, commit, cases.matching(arguments.bench), arguments.machine)
+    record.save(arguments.file)
+    return not any(outcome.failed for outcome in record.outcomes.values())
+
+
+def _check(arguments: argparse.Namespace) -> bool:
+    """Shaders compile much sooner than Numba's kernels, so WebGPU takes the many cases if it is there."""
+    found = {name.partition(":")[0] for name in nk.devices()}
+    quickest = "webgpu" if "webgpu" in found else "cpu"
+    chosen = [case for device in sorted(found) for case in cases.sampled(device, widely=device == quickest)]
+    with Worker(ROOT, rounds=1, tiny=True) as worker:
+        return not any(outcome.failed for outcome in measure_all(worker, chosen).values())
+
+
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def _machine(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise argparse.ArgumentTypeError(f"{name!r} names a folder, so it must be letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _parser() -> argparse.ArgumentParser:
+    choice, machine = argparse.ArgumentParser(add_help=False), argparse.ArgumentParser(add_help=False)
+    choice.add_argument("-b", "--bench", action="append", default=[], metavar="REGEX", help="only these, as in asv")
+    machine.add_argument("--machine", type=_machine, default=platform.node(), help="default: %(default)s")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.history", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(run: Callable[..., bool], summary: str, *parents: argparse.ArgumentParser) -> Callable[..., object]:
+        added = commands.add_parser(run.__name__.lstrip("_"), help=summary, description=summary, parents=parents)
+        added.set_defaults(run=run)
+        return added.add_argument
+
+    add = command(_dashboard, "Measure commits, and serve all the results so far.", choice, machine)
+    add("commits", nargs="*", help="commits, or ranges such as main~5..main")
+    add("--add", action="append", default=[], type=Path, metavar="FILE", help="a record from another machine")
+    add("--port", type=int, default=8080, help="on loopback (default: %(default)s)")
+    add("--no-serve", dest="serve", action="store_false", help="only write the pages")
+
+    add = command(_compare, "Exit with 1 if the new commit has regressed.", choice)
+    add("old")
+    add("new", nargs="?", help="default: the working tree")
+    add("--limit", type=_percentage, default=15, metavar="PERCENT", help="the rise allowed (default: %(default)s)")
+
+    add = command(_record, "Measure the working tree, for a dashboard on another machine.", choice, machine)
+    add("file", type=Path)
+    add("--commit", metavar="HASH", help="the commit that this is a copy of (default: git's HEAD)")
+
+    command(_check, "Run each benchmark on tiny inputs, for errors only.")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,74 @@
+"""A device as the suite uses it: the sizes that suit it, and the copy and the memory that ops are measured by."""
+
+import functools
+import math
+import tracemalloc
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+
+import nkern as nk
+from nkern import targets
+from nkern.cli import bench
+from nkern.cli.rig import Rig
+from nkern.cli.workloads import Call
+
+_TINY_SHAPE = 128, 256
+_TINY_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Stand(Rig):
+    device: str
+    rounds: int = Rig.rounds
+    tiny: bool = False
+    """For finding errors: the figures then mean nothing."""
+
+    @property
+    def is_slow(self) -> bool:
+        return self.tiny or getattr(targets.resolve(self.device), "is_software", False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Tokens and model width, as in `nkern bench`."""
+        return _TINY_SHAPE if self.tiny else bench.shape_for(targets.resolve(self.device))
+
+    @property
+    def uncached_bytes(self) -> int:
+        return _TINY_BYTES if self.tiny else super().uncached_bytes
+
+    def time(self, call: Call) -> float:
+        return self.race({"op": call})["op"]
+
+    def share_of_a_copy(self, call: Call, nbytes: int, dtype: str) -> float:
+        """The rate at which `call` moves `nbytes`, over that of the fastest copy of an array of `shape`."""
+        seconds = self.race({"op": call, "copy": _fastest_copy(self, dtype)})
+        copied = 2 * math.prod(self.shape) * np.dtype(dtype).itemsize
+        return (nbytes / seconds["op"]) / (copied / seconds["copy"])
+
+    def peak_bytes(self, call: Call) -> int:
+        """What `call` allocates on the device. An op holds its results and temporaries until it ends."""
+        if self.device == "cpu":
+            return _peak_host_bytes(call)
+        device = targets.resolve(self.device)
+        with mock.patch.object(device, "allocate", wraps=device.allocate) as allocate:
+            call()
+        nk.synchronize(self.device)
+        return sum(each.args[0] for each in allocate.call_args_list)
+
+
+@functools.lru_cache(1)
+def _fastest_copy(stand: Stand, dtype: str) -> Call:
+    seconds = stand.race({copy: copy for copy in stand.copies(stand.put(np.ones(stand.shape, dtype)))})
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _peak_host_bytes(call: Call) -> int:
+    call()  # The first call of its kind also keeps a plan.
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,93 @@
+"""The steps of a recurrent model: token shifts, time mixes and sampling."""
+
+from functools import partial
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import nkern as nk
+from nkern import reference
+from nkern.cli.problem import require_close
+
+from .base import DEVICES, DTYPES, Job, Weighed
+
+_HEAD_SIZE = 64
+_DISTINCT_ROWS = 7
+_CHECKED_TOKENS = 8
+_LEAST_TOLERANCE = 1e-4
+
+
+class _Form(NamedTuple):
+    inputs: tuple[str, ...]
+    """Those with an entry for each token, in order. A name that comes twice is one array."""
+    constants: tuple[str, ...] = ()
+    has_heads: bool = False
+
+
+_FORMS = {
+    "time_mix_v7": _Form(("r", "k", "v", "log_decay", "a", "b"), has_heads=True),
+    "time_mix_v6": _Form(("r", "k", "v", "log_decay"), ("first",), has_heads=True),
+    "time_mix_v5": _Form(("r", "k", "v"), ("log_decay", "first"), has_heads=True),
+    "time_mix_v4": _Form(("r", "k", "v"), ("log_decay", "first")),
+    "token_shift": _Form(("r",), ("first",)),
+    "channel_mix": _Form(("r", "v", "v")),
+}
+
+
+def _tables(width: int, dtype: str) -> dict[str, np.ndarray]:
+    """A few rows of each input, with which a state stays bounded however often the op is repeated."""
+    random, shape = np.random.default_rng(0), (_DISTINCT_ROWS, width)
+    r, k, v, w, direction = random.standard_normal((5, *shape))
+    direction /= _HEAD_SIZE
+    drawn = {"r": r, "k": k, "v": v, "log_decay": -np.exp(w), "a": -direction, "b": direction}
+    return {name: table.astype(dtype) for name, table in (drawn | {"first": random.random(shape)}).items()}
+
+
+def _new_state(op: str, slots: int, entry: tuple[int, ...]) -> np.ndarray:
+    if op == "time_mix_v4":
+        return np.tile(np.array([[0], [0], [-1e30]], np.float32), (slots, 1, *entry))
+    return np.zeros((slots, *entry, _HEAD_SIZE) if _FORMS[op].has_heads else (slots, *entry), np.float32)
+
+
+class Recurrence(Weighed):
+    """A token for each of a batch of sequences, or one long prompt."""
+
+    params = (DEVICES, DTYPES, ["batch", "prompt"], list(_FORMS))
+    param_names = ("device", "dtype", "size", "op")
+
+    def prepare(self, dtype: str, size: str, op: str) -> None:
+        stand, form, (rows, width) = self.stand, _FORMS[op], self.stand.shape
+        batch = (rows // 64, 1) if size == "batch" else (1, rows // 8)
+        entry = (width // _HEAD_SIZE, _HEAD_SIZE) if form.has_heads else (width,)
+        tables, picks = _tables(width, dtype), np.random.default_rng(0).integers(_DISTINCT_ROWS, size=batch)
+        inputs = {name: stand.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
+        constants = [tables[name][0].reshape(entry) for name in form.constants]
+        state = _new_state(op, batch[0], entry)
+
+        opening = [tables[name][picks[-1:, :_CHECKED_TOKENS]].reshape(1, -1, *entry) for name in form.inputs]
+        expected, _ = getattr(reference, op)(*opening, *constants, state[-1:])
+        call = partial(getattr(nk, op), *map(inputs.get, form.inputs), *map(stand.put, [*constants, state]))
+        y = call()
+        tolerance = max(float(ml_dtypes.finfo(dtype).eps), _LEAST_TOLERANCE)
+        require_close(stand.fetch(y[-1:, :_CHECKED_TOKENS]), expected, tolerance)
+
+        passes_of_state = 1 if op in ("token_shift", "channel_mix") else 2
+        nbytes = (len(inputs) + 1) * y.size * np.dtype(dtype).itemsize + passes_of_state * state.nbytes
+        self.job = Job(partial(call, out=y), call, dtype, nbytes)
+
+
+class Sampling(Weighed):
+    """From the likeliest nine tenths of RWKV's vocabulary."""
+
+    params = (DEVICES, DTYPES, [1, 32], ["sample"])
+    param_names = ("device", "dtype", "rows", "op")
+
+    def prepare(self, dtype: str, rows: int, op: str) -> None:
+        stand, random = self.stand, np.random.default_rng(0)
+        logits = (4 * random.standard_normal((_DISTINCT_ROWS, 1024 if stand.is_slow else 65536))).astype(dtype)
+        uniform, picks = random.random(_DISTINCT_ROWS, np.float32), np.arange(rows) % _DISTINCT_ROWS
+        call = partial(nk.sample, stand.put(logits[picks]), stand.put(uniform[picks]), top_p=0.9)
+        tokens = call()
+        require_close(stand.fetch(tokens), reference.sample(logits, uniform, top_p=0.9)[picks], 0)
+        self.job = Job(partial(call, out=tokens), call, dtype, rows * logits[0].nbytes)
