@@ -1,6 +1,7 @@
 """The way every op is called. A repeated call is a key, a look-up, an allocation and a launch."""
 
 from collections.abc import Callable
+from sys import modules
 from typing import Any, TypeVar
 
 from nkern import strides
@@ -8,13 +9,16 @@ from nkern.arrays import adapters
 from nkern.arrays.adapters import PROBES
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.errors import DeviceError, kind_of
+from nkern.errors import DeviceError, gradient_lost, kind_of
 from nkern.plan import Overlaps, Plan
 from nkern.program import Program, bind
 from nkern.tasks import Operand
 
 _REMEMBERED = 4096  # Programs kept; shapes that vary without end must not grow the process.
 _T = TypeVar("_T")
+
+OPS: dict[str, "Op"] = {}
+"""By their keys."""
 
 _programs: dict[Any, Program] = {}
 _collisions: dict[Any, list[tuple[int, int, int, int]]] = {}
@@ -24,19 +28,25 @@ class Op:
     """An op as the dispatcher sees it.
 
     `inputs` names its arrays, with "?" after those that may be None and "!" after one that it updates. The planner
-    is called with a Plan, the call's options, and those arrays as keyword Operands.
+    is called with a Plan, the call's options, and those arrays as keyword Operands. `variant` tells apart the ops
+    behind one public function.
     """
 
-    def __init__(self, name: str, planner: Callable[..., None], inputs: str, *, results: int = 1) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, planner: Callable[..., None], inputs: str, *, results: int = 1, variant: str = ""
+    ) -> None:
+        self.name, self.key = name, f"{name}_{variant}" if variant else name
+        self.results = results
+        self.inputs = [word.rstrip("?!") for word in inputs.split()]
+        self.required = {word.rstrip("!") for word in inputs.split() if not word.endswith("?")}
         self._planner = planner
-        self._results = results
-        self._inputs = [word.rstrip("?!") for word in inputs.split()]
-        self._required = {word.rstrip("!") for word in inputs.split() if not word.endswith("?")}
         self._updated = [slot for slot, word in enumerate(inputs.split()) if word.endswith("!")]
-        self._names = self._inputs + (["out"] if results == 1 else [f"out[{i}]" for i in range(results)])
+        self._names = self.inputs + (["out"] if results == 1 else [f"out[{i}]" for i in range(results)])
+        OPS[self.key] = self
 
     def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        if getattr(modules.get("torch.compiler"), "is_dynamo_compiling", bool)():
+            return self._run_traced(arrays, options, out)
         given = arrays if out is None else arrays + self._outs(out)
         descriptions: list[Any] = [self, options]
         addresses = []
@@ -63,18 +73,23 @@ class Op:
             return program(given, addresses)
         return self._run_strangers(given, options, out)
 
+    def _run_traced(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        from nkern.torch.tracing import traced
+
+        return traced(self, arrays, options, out)
+
     def _outs(self, out: Any) -> tuple[Any, ...]:
-        if self._results == 1:
+        if self.results == 1:
             return (out,)
         if not isinstance(out, tuple | list):
-            raise TypeError(f"{self.name}: out is {kind_of(out)}, expected a tuple of {self._results}")
-        if len(out) != self._results:
-            raise ValueError(f"{self.name}: out has {len(out)} entries, expected {self._results}")
+            raise TypeError(f"{self.name}: out is {kind_of(out)}, expected a tuple of {self.results}")
+        if len(out) != self.results:
+            raise ValueError(f"{self.name}: out has {len(out)} entries, expected {self.results}")
         return tuple(out)
 
     def _claim_outs(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
         """Check that the outs and any state can be written, and find the arrays that they may overlap."""
-        for slot in (*self._updated, *range(len(self._inputs), len(given))):
+        for slot in (*self._updated, *range(len(self.inputs), len(given))):
             if given[slot] is not None and not adapters.LIBRARIES[type(given[slot])].claim(given[slot]):
                 raise ValueError(f"{self.name}: {self._names[slot]} is read-only, expected a writable array")
         collisions = _collisions.get(key)
@@ -90,17 +105,19 @@ class Op:
             (a, b, extents[b][0] - extents[a][1], extents[b][1] - extents[a][0])
             for a in extents
             for b in extents
-            if (a >= len(self._inputs) or a in self._updated) and b < a
+            if (a >= len(self.inputs) or a in self._updated) and b < a
         ]
 
     def _run_strangers(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         """Run on arrays whose types are new to us, or that we can only borrow through a protocol."""
+        count = len(self.inputs)
+        if any(map(adapters.is_traced, given)):
+            return self._run_traced(given[:count], options, out)
         admitted = tuple(
             array if array is None else adapters.admit(array, f"{self.name}: {name}")
             for name, array in zip(self._names, given)
         )
-        count = len(self._inputs)
-        outs = None if out is None else admitted[count] if self._results == 1 else admitted[count:]
+        outs = None if out is None else admitted[count] if self.results == 1 else admitted[count:]
         self._inspect(admitted)
         for array in admitted:
             PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
@@ -108,16 +125,16 @@ class Op:
         originals = {id(new): old for new, old in zip(admitted, given)}
         returned = tuple(
             originals[id(result)] if id(result) in originals else adapters.hand_back(result, given[0])
-            for result in (results if self._results > 1 else [results])
+            for result in (results if self.results > 1 else [results])
         )
-        return returned if self._results > 1 else returned[0]
+        return returned if self.results > 1 else returned[0]
 
     def _inspect(self, given: tuple[Any, ...]) -> list[tuple[Library, Layout] | None]:
         """Each array's library and layout, having checked that all are usable and on one device."""
         found: list[tuple[Library, Layout] | None] = []
         for name, array in zip(self._names, given):
             if array is None:
-                if name in self._required:
+                if name in self.required:
                     raise TypeError(f"{self.name}: {name} is None, expected an array")
                 found.append(None)
                 continue
@@ -135,13 +152,21 @@ class Op:
         self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps
     ) -> Program:
         found = self._inspect(given)
+        if len(given) == len(self.inputs) and any(map(adapters.is_tracked, given)):
+            from nkern.torch import autograd
+
+            if program := autograd.program(self, given, options):
+                return program
+        for name, array in zip(self._names, given):
+            if adapters.is_tracked(array):
+                raise gradient_lost(f"{self.name}: {name}")
         operands = [
             entry and Operand(name, slot, entry[1].dtype, entry[1].shape, entry[1].strides, addresses[slot] % 16)
             for slot, (name, entry) in enumerate(zip(self._names, found))
         ]
         assert found[0] is not None
-        plan = Plan(self.name, found[0][1].device, operands, len(given) - len(self._inputs), overlaps)
-        self._planner(plan, *options, **dict(zip(self._inputs, operands)))
+        plan = Plan(self.name, found[0][1].device, operands, len(given) - len(self.inputs), overlaps)
+        self._planner(plan, *options, **dict(zip(self.inputs, operands)))
         return bind(plan, [entry and entry[0] for entry in found])
 
     def _refuse_unhashable(self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...]) -> None:

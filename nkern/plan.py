@@ -13,7 +13,7 @@ from nkern.dtypes import UINT8, DType, arithmetic, listed
 from nkern.errors import DTypeError, ShapeError
 from nkern.strides import Shape
 from nkern.targets import Device
-from nkern.tasks import ROUND_BYTES, Launch, Operand, Operands, Task
+from nkern.tasks import ROUND_BYTES, Launch, Operand, Task
 
 Overlaps = tuple[tuple[int, int, int], ...]
 """For each `out` whose range of bytes meets an earlier array's: its slot, the other's, and how far apart they start."""

@@ -175,7 +175,13 @@ def test_a_gradient_is_never_dropped_in_silence(library):
     with torch.no_grad():
         assert_close(library.read(nk.rms_norm(library.make(x), weight)), reference.rms_norm(x, x[0]))
     with pytest.raises(RuntimeError, match="rms_norm: weight requires grad"):
-        nk.rms_norm(library.make(x), weight)
+        nk.rms_norm(library.make(x), weight, out=library.make(x))
+    with pytest.raises(RuntimeError, match="relu_bwd: x requires grad"):
+        nk.relu_bwd(weight.detach(), weight)
+    with pytest.raises(RuntimeError, match="linear: x requires grad"):
+        nk.linear(weight, nk.quantize_int8(library.make(x)))
+    with pytest.raises(TypeError, match=r"rms_norm: x is .*, expected a tensor, as another requires grad"):
+        nk.rms_norm(nk.asarray(library.make(x)), weight)
     with pytest.raises(RuntimeError, match="copy: x requires grad"):
         nk.copy(weight, out=np.empty(200, F32))
     assert np.array_equal(nk.to_numpy(weight), x[0])
@@ -204,11 +210,33 @@ def test_tensors_without_plain_memory_are_refused():
     torch = pytest.importorskip("torch")
     with pytest.raises(nk.DeviceError, match="relu: x is on torch's meta"):
         nk.relu(torch.ones(2, device="meta"))
-    for tensor in (torch.ones(2).to_sparse(), torch.ones(2, dtype=torch.complex64).conj().imag):
-        with pytest.raises(TypeError, match="relu: x is a tensor without plain strided memory"):
-            nk.relu(tensor)
+    x = torch.ones(2, 200)
+    nk.relu(x), nk.relu(x[0])  # A remembered plan must not serve their look-alikes.
+    refusals = {
+        "a tensor of layout torch.sparse_coo": lambda: nk.relu(x.to_sparse().requires_grad_()),
+        "a lazily negated view": lambda: nk.relu(torch.ones(2, dtype=torch.complex64).conj().imag),
+        "a nested tensor": lambda: nk.relu(torch.nested.as_nested_tensor(x, layout=torch.jagged)),
+        "inside a torch.func transform": lambda: torch.func.vmap(nk.relu)(x),
+        "a dual tensor": lambda: nk.relu(torch.autograd.forward_ad.make_dual(x, x)),
+        "being traced by torch.jit": lambda: torch.jit.trace(lambda x: nk.relu(x), x),
+    }
+    for kind, call in refusals.items():
+        with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match=f"relu: x is {kind}"):
+            call()
     with pytest.raises(nk.DTypeError, match="relu: x is bool"):
         nk.relu(torch.ones(2, dtype=torch.bool))
+
+
+def test_a_dtensor_is_refused():
+    torch, tensor = pytest.importorskip("torch"), pytest.importorskip("torch.distributed.tensor")
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        x = tensor.distribute_tensor(torch.ones(2, 200), tensor.init_device_mesh("cpu", (1,)), [tensor.Shard(0)])
+        for each in (x, x.detach().requires_grad_()):
+            with pytest.raises(TypeError, match="relu: x is a DTensor without memory of its own"):
+                nk.relu(each)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_a_jax_tracer_is_refused():

@@ -27,6 +27,7 @@ _KNOWN: tuple[tuple[str, str, type[Library]], ...] = (
     ("cupy", "ndarray", libraries.CuPy),
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", libraries.Numba),
 )
+_TRACED = (("fake_tensor", "FakeTensor"), ("functional_tensor", "FunctionalTensor"))
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 
 
@@ -49,12 +50,24 @@ def is_array(value: Any) -> bool:
     return _find_library(value) is not None or any(hasattr(value, name) for name in _PROTOCOLS)
 
 
+def is_traced(array: Any) -> bool:
+    """Whether torch has put this in the place of a tensor, to see what a function does with it."""
+    return any(_is_instance(array, f"torch._subclasses.{module}", name) for module, name in _TRACED)
+
+
+def is_tracked(array: Any) -> bool:
+    """Whether autograd is recording what is done with it."""
+    return _is_instance(array, "torch", "Tensor") and array.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
 def admit(array: Any, subject: str) -> Any:
     """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
     if _is_instance(array, "numpy.ma", "MaskedArray"):
         raise TypeError(f"{subject} is a masked array, expected a plain one; see its .filled()")
     if _is_instance(array, "jax.core", "Tracer"):
         raise TypeError(f"{subject} is a JAX tracer, expected an array with memory; call nkern outside jax.jit")
+    if is_traced(array):
+        raise TypeError(f"{subject} is a tensor that torch is tracing, expected one with memory")
     if not is_array(array):
         raise TypeError(f"{subject} is {kind_of(array)}, expected an array; nkern.asarray makes one")
     if _find_library(array):
@@ -77,8 +90,7 @@ def library_of(admitted: Any) -> Library:
 def layout_of(array: Any, subject: str) -> Layout:
     """The layout of any accepted array."""
     array = admit(array, subject)
-    library = library_of(array)
-    return library.layout(library.detached(array), subject)
+    return library_of(array).layout(array, subject)
 
 
 def share(array: Any, subject: str) -> Array:
@@ -114,7 +126,7 @@ def _borrow_cuda(array: Any, subject: str) -> Array:
 
 def _find_library(array: Any) -> Library | None:
     kind = type(array)
-    if kind not in LIBRARIES and not _is_instance(array, "numpy.ma", "MaskedArray"):
+    if kind not in LIBRARIES and not _is_instance(array, "numpy.ma", "MaskedArray") and not is_traced(array):
         for module, name, adapter in _KNOWN:
             if _is_instance(array, module, name):
                 library = _instance(adapter)

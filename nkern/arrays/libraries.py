@@ -3,6 +3,7 @@
 An adapter is made only once the caller has imported its library.
 """
 
+import contextlib
 import ctypes
 import functools
 from abc import ABC, abstractmethod
@@ -108,24 +109,21 @@ class Torch(Library):
     def __init__(self) -> None:
         import torch
 
-        self._torch = torch
+        self._torch, self._forward_ad = torch, torch.autograd.forward_ad
         self._dtypes = {dtype: getattr(torch, dtype.name) for dtype in STORED}
 
     def probe(self, array: Any) -> tuple[Hashable, int]:
         address = array.data_ptr()
-        lazy = (array.requires_grad and self._torch.is_grad_enabled()) or array.is_neg()
-        return (array.dtype, array.shape, array.stride(), array.device, address & 15, lazy, not address), address
+        tracked = array.requires_grad and self._torch.is_grad_enabled()
+        unusual = not address or array.is_neg() or (self._forward_ad._current_level >= 0 and self._is_dual(array))
+        return (array.dtype, array.shape, array.stride(), array.device, address & 15, tracked, unusual), address
 
     def layout(self, array: Any, subject: str) -> Layout:
         torch = self._torch
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
             raise DeviceError(f"{subject} is on torch's {array.device}, expected the CPU or an NVIDIA GPU")
-        if array.layout != torch.strided or array.is_nested or array.is_neg() or not self._has_memory(array):
-            raise TypeError(f"{subject} is a tensor without plain strided memory, expected a dense one")
-        if array.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{subject} requires grad, and its gradient would be lost; use torch.no_grad() or .detach()"
-            )
+        if kind := self._unserved(array):
+            raise TypeError(f"{subject} is {kind}, expected a dense tensor with plain strided memory")
         dtype = as_dtype(array.dtype, subject)
         device = targets.opened(array.device.type, array.device.index or 0)
         return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
@@ -152,12 +150,23 @@ class Torch(Library):
     def detached(self, array: Any) -> Any:
         return array.detach()
 
-    @staticmethod
-    def _has_memory(array: Any) -> bool:
-        try:
-            return bool(array.data_ptr()) or not array.numel()
-        except RuntimeError:
-            return False
+    def _is_dual(self, array: Any) -> bool:
+        return self._forward_ad.unpack_dual(array).tangent is not None
+
+    def _unserved(self, array: Any) -> str | None:
+        torch = self._torch
+        if array.is_nested or array.layout != torch.strided:
+            return "a nested tensor" if array.is_nested else f"a tensor of layout {array.layout}"
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            return "inside a torch.func transform"
+        if torch.jit.is_tracing():
+            return "being traced by torch.jit, which would not see the call"
+        if array.is_neg() or self._is_dual(array):
+            return "a lazily negated view" if array.is_neg() else "a dual tensor of forward-mode autograd"
+        with contextlib.suppress(RuntimeError):
+            if array.data_ptr() or not array.numel():
+                return None
+        return f"a {type(array).__name__} without memory of its own"
 
 
 class CuPy(Library):

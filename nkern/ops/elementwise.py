@@ -26,8 +26,13 @@ def _plan_blend(plan: Plan, alpha: Any, beta: Any, *, a: Operand, b: Operand) ->
     _pair(plan, "blend", a, b, scalars)
 
 
-_ADD, _ADD_NUMBER = (Op("add", partial(_plan_arithmetic, "add"), inputs) for inputs in ("a b", "a"))
-_MUL, _MUL_NUMBER = (Op("mul", partial(_plan_arithmetic, "mul"), inputs) for inputs in ("a b", "a"))
+def _ops(name: str) -> tuple[Op, Op]:
+    planner = partial(_plan_arithmetic, name)
+    return Op(name, planner, "a b"), Op(name, planner, "a", variant="number")
+
+
+_ADD, _ADD_NUMBER = _ops("add")
+_MUL, _MUL_NUMBER = _ops("mul")
 _BLEND = Op("blend", _plan_blend, "a b")
 
 

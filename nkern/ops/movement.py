@@ -7,7 +7,7 @@ from nkern import dtypes, watching
 from nkern.arrays import adapters, transfer
 from nkern.dispatch import Op
 from nkern.dtypes import DTypeLike
-from nkern.errors import DeviceError, DTypeError, ShapeError, kind_of
+from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
 from nkern.ops import AnyArray, checks
 from nkern.plan import Plan
 from nkern.tasks import Operand, Operands, Task
@@ -46,10 +46,10 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
     except DeviceError:
         if out is None or transfer.locate(x, "copy: x") is transfer.locate(out, "copy: out"):
             raise
-    admitted = adapters.admit(x, "copy: x")
-    adapters.library_of(admitted).layout(admitted, "copy: x")  # Refuses a tensor whose gradient would be lost.
+    if adapters.is_tracked(x):
+        raise gradient_lost("copy: x")
     destination = adapters.share(out, "copy: out")._layout
-    moved = transfer.converted(adapters.share(admitted, "copy: x"), destination.dtype, destination.device)
+    moved = transfer.converted(adapters.share(x, "copy: x"), destination.dtype, destination.device)
     return transfer.COPY.run((moved,), (dtype,), out)
 
 

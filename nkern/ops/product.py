@@ -125,7 +125,12 @@ def _multiply(plan: Plan, product: Product) -> None:
 
 _DENSE = Op("linear", _plan_dense, "x weight bias? residual?")
 _QUANTIZED: dict[type, Op] = {
-    kind: Op("linear", partial(_plan_quantized, kind), f"x {quantize.part_names(kind, 'weight')} bias? residual?")
+    kind: Op(
+        "linear",
+        partial(_plan_quantized, kind),
+        f"x {quantize.part_names(kind, 'weight')} bias? residual?",
+        variant=kind._FORMAT,
+    )
     for kind in FORMATS
 }
 _MATMUL = Op("matmul", _plan_matmul, "a b")

@@ -47,7 +47,7 @@ def _sum_first_axis(plan: Plan, x: Operand, y: Operand) -> None:
 def _axes(plan: Plan, x: Operand, axis: Any) -> list[int]:
     if axis is None:
         return list(range(len(x.shape)))
-    axes = [checks.axis_of(plan, x, each) for each in (axis if isinstance(axis, tuple) else [axis])]
+    axes = [checks.axis_of(plan, x, each) for each in axis]
     if len(set(axes)) < len(axes):
         raise ValueError(f"sum: axis is {axis}, expected each axis once")
     return axes
@@ -71,4 +71,5 @@ def sum(
     >>> nk.sum(np.array([[1.0, 2.0], [3.0, 4.0]]), axis=0)
     array([4., 6.])
     """
-    return _SUM.run((x,), (tuple(axis) if isinstance(axis, list) else axis, keepdims, out_dtype), out)
+    axes = axis if axis is None else tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    return _SUM.run((x,), (axes, keepdims, out_dtype), out)

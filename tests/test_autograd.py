@@ -1,0 +1,162 @@
+"""The plain functions under torch's autograd, eagerly and as custom ops."""
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern.dispatch import OPS
+from tests.cases import EVERY_OP, OPTIONS
+from tests.checking import BF16, F32, F64, A, Case, as_tuple, assert_close, noise
+from tests.product_cases import FUSED
+from tests.product_checking import Linear, Matmul
+from tests.torch_twins import TORCH, torch
+
+pytest.importorskip("nkern.torch")
+
+from nkern.torch.rules import RULES
+
+pytestmark = pytest.mark.on("cpu", "cuda")
+
+BROADCASTS = [
+    Case("add", (4, 1, 200), b=A(shape=(5, 1))),
+    Case("mul", (200,), b=A(shape=(3, 200))),
+    Case("mul", (3, 200), b=-3.0),
+    Case("blend", (3, 200), b=A(shape=()), alpha=0.75, beta=-1.5),
+    Linear((20, 200)),
+    Linear((2, 3, 20, 200), activation="gelu_tanh", **FUSED),
+    Matmul((2, 3, 200), (200, 20)),
+    Matmul((1, 3, 200), (2, 200, 20)),
+]
+CASES = [case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES and RULES[case.op].backward]
+CASES = [case for case in CASES if case.dtype == F32]
+ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "layer_norm", "softmax")
+
+
+def sampled(cases):
+    """Each case costs seconds, so most wait for --thorough."""
+    return [
+        case if case in EVERY_OP and case.op in ONE_OF_EACH_KIND else pytest.param(case, marks=pytest.mark.thorough)
+        for case in cases
+    ]
+
+
+def tensor(values, device, dtype=None):
+    dtype = dtype or values.dtype.name
+    return torch.tensor(values.astype(F64), dtype=getattr(torch, dtype), device=device, requires_grad=True)
+
+
+def leaves(case, device, dtype=None):
+    return {name: tensor(values, device, dtype) for name, values in case.inputs().items()}
+
+
+def gradients(function, arrays, options, used=slice(None)):
+    results = as_tuple(function(**arrays, **options))[used]
+    grads = [tensor(noise(y.shape, BF16, seed), y.device).detach().to(y.dtype) for seed, y in enumerate(results)]
+    kept = [grad.clone() for grad in grads]
+    found = torch.autograd.grad(results, list(arrays.values()), grads, allow_unused=True)
+    assert all(map(torch.equal, grads, kept)), "an incoming gradient was overwritten"
+    return dict(zip(arrays, found))
+
+
+def assert_same_gradients(case, device, function, used=slice(None)):
+    ours = gradients(function, leaves(case, device), case.options, used)
+    theirs = gradients(TORCH[case.op], leaves(case, "cpu", F64), case.options, used)
+    for name, want in theirs.items():
+        assert (ours[name] is None) == (want is None)
+        if want is not None:
+            assert want.any()
+            assert_close(ours[name], want.numpy(), f"the gradient of {name}")
+
+
+def test_every_op_with_a_bwd_is_differentiable(device):
+    promised = {name.removesuffix("_bwd") for name in nk.__all__ if name.endswith("_bwd")}
+    assert {case.op for case in CASES} == promised | {"add", "mul", "blend", "rms_norm_residual", "linear", "matmul"}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_gradients_are_torchs_in_float64(device, case):
+    assert_same_gradients(case, device, getattr(nk, case.op))
+
+
+@pytest.mark.parametrize("used", [slice(0, 1), slice(1, 2)], ids=["y", "pre_norm"])
+@pytest.mark.parametrize("op", ["fused_add_rms_norm", "fused_add_layer_norm"])
+def test_one_result_of_two_is_used(device, op, used):
+    assert_same_gradients(Case(op, (3, 200)), device, getattr(nk, op), used)
+
+
+@pytest.mark.parametrize("case", sampled(CASES), ids=str)
+def test_gradcheck(device, case):
+    arrays = leaves(case, device, F64)
+
+    def call(*given):
+        return getattr(nk, case.op)(**dict(zip(arrays, given)), **case.options)
+
+    assert torch.autograd.gradcheck(call, tuple(arrays.values()), fast_mode=True)
+
+
+@pytest.mark.parametrize("case", sampled(case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES), ids=str)
+def test_opcheck(device, case, monkeypatch):
+    calls = []
+    monkeypatch.setattr(type(OPS["relu"]), "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))
+    getattr(nk, case.op)(**leaves(case, device), **case.options)
+    monkeypatch.undo()
+    ((op, given),) = calls
+    if not RULES[op.key].backward:
+        given = [x.detach() if isinstance(x, torch.Tensor) else x for x in given]
+    assert set(torch.library.opcheck(getattr(torch.ops.nkern, op.key), tuple(given)).values()) == {"SUCCESS"}
+
+
+def test_each_gradient_has_its_primals_dtype_under_autocast(device):
+    case = Case("fused_add_rms_norm", (5, 256), BF16, residual=A(F32), weight=A(F32))
+    arrays = leaves(case, device)
+    with torch.autocast(device.partition(":")[0], torch.bfloat16):
+        ours = gradients(nk.fused_add_rms_norm, arrays, {})
+    for name, want in gradients(TORCH[case.op], leaves(case, "cpu", F64), {}).items():
+        assert ours[name].dtype == arrays[name].dtype
+        assert_close(ours[name], want.numpy(), name)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(device, reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    def block(x, weight):
+        return nk.silu_mul(nk.rms_norm(x, weight), x)
+
+    ours, theirs = (leaves(Case("rms_norm", (3, 200)), *place) for place in [(device,), ("cpu", F64)])
+    checkpoint(block, *ours.values(), use_reentrant=reentrant).backward(torch.ones(3, 200, device=device))
+    TORCH["silu_mul"](TORCH["rms_norm"](**theirs), theirs["x"]).sum().backward()
+    for name in ours:
+        assert_close(ours[name].grad, theirs[name].grad.numpy())
+
+
+def test_a_call_that_needs_no_gradient_records_nothing(device):
+    x = tensor(noise((3, 200)), device)
+    assert type(nk.silu(x).grad_fn).__name__ == "NkernSiluBackward"
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            y = nk.silu(x)
+        assert not y.requires_grad
+        assert_close(y, TORCH["silu"](x.detach().cpu().double()).numpy())
+
+
+def test_double_backward_raises(device):
+    x = tensor(noise((3, 200)), device)
+    with pytest.raises(RuntimeError, match="silu: nkern has no double backward"):
+        torch.autograd.grad(nk.silu(x).sum(), x, create_graph=True)
+
+
+def test_overwriting_a_saved_result_is_noticed(device):
+    y = nk.softmax(tensor(noise((3, 200)), device))
+    nk.silu(y.detach(), out=y.detach())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.on("cuda")
+def test_a_cuda_graph_of_forward_and_backward(device):
+    case = Case("layer_norm", (3, 200))
+    graphed = torch.cuda.make_graphed_callables(
+        nk.layer_norm, tuple(tensor(np.ones_like(x), device) for x in case.inputs().values())
+    )
+    assert_same_gradients(case, device, lambda **arrays: graphed(*arrays.values()))

@@ -1,0 +1,181 @@
+"""The three modules, and `patch`."""
+
+import copy
+import doctest
+import io
+
+import pytest
+
+import nkern as nk
+from tests.checking import assert_close, noise
+from tests.torch_twins import torch
+
+transformers = pytest.importorskip("transformers")
+
+import nkern.torch  # noqa: E402
+from nkern.torch import families, patch  # noqa: E402
+
+pytestmark = pytest.mark.on("cpu", "cuda")
+
+NORMS = [
+    ("RMSNorm", (200,), {}, (3, 200)),
+    ("RMSNorm", ((10, 20),), {"eps": 0.5, "elementwise_affine": False}, (3, 10, 20)),
+    ("LayerNorm", (200,), {"eps": 0.5, "bias": False}, (3, 200)),
+    ("LayerNorm", ((10, 20),), {}, (3, 10, 20)),
+    ("GroupNorm", (3, 6), {}, (2, 6, 4, 5)),
+]
+SIZES = {"hidden_size": 200, "intermediate_size": 200, "num_attention_heads": 4, "num_key_value_heads": 2}
+SIZES |= {"head_dim": 200, "num_hidden_layers": 2, "vocab_size": 50}
+PATCHED = {
+    "llama": {"rms_norm": 5, "gated_mlp": 2},
+    "mistral": {"rms_norm": 5, "gated_mlp": 2},
+    "qwen2": {"rms_norm": 5, "gated_mlp": 2},
+    "qwen3": {"rms_norm": 9, "gated_mlp": 2},
+    "gemma": {"rms_norm": 5, "gated_mlp": 2},
+    "gemma3_text": {"rms_norm": 13, "gated_mlp": 2},
+}
+
+
+def shaken(module):
+    """New weights of 0 or 1 would hide a mistake in how they are used."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.ndim == 1 or "Norm" in type(module).__name__:
+                parameter += 0.3 * torch.randn_like(parameter)
+    return module
+
+
+def seeded(kind="llama", **changes):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SIZES | changes, pad_token_id=0, bos_token_id=1, eos_token_id=2)
+    return shaken(transformers.AutoModelForCausalLM.from_config(config)).eval()
+
+
+def assert_same_step(ours, theirs, x, device):
+    """`theirs` runs in float64."""
+    found = []
+    for module in (ours.to(device), theirs.double()):
+        dtype, place = (torch.float64, "cpu") if module is theirs else (torch.float32, device)
+        given = torch.tensor(x, device=place, dtype=dtype if x.dtype.kind == "f" else None)
+        y = module(given.requires_grad_(given.is_floating_point()))
+        y = getattr(y, "logits", y)
+        y.backward(torch.tensor(noise(y.shape, seed=1), device=place, dtype=dtype))
+        found.append([y, given.grad, *(parameter.grad for parameter in module.parameters())])
+    for got, want in zip(*found, strict=True):
+        if want is None:
+            continue
+        assert want.any()
+        if isinstance(ours, transformers.PreTrainedModel):  # Most of its rounding is that of torch's own products.
+            assert (got.cpu() - want).norm() < 1e-5 * want.norm()
+        else:
+            assert_close(got, want.detach().numpy())
+
+
+def tokens():
+    return abs(noise((1, 3)) * 10).astype("int64") % 40 + 3
+
+
+@pytest.mark.parametrize(("name", "sizes", "options", "shape"), NORMS)
+def test_a_module_takes_torchs_arguments_and_state(device, name, sizes, options, shape):
+    theirs, ours = shaken(getattr(torch.nn, name)(*sizes, **options)), getattr(nkern.torch, name)(*sizes, **options)
+    ours.load_state_dict(theirs.state_dict())
+    assert_same_step(ours, theirs, noise(shape), device)
+
+
+@pytest.mark.parametrize("name", ["RMSNorm", "LayerNorm"])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_module_has_torchs_dtype_and_default_eps(device, name, autocast):
+    x = torch.tensor(noise((5, 256)) / 1000, device=device).bfloat16()
+    ours, theirs = (getattr(nn, name)(256, device=device, dtype=x.dtype) for nn in (nkern.torch, torch.nn))
+    with torch.no_grad(), torch.autocast(x.device.type, torch.bfloat16, autocast):
+        y, want = ours(x), theirs(x)
+    widened = autocast and x.is_cuda and name == "RMSNorm"  # Not every release of torch does that.
+    assert y.dtype == (torch.float32 if widened else want.dtype)
+    theirs.eps = theirs.eps or torch.finfo(torch.float32).eps
+    assert torch.allclose(y.bfloat16(), want.bfloat16(), rtol=2**-7)
+    assert_close(y, theirs.cpu().double()(x.cpu().double()).detach().numpy())
+
+
+def test_a_module_without_weights_still_checks_its_input(device):
+    with pytest.raises(nk.ShapeError, match=r"LayerNorm: input has shape \(3, 7\), expected one ending in \(8,\)"):
+        nkern.torch.LayerNorm(8, elementwise_affine=False)(torch.ones(3, 7, device=device))
+
+
+@pytest.mark.parametrize("kind", PATCHED)
+def test_a_patched_model_takes_the_same_step(device, kind):
+    theirs = seeded(kind)
+    ours = copy.deepcopy(theirs)
+    assert patch(ours) == PATCHED[kind]
+    assert patch(ours) == {}
+    assert_same_step(ours, theirs, tokens(), device)
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("name", families.LAYERS)
+def test_every_known_layer_does_what_we_think(device, name):
+    original = families.fused(name).__bases__[1]
+    config = transformers.PretrainedConfig(hidden_size=200, intermediate_size=200, mlp_bias=True)
+    config.hidden_act, config.hidden_activation = "silu", "gelu_pytorch_tanh"
+    takes_size = "intermediate_size" in original.__init__.__code__.co_varnames
+    theirs = shaken(original(200, eps=0.5) if "Norm" in name else original(config, *[200] * takes_size))
+    ours = copy.deepcopy(theirs)
+    assert sum(patch(ours).values()) == 1
+    assert_same_step(ours, theirs, noise((3, 200)), device)
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("activation", ["swish", "relu", "gelu", "gelu_new"])
+def test_each_activation_has_its_gate(device, activation):
+    theirs = seeded(hidden_act=activation).model.layers[0].mlp
+    ours = copy.deepcopy(theirs)
+    assert patch(ours) == {"gated_mlp": 1}
+    assert_same_step(ours, theirs, 5 * noise((3, 200)), device)
+
+
+def test_parameters_names_and_hooks_stay(device):
+    model, seen = seeded().to(device), []
+    parameters, mlp = dict(model.named_parameters()), model.model.layers[0].mlp
+    model.model.norm.register_forward_hook(lambda *_: seen.append("norm"))
+    patch(model)
+    mlp.act_fn.register_forward_hook(lambda *_: seen.append("activation"))
+    with nk.profile() as profile:
+        model(torch.tensor(tokens(), device=device))
+    assert seen == ["activation", "norm"]
+    assert sorted(event.name for event in profile.events) == ["rms_norm"] * 5 + ["silu_mul"]
+    assert [(name, id(x)) for name, x in model.named_parameters()] == [(name, id(x)) for name, x in parameters.items()]
+    assert isinstance(mlp, transformers.models.llama.modeling_llama.LlamaMLP)
+
+
+@pytest.mark.on("cpu")
+def test_what_is_not_known_for_sure_is_left_alone(device):
+    class Custom(torch.nn.LayerNorm):
+        pass
+
+    rewired = torch.nn.LayerNorm(4)
+    rewired.forward = torch.neg
+    namesake = type("LlamaRMSNorm", (torch.nn.Identity,), {})()
+    unknown_gate = seeded(hidden_act="mish").model.layers[0].mlp
+    complex_norm = torch.nn.RMSNorm(4, dtype=torch.complex64)
+    assert patch(torch.nn.Sequential(Custom(4), rewired, namesake, unknown_gate, complex_norm)) == {}
+    with pytest.raises(TypeError, match=r"patch: model is .*, expected a torch\.nn\.Module"):
+        patch("gpt2")
+
+
+def test_a_patched_model_is_copied_saved_and_compiled(device, tmp_path):
+    model, file = seeded(), io.BytesIO()
+    patch(model)
+    torch.save(copy.deepcopy(model), file)
+    families.fused.cache_clear()  # As in a new process.
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert patch(loaded) == {}
+    model.save_pretrained(tmp_path)
+    plain = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    layer = loaded.model.layers[0]
+    layer.mlp.compile(fullgraph=True, backend="eager"), layer.input_layernorm.compile(fullgraph=True, backend="eager")
+    assert_same_step(loaded, plain, tokens(), device)
+
+
+@pytest.mark.on("cpu")
+def test_the_example_of_patch(device):
+    examples = doctest.DocTestParser().get_doctest(patch.__doc__, {}, "patch", None, None)
+    assert doctest.DocTestRunner().run(examples) == (0, 2)
