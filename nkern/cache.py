@@ -28,7 +28,7 @@ def load(path: Path) -> bytes | None:
     except OSError:
         return None
     digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return code if hashlib.sha256(code).digest() == digest else None
+    return code if _digest(path, code) == digest else None
 
 
 def save(path: Path, code: bytes) -> None:
@@ -37,8 +37,13 @@ def save(path: Path, code: bytes) -> None:
         # Renamed into place, so that another process sees the whole file or none of it.
         with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
             draft = Path(drafts, path.name)
-            draft.write_bytes(hashlib.sha256(code).digest() + code)
+            draft.write_bytes(_digest(path, code) + code)
             draft.replace(path)
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    """Of the name too: a sound kernel under another's name would misread its arguments."""
+    return hashlib.sha256(path.name.encode() + code).digest()
 
 
 @functools.cache

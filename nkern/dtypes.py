@@ -29,10 +29,13 @@ def as_dtype(spec: DTypeLike, subject: str) -> DType:
     name = str(spec).removeprefix("torch.") if type(spec).__module__ == "torch" else spec
     try:
         dtype = None if name is None else np.dtype(name)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if dtype is None or dtype not in STORED:
-        raise DTypeError(f"{subject} is {spec if dtype is None else dtype}, expected {listed(STORED)}")
+    if dtype is None:
+        raise DTypeError(f"{subject} is {spec}, expected {listed(STORED)}")
+    if dtype not in STORED:
+        remedy = "" if dtype.isnative else " in this machine's byte order; nkern.asarray converts an array"
+        raise DTypeError(f"{subject} is {dtype}, expected {listed(STORED)}{remedy}")
     return dtype
 
 

@@ -1,9 +1,7 @@
 """What a target must provide, and how a device's name leads to it. Targets are imported on first use."""
 
-import importlib
 import os
 import re
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nkern import shelter
 from nkern.dtypes import FLOAT64, DType
 from nkern.errors import DeviceError, DTypeError
 from nkern.products import Product, Weight
@@ -36,6 +35,8 @@ class Device(ABC):
     has_streams: bool = False
     fold_depth: int = 48
     """The most rows that one launch folds into one."""
+    largest: int = 1 << 56
+    """The most bytes of one array. This is the widest address space; more could reach an allocator truncated."""
     window: int | None = None
     """The most bytes of one array that a kernel can see at once, where there is a limit."""
 
@@ -123,20 +124,23 @@ class Device(ABC):
         if dtype == FLOAT64 and not self.has_float64:
             raise DTypeError(f"{subject} is float64, which {self.name} lacks; expected float32, float16 or bfloat16")
 
+    def check_size(self, nbytes: int, subject: str) -> None:
+        if nbytes > self.largest:
+            raise MemoryError(f"{subject} takes {nbytes} bytes, expected at most {self.largest} on {self.name}")
+
     def __repr__(self) -> str:
         return self.name
 
 
 _opened: dict[tuple[str, int], Device] = {}
-_lock = threading.RLock()
 
 
 def opened(target: str, index: int = 0) -> Device:
     """The device with this index, opened if this is its first use."""
     if (target, index) not in _opened:
-        with _lock:
+        with shelter.loading():
             if (target, index) not in _opened:
-                _opened[target, index] = importlib.import_module(TARGETS[target]).open_device(index)
+                _opened[target, index] = shelter.imported(TARGETS[target]).open_device(index)
     return _opened[target, index]
 
 
@@ -146,12 +150,12 @@ def resolve(name: object) -> Device:
     if not match or (match[1] != "cuda" and int(match[2] or 0)):
         raise DeviceError(f"device is {name!r}, expected 'cpu', 'cuda', 'cuda:N' or 'webgpu'")
     target = match[1]
-    return opened(target, int(match[2]) if match[2] else importlib.import_module(TARGETS[target]).current())
+    return opened(target, int(match[2]) if match[2] else shelter.imported(TARGETS[target]).current())
 
 
 def all_of(target: str) -> list[Device]:
     """Every device of a target. If there is none, the DeviceError says what to install."""
-    return [opened(target, index) for index in range(importlib.import_module(TARGETS[target]).count())]
+    return [opened(target, index) for index in range(shelter.imported(TARGETS[target]).count())]
 
 
 def devices() -> list[str]:

@@ -35,7 +35,7 @@ def entries(folder):
 
 
 def test_a_kernel_is_compiled_once_and_again_only_if_damaged(device, tmp_path):
-    ops = ("silu", "relu", "tanh")
+    ops, tmp_path = ("silu", "relu", "tanh"), tmp_path / "Zoë's kernel cache"
     assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 3
 
     cut, changed, _ = entries(tmp_path)
@@ -43,6 +43,12 @@ def test_a_kernel_is_compiled_once_and_again_only_if_damaged(device, tmp_path):
     changed.write_bytes(changed.read_bytes()[:-100] + b"\xff" * 100)
     assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 2
     assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 0
+
+
+def test_an_entry_under_anothers_name_counts_as_damaged(tmp_path):
+    cache.save(tmp_path / "one", b"code")
+    shutil.copyfile(tmp_path / "one", tmp_path / "other")
+    assert (cache.load(tmp_path / "one"), cache.load(tmp_path / "other")) == (b"code", None)
 
 
 def test_processes_fill_one_cache_at_once(device, tmp_path):

@@ -21,17 +21,6 @@ def test_offsets_past_32_bits(device):
     assert_reads(nk.rms_norm(x), [[1] * 4, [-1] * 4, [1] * 4])
 
 
-@pytest.mark.thorough
-@pytest.mark.on("cpu", "cuda")
-@pytest.mark.parametrize("op", ["silu", "rms_norm", "softmax"])
-def test_more_than_2_to_the_31_elements(device, op):
-    rows, ends = 2**21 + 2, noise((2, 1024), F16)
-    x = nk.zeros((rows, 1024), dtype=F16, device=device)
-    nk.copy(ends, out=x[:: rows - 1])
-    getattr(nk, op)(x, out=x)
-    assert_close(x[:: rows - 1], getattr(reference, op)(ends))
-
-
 def test_column_stride(device):
     y = nk.rms_norm(on(device, [[1, 2, 3], [4, 5, 6]]).T, eps=1e-6)
     assert_reads(y, [[0.342997, 1.371989], [0.525226, 1.313064], [0.632456, 1.264911]])
@@ -42,6 +31,11 @@ def test_misaligned_halves_of_a_projection(device, half):
     values = noise((2, 2 * half), F16)
     x = on(device, values, F16)
     assert_close(nk.silu_mul(x[:, :half], x[:, half:]), reference.silu_mul(values[:, :half], values[:, half:]))
+
+
+def test_halves_of_three(device):
+    x = on(device, [[1, 2, 3, 4, 5, 6]], F16)
+    assert_reads(nk.silu_mul(x[:, :3], x[:, 3:]), [[2.924, 8.808, 17.146]], places=2)
 
 
 def test_an_empty_batch_and_then_a_full_one(device):

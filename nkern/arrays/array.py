@@ -148,6 +148,9 @@ class Array:
             from nkern.ops import movement
 
             return movement.copy(self).__dlpack__(stream=stream, max_version=max_version)
+        if any(size > 1 and stride < 0 for size, stride in zip(self.shape, self._layout.strides)):
+            # Such a capsule makes torch abort the process.
+            raise BufferError("the array has a negative stride, which few libraries can borrow; see nkern.copy")
         if stream not in (None, -1, 1):
             self._layout.device.order(0, int(stream))
         return dlpack.export(self._layout, self._address, self._owner, self._writable, max_version)

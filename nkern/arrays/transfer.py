@@ -16,8 +16,6 @@ from nkern.errors import ShapeError, kind_of
 from nkern.plan import Plan
 from nkern.tasks import Operand
 
-_MOST_BYTES = 1 << 56  # The widest address space; a size past 64 bits would reach an allocator truncated.
-
 
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
     """`obj` as an Array: on the same memory if the dtype and device allow, and otherwise converted or moved.
@@ -33,6 +31,7 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> 
     destination = array._layout.device if device is None else targets.resolve(device)
     wanted = array.dtype if wanted is None else wanted
     destination.check_dtype(wanted, "asarray: obj" if dtype is None else "asarray: dtype")
+    destination.check_size(array.size * wanted.itemsize, "asarray: obj")
     return converted(array, wanted, destination)
 
 
@@ -135,12 +134,18 @@ def _storable(obj: Any, wanted: DType | None) -> Any:
         host = from_lists(obj, "asarray: obj")
         if host.dtype.kind not in "biuf" and host.dtype not in STORED:
             raise TypeError(f"asarray: obj is {kind_of(obj)} of {host.dtype}, expected an array or numbers")
-        from_python = host.dtype == FLOAT64 and not hasattr(obj, "dtype")
-        obj = host.astype(FLOAT32) if from_python and wanted is None else host
+        obj = host.astype(FLOAT32) if wanted is None and host.dtype == FLOAT64 and _is_untyped(obj) else host
     if isinstance(obj, np.ndarray) and obj.dtype not in STORED and obj.dtype.kind in "biuf":
         native = obj.dtype.newbyteorder("=")
         return obj.astype(native if wanted is None or native in STORED else wanted)
     return obj
+
+
+def _is_untyped(obj: Any) -> bool:
+    """Whether `obj` is Python's own numbers, rather than data that somebody chose a dtype for."""
+    if isinstance(obj, list | tuple):
+        return not obj or isinstance(obj[0], float) or _is_untyped(obj[0])
+    return isinstance(obj, int | float) and not isinstance(obj, np.generic)
 
 
 def _new_layout(op: str, shape: int | Iterable[int], dtype: DTypeLike, device: str) -> Layout:
@@ -152,6 +157,5 @@ def _new_layout(op: str, shape: int | Iterable[int], dtype: DTypeLike, device: s
         raise ShapeError(f"{op}: shape is {sizes}, expected no negative size")
     layout = Layout.packed(targets.resolve(device), as_dtype(dtype, f"{op}: dtype"), sizes)
     layout.device.check_dtype(layout.dtype, f"{op}: dtype")
-    if layout.nbytes > _MOST_BYTES:
-        raise MemoryError(f"{op}: shape is {sizes}, which takes {layout.nbytes} bytes; no device holds that many")
+    layout.device.check_size(layout.nbytes, f"{op}: shape {sizes}")
     return layout

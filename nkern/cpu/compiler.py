@@ -15,7 +15,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
 
-from nkern import cache
+from nkern import cache, shelter
 from nkern.cpu import host
 from nkern.cpu.vector import VectorType
 from nkern.jit import lowering
@@ -46,6 +46,7 @@ class KernelCache(NullCache):
 
 
 @functools.cache
+@shelter.loading()
 def compiled(signature: Signature, lanes: int) -> CFunc:
     """The function for a tree of `(its template's arguments after the chunk, the template)`."""
     kernel_cache = KernelCache(signature)

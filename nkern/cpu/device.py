@@ -10,6 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
+from nkern import shelter
 from nkern.plan import Plan
 from nkern.products import Product, Weight
 from nkern.scans import Sampling, Scan, Shift
@@ -44,47 +45,35 @@ class Cpu(Device):
         """Kernels finish before their call returns."""
 
     def prepare_map(self, task: Task) -> Launch:
-        return _launcher().prepare_map(task)
+        return _module("launch").prepare_map(task)
 
     def segments(self, task: Task) -> int:
-        return _launcher().segments(task)
+        return _module("launch").segments(task)
 
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:
-        return _launcher().prepare_rows(task)
+        return _module("launch").prepare_rows(task)
 
     def multiply(self, plan: Plan, product: Product) -> None:
-        from nkern.cpu.product import multiply
-
-        multiply(plan, product)
+        _module("product").multiply(plan, product)
 
     def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
-        from nkern.cpu.product import decode
-
-        decode(plan, weight, y)
+        _module("product").decode(plan, weight, y)
 
     def shift(self, plan: Plan, shift: Shift) -> None:
-        from nkern.cpu import scans
-
-        scans.shift(plan, shift)
+        _module("scans").shift(plan, shift)
 
     def scan(self, plan: Plan, scan: Scan) -> None:
-        from nkern.cpu import scans
-
-        scans.scan(plan, scan)
+        _module("scans").scan(plan, scan)
 
     def sample(self, plan: Plan, sampling: Sampling) -> None:
-        from nkern.cpu import scans
-
-        scans.sample(plan, sampling)
+        _module("scans").sample(plan, sampling)
 
     def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
-        return _launcher().record(steps)
+        return _module("launch").record(steps)
 
 
-def _launcher() -> ModuleType:
-    from nkern.cpu import launch
-
-    return launch
+def _module(name: str) -> ModuleType:
+    return shelter.imported(f"nkern.cpu.{name}")
 
 
 def count() -> int:

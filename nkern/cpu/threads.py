@@ -3,11 +3,13 @@
 Kernels compile in a third of the time without a `prange` of their own, and small calls never start a thread.
 """
 
+import contextlib
+import ctypes
 import functools
 import os
-import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,6 +18,7 @@ from numba import njit, prange, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from nkern import shelter
 from nkern.cpu.compiler import KernelCache
 from nkern.jit.lowering import Typed
 from nkern.jit.values import I64, VOID
@@ -23,6 +26,20 @@ from nkern.targets import FIRST_PROCESS
 
 # Numba's fallback threading layer aborts if two threads enter it, and under any layer the cores are taken.
 _pool = threading.Lock()
+_NO_EXEC_SINCE_FORK = 0x40  # Among a Linux process's flags.
+
+
+def _may_have_inherited_openmp() -> bool:
+    """Whether this is a forked child, of a parent that never imported nkern but may have used GNU OpenMP."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        return bool(flags & _NO_EXEC_SINCE_FORK) and b"libgomp" in Path("/proc/self/maps").read_bytes()
+    except OSError:
+        return False
+
+
+# The one process that may start threads: OpenMP hangs or kills a forked child that uses it.
+_THREADED = None if _may_have_inherited_openmp() else FIRST_PROCESS
 
 
 @intrinsic
@@ -49,15 +66,25 @@ def _share_out(function: int, words: bytes, chunks: int) -> None:
         _call(function, address, chunk, chunk + 1)
 
 
+@contextlib.contextmanager
+def _keeping_openmps_count() -> Iterator[None]:
+    """Numba resets OpenMP's thread count as it starts. That is torch's too, even if torch is imported later."""
+    try:
+        openmp = ctypes.CDLL(shelter.imported("numba.np.ufunc.omppool").__file__)
+        restore = functools.partial(openmp.omp_set_num_threads, openmp.omp_get_max_threads())
+    except (ImportError, OSError, AttributeError):
+        restore = None
+    yield
+    if restore:
+        restore()
+
+
 @functools.cache
+@shelter.loading()
 @global_compiler_lock
 def _started() -> Callable[[int, bytes, int], None]:
-    # Numba and torch share one OpenMP, whose thread count Numba resets as it starts.
-    torch = sys.modules.get("torch")
-    torch_threads = torch and torch.get_num_threads()
-    numba.get_num_threads()
-    if torch:
-        torch.set_num_threads(torch_threads)
+    with _keeping_openmps_count():
+        numba.get_num_threads()
     _share_out._cache = KernelCache("threads")
     return _share_out.compile((types.int64, numba.typeof(b""), types.int64))
 
@@ -69,14 +96,13 @@ def worth(shares: int) -> int:
 
 def prepare() -> None:
     """Compile the loop now, so that a profile does not charge it to an op."""
-    if os.getpid() == FIRST_PROCESS:
+    if os.getpid() == _THREADED:
         _started()
 
 
 def run(function: int, words: bytes, chunks: int) -> bool:
     """Run the chunks in parallel, or return False if the caller must run them itself."""
-    # OpenMP kills a forked child that uses it.
-    if os.getpid() != FIRST_PROCESS or not _pool.acquire(blocking=False):
+    if os.getpid() != _THREADED or not _pool.acquire(blocking=False):
         return False
     try:
         _started()(function, words, chunks)

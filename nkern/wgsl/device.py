@@ -29,6 +29,7 @@ class WebGpu(targets.Device):
     def __init__(self, chosen: Any) -> None:
         self._info = dict(chosen.info)
         self.runtime = Runtime(adapter.connect(chosen))
+        self.largest = self.runtime.pool.largest
         self.is_software = self._info["adapter_type"] == "CPU"
         self.window = min(chosen.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING) - BINDING_SLACK
         usual = tuning.SOFTWARE if self.is_software else tuning.HARDWARE

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nkern import shelter
 from nkern.wgsl import native
 from nkern.wgsl.native import Dispatch
 
@@ -55,8 +56,9 @@ class Queue:
     def flush(self) -> None:
         with self.lock:
             if self._batch:
-                batch, self._batch, self._nbytes = self._batch, [], 0
-                self.submit(batch)
+                with shelter.uninterrupted():  # The batch is the work of calls that have already returned.
+                    batch, self._batch, self._nbytes = self._batch, [], 0
+                    self.submit(batch)
 
     def submit(self, dispatches: list[Dispatch], timestamp_writes: dict[str, Any] | None = None) -> None:
         """As one compute pass, ahead of the batch."""
