@@ -4,6 +4,7 @@ import json
 import math
 import random
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -78,36 +79,52 @@ def test_a_worker_measures_its_own_tree_and_outlives_a_crash(tree):
         assert worker.measure(RELU._replace(parameters=("cuda:99", "float32", "relu"))).skipped
 
 
-def noisy(cost, seed):
-    """A machine on which a figure varies by a tenth, and one in eight is up to three times too long."""
+def noisy(cost, spread, seed):
     draw = random.Random(seed)
-    return lambda: Outcome(cost * draw.lognormvariate(0, 0.07) * (draw.uniform(1, 3) if draw.random() < 1 / 8 else 1))
+    return lambda: Outcome(cost * draw.lognormvariate(0, spread))
 
 
-@pytest.mark.parametrize(("slowdown", "least", "most"), [(1, 0, 0), (0.5, 0, 0), (1.3, 190, 200)])
-def test_votes_tell_a_slowdown_from_noise(slowdown, least, most):
+@pytest.mark.parametrize(("slowdown", "spread", "caught"), [(1.3, 0.07, 200), (1, 0.07, 0), (1, 1, 0), (0.5, 1, 0)])
+def test_votes_tell_a_slowdown_from_noise(slowdown, spread, caught):
     def regressed(seed):
-        old, new = noisy(1, seed), noisy(slowdown, -seed)
-        return all(compare.judge(old, new, 1, LIMIT, lead).ratio > LIMIT for lead in compare._LEADS)
+        old, new = noisy(1, spread, 2 * seed), noisy(slowdown, spread, 2 * seed + 1)
+        return all(compare.judge(old, new, 1, LIMIT, lead).regressed for lead in compare.LEADS)
 
-    assert least <= sum(map(regressed, range(1, 201))) <= most
+    assert sum(map(regressed, range(200))) == pytest.approx(caught, rel=0.03)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "power", "ratio"),
-    [(2, 3, 1, 1.5), (3, 2, -1, 1.5), (1, None, 1, math.inf), (1, math.nan, 1, math.inf), (None, 1, 1, math.nan)],
+    ("old", "new", "power", "regressed"),
+    [
+        (2, 3, 1, True),
+        (2, 3, -1, False),
+        (3, 2, -1, True),
+        (1, None, 1, True),
+        (1, math.nan, 1, True),
+        (None, 1, 1, False),
+        (math.nan, math.nan, 1, False),
+    ],
 )
-def test_a_verdict_is_a_ratio_of_costs(old, new, power, ratio):
-    verdict = compare.judge(lambda: Outcome(old), lambda: Outcome(new), power, LIMIT, 4)
-    assert verdict.ratio == pytest.approx(ratio, nan_ok=True)
+def test_a_higher_cost_or_a_new_failure_is_a_regression(old, new, power, regressed):
+    assert compare.judge(lambda: Outcome(old), lambda: Outcome(new), power, LIMIT, 4).regressed == regressed
 
 
 def test_a_report_fails_on_a_regression_and_refuses_to_pass_on_nothing(capsys):
-    assert compare.report({RELU: compare.Verdict(1.1), TANH: compare.Verdict(math.nan)}, LIMIT)
-    assert not compare.report({RELU: compare.Verdict(1.3)}, LIMIT)
+    assert compare.report({RELU: compare.Verdict(False, 1.1), TANH: compare.Verdict(False)})
+    assert not compare.report({RELU: compare.Verdict(True, 1.3)})
     assert f"+30%  {RELU}" in capsys.readouterr().out
     with pytest.raises(Refusal, match="no GPU"):
-        compare.report({RELU: compare.Verdict(math.nan, "no GPU")}, LIMIT)
+        compare.report({RELU: compare.Verdict(False, note="no GPU")})
+
+
+def test_processor_time_counts_work_and_not_waiting():
+    def work_and_wait():
+        done = time.process_time() + 0.02
+        while time.process_time() < done:
+            pass
+        time.sleep(0.3)
+
+    assert 0.02 <= Stand("cpu").processor_time(work_and_wait) < 0.3
 
 
 @needs_git

@@ -48,14 +48,14 @@ def _dashboard(arguments: argparse.Namespace) -> bool:
 
 
 def _compare(arguments: argparse.Namespace) -> bool:
-    chosen = list(filter(compare.is_compared, cases.matching(arguments.bench)))
+    chosen = compare.costs_among(cases.matching(arguments.bench))
     if not chosen:
         raise Refusal("shares and FLOP/s are not compared, as they follow from a time: choose track_time")
     old, new = commits.resolve(arguments.old), arguments.new and commits.resolve(arguments.new)
     print(f"old: {commits.title(old)}\nnew: {commits.title(new) if new else 'the working tree'}", flush=True)
     limit = 1 + arguments.limit / 100
     with commits.exported(old) as old_tree, commits.exported(new) if new else contextlib.nullcontext(ROOT) as new_tree:
-        return compare.report(compare.compare(old_tree, new_tree, chosen, limit), limit)
+        return compare.report(compare.compare(old_tree, new_tree, chosen, limit))
 
 
 def _record(arguments: argparse.Namespace) -> bool:

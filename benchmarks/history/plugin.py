@@ -1,6 +1,7 @@
-"""Has `asv run` give each benchmark one process, not one for each set of its parameters.
+"""Suits `asv run` to benchmarks with hundreds of cases.
 
-Starting a process and opening a device take ten times as long as measuring an op.
+Each gets one process, not one for each case: starting one and opening a device take ten times as long as measuring an
+op. And only the cases that ran are printed.
 """
 
 import ast
@@ -9,16 +10,17 @@ import math
 from collections.abc import Container
 from typing import Any
 
-from asv import runner
+from asv import runner, util
 
 from benchmarks.history.cases import Case
 from benchmarks.history.worker import Outcome, Worker
+from nkern import display
 
-_run_apart = runner.run_benchmark
+_run_apart, _format_all = runner.run_benchmark, runner.format_benchmark_result
 
 
 def setup() -> None:
-    runner.run_benchmark = _run_together
+    runner.run_benchmark, runner.format_benchmark_result = _run_together, _format_measured
 
 
 def cases_of(benchmark: dict[str, Any]) -> list[Case]:
@@ -44,3 +46,18 @@ def _run_together(
     chosen = [case for index, case in enumerate(cases) if selected_idx is None or index in selected_idx]
     with Worker(python=python) as worker:
         return as_result(cases, {case: worker.measure(case) for case in chosen})
+
+
+def _format_measured(results: Any, benchmark: dict[str, Any]) -> tuple[str, str]:
+    summary, _ = _format_all(results, benchmark)
+    values = results.get_result_value(benchmark["name"], benchmark["params"])
+    lines = [
+        (*map(str, case.parameters), _readable(value, benchmark["unit"]))
+        for case, value in zip(cases_of(benchmark), values)
+        if not util.is_nan(value)
+    ]
+    return summary, display.table([(*benchmark["param_names"], benchmark["unit"]), *lines]) if lines else ""
+
+
+def _readable(value: float | None, unit: str) -> str:
+    return util.human_value(value, unit) if value is None or unit in ("seconds", "bytes") else f"{value:.2f}"

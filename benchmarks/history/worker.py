@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -36,9 +37,12 @@ class Outcome(NamedTuple):
 class Worker:
     """Measures the nkern in the folder `tree`, or else the one that `python` has. `pace` goes to the benchmarks."""
 
-    def __init__(self, tree: Path | None = None, python: str = sys.executable, **pace: Any) -> None:
+    def __init__(
+        self, tree: Path | None = None, python: str = sys.executable, defaults: Mapping[str, str] = {}, **pace: Any
+    ) -> None:
+        """`defaults` are for environment variables that are not set."""
         self._command, self._pace = [python, "-P", "-c", _START], pace
-        self._environment = os.environ | ({"PYTHONPATH": str(tree)} if tree else {})
+        self._environment = {**defaults, **os.environ} | ({"PYTHONPATH": str(tree)} if tree else {})
         self._process: Any = None
 
     def measure(self, case: Case) -> Outcome:

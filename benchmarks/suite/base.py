@@ -68,7 +68,14 @@ class Timed(Benchmark):
 
     @unit("seconds")
     def track_time(self, *parameters: object) -> float:
-        return self.stand.time(self.job.call)
+        return self.stand.wall_time(self.job.call)
+
+    @unit("seconds")
+    def processor_time(self, *parameters: object) -> float:
+        """For the regression check, to which it shows a change that a busy machine hides from the clock."""
+        if self.stand.device != "cpu" and not self.stand.is_emulated:
+            raise NotImplementedError("a GPU's work takes none of the processor's time")
+        return self.stand.processor_time(self.job.call)
 
 
 class Weighed(Timed):

@@ -23,7 +23,7 @@ _weights = functools.lru_cache(1)(Weights)
 class _Product(Timed):
     @unit("GFLOP/s")
     def track_flops(self, *parameters: object) -> float:
-        return self.job.flops / self.stand.time(self.job.call) / 1e9
+        return self.job.flops / self.stand.wall_time(self.job.call) / 1e9
 
 
 class Linear(_Product, Weighed):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 import tracemalloc
 from dataclasses import dataclass
 from unittest import mock
@@ -26,8 +27,12 @@ class Stand(Rig):
     """For finding errors: the figures then mean nothing."""
 
     @property
+    def is_emulated(self) -> bool:
+        return getattr(targets.resolve(self.device), "is_software", False)
+
+    @property
     def is_slow(self) -> bool:
-        return self.tiny or getattr(targets.resolve(self.device), "is_software", False)
+        return self.tiny or self.is_emulated
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,8 +43,21 @@ class Stand(Rig):
     def uncached_bytes(self) -> int:
         return _TINY_BYTES if self.tiny else super().uncached_bytes
 
-    def time(self, call: Call) -> float:
-        return self.race({"op": call})["op"]
+    def wall_time(self, call: Call) -> float:
+        """In the fastest batch, as other work on the machine can only add to one."""
+        repeats = self._batch_size(call)
+        return min(self.seconds(call, repeats) for _ in range(self.rounds))
+
+    def processor_time(self, call: Call) -> float:
+        """Of all this process's threads together. It leaves out the waits for a core."""
+        call()
+        repeats = 1
+        while True:
+            start = time.process_time()
+            self.seconds(call, repeats)
+            if (spent := time.process_time() - start) >= self.batch_seconds:
+                return spent / repeats
+            repeats *= 3
 
     def share_of_a_copy(self, call: Call, nbytes: int, dtype: str) -> float:
         """The rate at which `call` moves `nbytes`, over that of the fastest copy of an array of `shape`."""
