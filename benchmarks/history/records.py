@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -72,7 +73,7 @@ def show_progress(number: int, cases: list[Case]) -> None:
 
 def _describe(machine: str) -> dict[str, str]:
     """The dashboard draws a line for each distinct description, so this leaves out what an upgrade changes."""
-    models = {name: targets.resolve(name).describe().partition(",")[0] for name in nk.devices()}
+    models = {name: re.split(r",| \(", targets.resolve(name).describe())[0] for name in nk.devices()}
     cpu = models.pop("cpu")
     gpu = "; ".join(dict.fromkeys(models.values())) or "none"
     return {"machine": machine, "arch": platform.machine(), "cpu": cpu, "num_cpu": str(os.cpu_count()), "gpu": gpu}

@@ -6,15 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-_PACKAGES = (
-    "jquery@3.3.1",
-    "flot@0.8.3",
-    "flot-orderbars@1.0.0",
-    "stupid-table-plugin@1.1.3",
-    "blueimp-md5@2.19.0",
-    "bootstrap@3.1.1",
-)
-_LINK = re.compile(r'(?P<attribute>src|href)="https://[^"]*/(?P<name>[^"/]+)" integrity="[^"]*"')
+_FILES = {
+    "jquery@3.3.1": "dist/jquery.js",
+    "flot@0.8.3": "jquery.flot*.js",
+    "flot-orderbars@1.0.0": "js/*.js",
+    "stupid-table-plugin@1.1.3": "stupidtable.js",
+    "blueimp-md5@2.19.0": "js/md5.js",
+    "bootstrap@3.1.1": "dist/*/bootstrap.*",
+}
+_LINK = re.compile(r'"https://[^"]*/(?P<stem>[^"/]+?)(-[\d.]+)?(\.min)?(?P<suffix>\.js|\.css)" integrity="[^"]*"')
 
 
 def bundle(pages: Path, store: Path) -> None:
@@ -23,18 +23,22 @@ def bundle(pages: Path, store: Path) -> None:
     if not (modules.is_dir() or _fetch(store)):
         print("npm did not fetch the pages' libraries, so the browser will need a network.", file=sys.stderr)
         return
-    shutil.copytree(modules, pages / "libraries", dirs_exist_ok=True)
+    files = {
+        path.name: path
+        for package, pattern in _FILES.items()
+        for path in (modules / package.partition("@")[0]).glob(pattern)
+    }
 
-    def local(link: re.Match[str]) -> str:
-        names = link["name"], link["name"].replace(".min.", ".")
-        found = next((path for name in names for path in sorted((pages / "libraries").rglob(name))), None)
-        return f'{link["attribute"]}="{found.relative_to(pages).as_posix()}"' if found else link[0]
+    def copied(link: re.Match[str]) -> str:
+        name = link["stem"] + link["suffix"]
+        if name not in files:
+            return link[0]
+        shutil.copy(files[name], pages)
+        return f'"{name}"'
 
-    index.write_text(_LINK.sub(local, index.read_text("utf-8")), "utf-8")
+    index.write_text(_LINK.sub(copied, index.read_text("utf-8")), "utf-8")
 
 
 def _fetch(store: Path) -> bool:
     npm, quietly = shutil.which("npm"), ("--silent", "--no-audit", "--no-fund", "--fetch-retries=0")
-    return bool(npm) and not subprocess.call(
-        [npm, "install", "--ignore-scripts", *quietly, "--prefix", store, *_PACKAGES]
-    )
+    return bool(npm) and not subprocess.call([npm, "install", "--ignore-scripts", *quietly, "--prefix", store, *_FILES])

@@ -42,7 +42,9 @@ class Worker:
     ) -> None:
         """`defaults` are for environment variables that are not set."""
         self._command, self._pace = [python, "-P", "-c", _START], pace
-        self._environment = {**defaults, **os.environ} | ({"PYTHONPATH": str(tree)} if tree else {})
+        self._environment = {**defaults, **os.environ}
+        if tree:
+            self._environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tree), os.getenv("PYTHONPATH")]))
         self._process: Any = None
 
     def measure(self, case: Case) -> Outcome:
