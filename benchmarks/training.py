@@ -75,7 +75,7 @@ def race_op(rig: Rig, name: str, rows: int) -> dict[str, float]:
     for call in calls.values():
         for found, wanted in zip(call(), expected, strict=True):
             sample = slice(-_CHECKED_ROWS if found.ndim > 1 else 0, None)
-            require_close(rig.fetch(found[sample]), rig.fetch(wanted[sample]), _TOLERANCE)
+            require_close(rig.fetch(found.detach()[sample]), rig.fetch(wanted[sample]), _TOLERANCE)
     return rig.race(calls)
 
 

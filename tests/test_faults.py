@@ -57,8 +57,9 @@ def interrupted_and_called_again(device, module):
     ("target", "module"),
     [("cpu", "numba.core.typing"), ("cuda", "numba.core.typing"), ("webgpu", "wgpu.backends.wgpu_native._api")],
 )
-def test_an_interrupt_while_the_compiler_is_imported(device, module):
-    children.run(interrupted_and_called_again, device, module)
+def test_an_interrupt_while_the_compiler_is_imported(device, module, tmp_path):
+    empty_cache = {"NKERN_CACHE_DIR": tmp_path} if device.startswith("cuda") else {}  # Or Numba is never imported.
+    children.run(interrupted_and_called_again, device, module, **empty_cache)
 
 
 @pytest.mark.on("cpu", "cuda")

@@ -62,7 +62,7 @@ def test_an_infinity_spoils_only_its_own_row(device, case):
     results = getattr(nk, case.op)(**{name: on(device, x) for name, x in inputs.items()}, **case.options)
     first = nk.to_numpy(as_tuple(results)[0])
     assert_close(first[:-1], clean[:-1])
-    assert not np.isfinite(first.flat[-2])
+    assert not np.isfinite(first.flat[-2] if first.ndim > 1 else first[-1])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from nkern import cache
+from nkern import cache, shelter
 from nkern.cuda.driver import Context, beside_captures, check
 from nkern.cuda.kernels import Block, TensorMap
 from nkern.cuda.parameters import Parameters
@@ -16,10 +16,12 @@ from nkern.jit.arguments import Arguments, Signature
 from nkern.tasks import Launch
 
 _COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
+_MOST_BLOCKS = 2**31 - 1
 _PORTABLE_CLUSTER = 8
 _USUAL_SHARED_BYTES = 48 << 10
 
 
+@shelter.loading()
 def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
     key = signature, block.threads, block.least_blocks, capability
     path = cache.entry("cuda", _compiler_versions(), key)
@@ -79,6 +81,8 @@ class DriverKernel:
         return each * context.multiprocessors
 
     def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
+        if blocks > _MOST_BLOCKS:
+            raise MemoryError("the GPU has no room for a result of this size")
         attempt, function, config = self._context.attempt, self._function, self._config(blocks)
         filled, lock = Parameters(arguments, maps).filled, threading.Lock()
         last_stream = 0
