@@ -1,1 +1,1 @@
-"""Measurements of nkern: `peers` compares it with torch, and `suite` tracks it from commit to commit with asv."""
+"""`peers`, `rwkv` and `training` race other libraries. `suite` and `history` follow nkern from commit to commit."""

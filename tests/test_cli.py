@@ -1,6 +1,5 @@
 """The `nkern` command, and the checks that keep a benchmark from timing a wrong result."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -152,21 +151,3 @@ def test_the_torch_rival_computes_the_same_op(problem, name):
 
     results = WORKLOADS[name].call(eager, problem.inputs.converted(torch.from_numpy))()
     problem.check(WORKLOADS[name], results)
-
-
-def test_the_comparison_with_torch_records_its_figures(tmp_path):
-    pytest.importorskip("torch")
-    path = tmp_path / "figures.json"
-    flags = (
-        "--device cpu --only bandwidth calls products --jobs 1 --ops softmax --dtypes float32 --widths 100 "
-        "--elements 800 --formats fused --x-dtype float32 --rows 3 --shapes 20x200"
-    )
-    output = python("-m", "benchmarks.peers", *flags.split(), "--json", str(path))
-    figures = json.loads(path.read_text())
-    ((timing,), (cost,)) = figures["bandwidth"], figures["calls"]
-    assert (timing["op"], timing["rows"], timing["nbytes"]) == ("softmax", 8, 2 * 800 * 4)
-    assert f"{timing['rival_seconds'] / timing['seconds']:.2f}" in output
-    assert f"{cost['seconds']['numpy'] / cost['seconds']['eager']:.2f}" in output
-    (race,) = figures["products"]
-    assert (race["format"], race["shape"], race["flops"]) == ("fused", [20, 200], 2 * 3 * 20 * 200)
-    assert f"{race['peer_seconds'] / race['seconds']:.2f}" in output

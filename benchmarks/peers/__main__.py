@@ -1,10 +1,14 @@
-"""Time nkern beside a plain copy and torch eager. Every result is checked; a * marks a figure that misses its goal."""
+"""Time nkern beside a plain copy and the peers that are installed.
+
+Every result is checked; a * marks a figure that misses its goal.
+"""
 
 import argparse
-import dataclasses
 import fnmatch
-import json
+import functools
 import os
+import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -12,11 +16,13 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+
+from tqdm import tqdm
 
 import nkern as nk
-from benchmarks.peers import measure, product_races, products, report
+from benchmarks.peers import measure, product_races, products, publish, rivals
 from benchmarks.peers.measure import Case
+from benchmarks.peers.record import Record
 from benchmarks.peers.workers import Failure, Job, Worker, fill_cache
 from nkern.cli import DTYPES
 from nkern.cli.workloads import WORKLOADS
@@ -28,6 +34,7 @@ GPU_ELEMENTS = 2**26
 CPU_SHAPES = ((256, 1024), (4096, 4096))
 CALL_OPS = ("rms_norm", "layer_norm", "softmax", "gelu", "silu_mul")
 CALL_WIDTH = 4096
+_OWN_BUSINESS = r"\s?--(json|publish|jobs|patience)[ =]('[^']*'|\S+)"  # Flags that change no figure.
 
 # Otherwise glibc maps each large result afresh, and torch, which asks for no huge pages, times page faults.
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
@@ -41,12 +48,11 @@ def main() -> int:
     calls = list(_call_cases(options)) if "calls" in options.only else []
     chosen = options.device, options.formats, options.rows, options.shapes, options.x_dtype
     linears = products.chosen(*chosen) if "products" in options.only else []
-    outcomes: report.Outcomes = {}
-    costs: report.Outcomes = {}
+    peers = rivals.installed(options.device, options.peers)
     fatal: dict[str, Failure] = {}
     started = time.perf_counter()
     with closing(Worker(fatal, options.patience)) as worker:
-        description = worker.pool.submit(measure.describe, options.device)
+        description = worker.pool.submit(measure.describe, options.device, peers)
         # A WebGPU driver compiles quickly, and keeps nothing in nkern's cache.
         if options.jobs > 1 and options.device != "webgpu":
             jobs: list[Job] = [(measure.compile_kernels, case) for case in sweep + calls]
@@ -54,33 +60,24 @@ def main() -> int:
                 jobs += [(product_races.compile_kernels, product) for product in linears]
             fill_cache(jobs, options.jobs, fatal, options.patience)
         try:
-            machine = description.result()
+            record = Record(description.result(), re.sub(_OWN_BUSINESS, "", shlex.join(sys.argv[1:])).strip())
         except (nk.DeviceError, ImportError) as error:
             sys.exit(f"peers: {error}")
-        print(f"{machine}; ready in {time.perf_counter() - started:.0f} s; * misses its goal", flush=True)
-        for dtype in options.dtypes:
-            if some := {case: worker.run(measure.bandwidth, case) for case in sweep if case.dtype == dtype}:
-                _show(report.speed_ups(some) if options.device == "cpu" else report.shares(some))
-                outcomes |= some
-        if costs := {case: worker.run(measure.call_cost, case) for case in calls}:
-            _show(report.call_costs(costs))
-        if races := {product: worker.run(product_races.race, product) for product in linears}:
-            _show(report.product_races(races))
-    if imports := _import_times() if "import" in options.only else {}:
-        _show(report.import_times(imports))
-    everything = (*outcomes.items(), *costs.items(), *races.items())
-    if failed := {case: why for case, why in everything if isinstance(why, Failure)}:
-        _show(report.failures(failed))
+        print(f"{record.machine}; ready in {time.perf_counter() - started:.0f} s; * misses its goal", flush=True)
+        sections = [(record.bandwidth, functools.partial(measure.bandwidth, peers), sweep)]
+        sections += [(record.calls, measure.call_cost, calls), (record.products, product_races.race, linears)]
+        for outcomes, function, cases in sections:
+            for case in tqdm(cases, leave=False, disable=None):
+                outcomes[case] = worker.run(function, case)
+                if options.json:  # A run that is cut short keeps what it has.
+                    record.save(options.json)
+    record.imports = _import_times() if "import" in options.only else {}
     if options.json:
-        sections = {"bandwidth": _records(outcomes), "calls": _records(costs), "products": _records(races)}
-        record = {"machine": machine, **sections, "import": imports}
-        options.json.write_text(json.dumps(record, indent=1) + "\n")
-    _show(f"Done in {time.perf_counter() - started:.0f} s")
-    return 1 if failed else 0
-
-
-def _show(text: str) -> None:
-    print(f"\n{text}", flush=True)
+        record.save(options.json)
+    print(*record.tables(), f"Done in {time.perf_counter() - started:.0f} s", sep="\n\n")
+    if options.publish and not record.failures:
+        publish.publish(record, options.publish)
+    return 1 if record.failures else 0
 
 
 def _bandwidth_cases(options: argparse.Namespace) -> Iterator[Case]:
@@ -120,16 +117,12 @@ def _import_times(rounds: int = 7) -> dict[str, float]:
     return {module: statistics.median(lap[module] for lap in laps) for module in laps[0]}
 
 
-def _records(outcomes: report.Outcomes) -> list[dict[str, Any]]:
-    def fields(outcome: Any) -> dict[str, Any]:
-        if isinstance(outcome, Failure):
-            return {"failure": outcome.reason}
-        if isinstance(outcome, dict):
-            return {"seconds": outcome}
-        figure = "speed_up" if isinstance(outcome, products.Race) else "share"
-        return dataclasses.asdict(outcome) | {figure: getattr(outcome, figure)}
-
-    return [case._asdict() | fields(outcome) for case, outcome in outcomes.items()]
+def _section(name: str) -> str:
+    try:
+        publish.section(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+    return name
 
 
 def _matching(pattern: str) -> list[str]:
@@ -161,6 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", required=True, choices=("cpu", "cuda", "webgpu"))
     add("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="the sections to run (default: all)")
     add("--ops", nargs="+", type=_matching, default=[], help=f"names, patterns like '*_bwd', or families: {families}")
+    add("--peers", nargs="+", choices=rivals.RIVALS, default=rivals.RIVALS, help="default: all that are installed")
     add("--dtypes", nargs="+", choices=DTYPES, default=("bfloat16", "float32"), help="default: bfloat16 float32")
     add("--widths", nargs="+", type=_positive, help="default: 11 for the ops that see rows, and 4096 for the rest")
     add("--elements", type=_positive, help="in each input (default: 2**26 on a GPU; two shapes on the CPU)")
@@ -172,6 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--patience", type=_positive, default=90, metavar="SECONDS", help="for one case (default: %(default)s)")
     add("--json", type=Path, metavar="PATH", help="also write every figure and failure here")
+    add("--publish", type=_section, metavar="SECTION", help="replace its tables and charts in docs/performance.md")
     add = parser.add_argument_group("products", "By default, those that have goals and a few more.").add_argument
     add("--formats", nargs="+", choices=products.FORMATS, default=(), help="fused has a bias, GELU and a residual")
     add("--rows", nargs="+", type=_positive, default=(), help="of x")

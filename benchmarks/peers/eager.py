@@ -90,7 +90,14 @@ def rms_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor) -> Call:
         _, scales = aten._fused_rms_norm(x, weight.shape, weight, _EPS)
         return partial(aten._fused_rms_norm_backward, grad, x, weight.shape, scales, weight, [True, True])
     leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
-    return partial(torch.autograd.grad, rms_norm(*leaves)(), leaves, grad, retain_graph=True)
+    y = rms_norm(*leaves)()
+
+    def backward() -> tuple[Tensor, ...]:
+        if torch.compiler.is_compiling():  # It cannot see into a graph that was recorded before.
+            return torch.func.vjp(lambda *given: rms_norm(*given)(), x, weight)[1](grad)
+        return torch.autograd.grad(y, leaves, grad, retain_graph=True)
+
+    return backward
 
 
 def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Call:

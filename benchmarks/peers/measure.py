@@ -1,16 +1,16 @@
 """The measurements, each of which runs in a worker process. Only those that race torch import it."""
 
 import functools
+import importlib.metadata
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import nkern as nk
+from benchmarks.peers import rivals
 from nkern import targets
-from nkern.cli.problem import Problem, Timing, WrongResult
+from nkern.cli.problem import Problem, Timing
 from nkern.cli.rig import Rig
-from nkern.cli.workloads import WORKLOADS, Call, Inputs, Workload
-
-_EAGER_SLACK = 8  # Unfused steps round each of their results.
+from nkern.cli.workloads import WORKLOADS, Call, Inputs
 
 
 class Case(NamedTuple):
@@ -39,14 +39,15 @@ class _HostClock(Rig):
         return (time.perf_counter() - start) / repeats
 
 
-def describe(device: str) -> str:
+def describe(device: str, peers: tuple[str, ...] = ("eager",)) -> str:
     """The hardware and the versions. This also pays for the imports."""
-    versions = [f"nkern {nk.__version__}"]
-    if _has_torch(device):
-        import torch
-
-        versions.append(f"torch {torch.__version__}")
+    modules = dict.fromkeys(["nkern", *(rivals.RIVALS[name][0] for name in rivals.installed(device, peers))])
+    versions = [f"{name} {_version(name)}" for name in modules]
     return f"{targets.resolve(device).describe()}; {', '.join(versions)}"
+
+
+def _version(module: str) -> str:
+    return getattr(importlib.import_module(module), "__version__", None) or importlib.metadata.version(module)
 
 
 def compile_kernels(case: Case) -> None:
@@ -58,11 +59,11 @@ def compile_kernels(case: Case) -> None:
     nk.synchronize(case.device)
 
 
-def bandwidth(case: Case) -> Timing:
+def bandwidth(peers: tuple[str, ...], case: Case) -> Timing:
+    """Beside rivals, which allocate their results, nkern allocates too."""
     problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]
-    if not _has_torch(case.device):
-        return problem.time(workload, problem.checked(workload))
-    return problem.time(workload, problem.checked(workload, allocating=True), _eager(problem, workload))
+    ours = problem.checked(workload, allocating=bool(peers))
+    return problem.time(workload, ours, **rivals.checked(problem, workload, peers))
 
 
 def call_cost(case: Case) -> dict[str, float]:
@@ -70,19 +71,12 @@ def call_cost(case: Case) -> dict[str, float]:
     problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]
     library = {"cpu": "numpy", "cuda": "torch", "webgpu": "nk.Array"}[case.device]
     calls = {library: problem.checked(workload, allocating=True)}
-    if case.device == "cuda":
-        import cupy
-
-        calls["cupy"] = workload.bind(nk, problem.inputs.converted(cupy.from_dlpack))
-        results = calls["cupy"]()
-        problem.check(workload, tuple(map(_tensor_over, results if isinstance(results, tuple) else [results])))
-    if _has_torch(case.device) and (rival := _eager(problem, workload)):
-        calls["eager"] = rival
+    if rivals.installed(case.device, ["cupy"]):
+        cupy_call = workload.bind(nk, problem.inputs.converted(importlib.import_module("cupy").from_dlpack))
+        problem.check(workload, cupy_call())
+        calls["cupy"] = cupy_call
+    calls |= rivals.checked(problem, workload, rivals.installed(case.device, ["eager"]))
     return _HostClock(case.device).race(calls)
-
-
-def _has_torch(device: str) -> bool:
-    return device != "webgpu"
 
 
 @functools.lru_cache(1)
@@ -91,29 +85,10 @@ def _problem(case: Case) -> Problem:
 
 
 def rig_for(device: str) -> Rig:
-    if not _has_torch(device):
+    if device == "webgpu":
         from benchmarks.peers.webgpu_rig import WebGpuRig
 
         return WebGpuRig(device)
     from benchmarks.peers.torch_rigs import CpuRig, CudaRig
 
     return CudaRig(device) if device == "cuda" else CpuRig(device)
-
-
-def _eager(problem: Problem, workload: Workload) -> Call | None:
-    """torch's call, unless torch refuses the shape or gets it wrong. Ours is still worth timing then."""
-    from benchmarks.peers import eager
-    from benchmarks.peers.torch_rigs import as_tensor
-
-    try:
-        call = workload.call(eager, problem.inputs.converted(as_tensor))
-        problem.check(workload, call(), _EAGER_SLACK)
-    except (RuntimeError, WrongResult):
-        return None
-    return call
-
-
-def _tensor_over(array: Any) -> Any:
-    import torch
-
-    return torch.from_dlpack(nk.asarray(array))

@@ -1,6 +1,7 @@
 """Compact tables of the measurements, with a mark on each figure that misses its goal."""
 
 import statistics
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable
 from operator import attrgetter
@@ -20,7 +21,8 @@ Outcomes = dict[Any, Any]
 _SHARE_GOALS = {"cuda": (0.90, 0.80), "webgpu": (0.85, 0.70)}  # Forward and backward.
 _USUAL_WIDTHS = range(1024, 32768 + 1)
 _UNUSUAL_SHARE_GOAL = 0.60
-_SPEED_UP_GOAL, _LEAST_SPEED_UP = 1.5, 0.8
+_SPEED_UP_GOAL, _LEAST_SPEED_UP = 1.8, 0.95
+_LETTERS = {"eager": "e", "compile": "c", "liger": "l", "cupy": "u", "jax": "j"}
 _FUSED_FAMILIES = ("norm", "softmax", "gate")
 _MOST_CALL_RATIO, _MOST_WEBGPU_CALL = 1.5, 50e-6
 _MOST_IMPORT_RATIO = 2
@@ -38,7 +40,7 @@ def shares(outcomes: Outcomes) -> str:
     """For one dtype on a GPU."""
     rates = [timing.copy_rate / 1e9 for timing in outcomes.values() if isinstance(timing, Timing)]
     copy = f" ({min(rates):.0f} to {max(rates):.0f}, median {statistics.median(rates):.0f} GB/s)" if rates else ""
-    parts = [f"{next(iter(outcomes)).dtype}: % of a copy's bandwidth{copy} by width, nkern/torch"]
+    parts = [f"{next(iter(outcomes)).dtype}: % of a copy's bandwidth{copy} by width{_best_of(outcomes)}"]
     for sees_rows in (True, False):
         if some := {case: timing for case, timing in outcomes.items() if WORKLOADS[case.op].sees_rows == sees_rows}:
             parts.append(table(_grid(some, lambda case: str(case.width), _share), gap=1))
@@ -51,22 +53,24 @@ def speed_ups(outcomes: Outcomes) -> str:
     def heading(case: Case) -> str:
         return f"{case.rows}x{case.width}"
 
-    lines, fused = _grid(outcomes, heading, _speed_up), defaultdict(list)
+    lines, fused = _grid(outcomes, heading, _speed_up), defaultdict(lambda: defaultdict(list))
     for case, timing in outcomes.items():
-        if isinstance(timing, Timing) and timing.rival_seconds and WORKLOADS[case.op].family in _FUSED_FAMILIES:
-            fused[heading(case)].append(timing.rival_seconds / timing.seconds)
-    if fused:
-        means = {shape: statistics.geometric_mean(ratios) for shape, ratios in fused.items()}
-        cells = {shape: _marked(f"{mean:.2f}", mean < _SPEED_UP_GOAL) for shape, mean in means.items()}
-        lines.append(["geomean: norms, softmax, gates", *(cells.get(shape, "") for shape in lines[0][1:])])
-    title = f"{next(iter(outcomes)).dtype}: torch's time over nkern's, without page faults (% of a copy's bandwidth)"
+        if isinstance(timing, Timing) and timing.rivals and WORKLOADS[case.op].family in _FUSED_FAMILIES:
+            for name, seconds in timing.rivals.items():
+                fused[name][heading(case)].append(seconds / timing.seconds)
+    for name, by_shape in fused.items():
+        means = {shape: statistics.geometric_mean(ratios) for shape, ratios in by_shape.items()}
+        goal = _SPEED_UP_GOAL if name == "eager" else 1
+        cells = {shape: _marked(f"{mean:.2f} ", mean < goal) for shape, mean in means.items()}
+        lines.append([f"mean over {name}", *(cells.get(shape, "") for shape in lines[0][1:])])
+    title = f"{next(iter(outcomes)).dtype}: the best peer's time over nkern's, without page faults{_best_of(outcomes)}"
     return f"{title}\n{table(lines)}"
 
 
 def product_races(outcomes: Outcomes) -> str:
     title = f"linear by N x K, weights not in cache: {_PEERS[next(iter(outcomes)).device]} (nkern's GB/s or TFLOP/s)"
     lines = _grid(outcomes, lambda case: "{}x{}".format(*case.shape), _race, lambda case: f"{case.format} x{case.rows}")
-    return f"{title}\n{table(lines)}"
+    return f"{textwrap.fill(title, 110)}\n{table(lines)}"
 
 
 def call_costs(outcomes: Outcomes) -> str:
@@ -107,16 +111,31 @@ def _grid(
     return [["", *headings], *([op, *(row.get(each, "") for each in headings)] for op, row in cells.items())]
 
 
+def _best_of(outcomes: Outcomes) -> str:
+    """The key to the letters that say which peer was fastest."""
+    timings = [timing for timing in outcomes.values() if isinstance(timing, Timing)]
+    names = list(dict.fromkeys(name for timing in timings for name in timing.rivals))
+    key = ", ".join(f"{_LETTERS[name]} {name}" for name in names)
+    on_gpu = next(iter(outcomes)).device != "cpu"
+    return f"{', nkern/the best peer' * on_gpu} ({key})" if names else ""
+
+
 def _share(case: Case, timing: Timing) -> str:
     workload = WORKLOADS[case.op]
     goal = _SHARE_GOALS[case.device][workload.backward] if case.width in _USUAL_WIDTHS else _UNUSUAL_SHARE_GOAL
     ours = _marked(f"{100 * timing.share:.0f}", timing.share < goal)
-    return f"{ours}/{100 * timing.share * timing.seconds / timing.rival_seconds:.0f}" if timing.rival_seconds else ours
+    if not timing.rivals:
+        return ours
+    name = min(timing.rivals, key=timing.rivals.__getitem__)
+    return f"{ours}/{100 * timing.share * timing.seconds / timing.rivals[name]:.0f}{_LETTERS[name]}"
 
 
 def _speed_up(case: Case, timing: Timing) -> str:
-    ratio = timing.rival_seconds and timing.rival_seconds / timing.seconds
-    return f"{_marked(f'{ratio:.2f}', ratio < _LEAST_SPEED_UP) if ratio else '-'} ({100 * timing.share:3.0f})"
+    if not timing.rivals:
+        return "-"
+    name = min(timing.rivals, key=timing.rivals.__getitem__)
+    ratio = timing.rivals[name] / timing.seconds
+    return f"{_marked(f'{ratio:.2f}', ratio < _LEAST_SPEED_UP)}{_LETTERS[name]}"
 
 
 def _race(product: Product, race: Race) -> str:

@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
+import nkern as nk
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import Call
 from nkern.dtypes import BFLOAT16
@@ -15,6 +16,8 @@ from nkern.ops import AnyArray
 def as_tensor(array: AnyArray) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
         return array
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(nk.asarray(array))
     if array.dtype == BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -28,6 +31,15 @@ class CpuRig(Rig):
 
     def fetch(self, array: AnyArray) -> np.ndarray:
         return as_tensor(array).float().cpu().numpy()
+
+    def seconds(self, call: Call, repeats: int) -> float:
+        if not hasattr(call, "wait"):
+            return super().seconds(call, repeats)
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        call.wait()
+        return (time.perf_counter() - start) / repeats
 
     def copies(self, x: AnyArray) -> list[Call]:
         return [*super().copies(x), partial(torch.empty_like(as_tensor(x)).copy_, as_tensor(x))]
@@ -58,6 +70,9 @@ class CudaRig(CpuRig):
         return self.put(host)[self.put(rows)]
 
     def seconds(self, call: Call, repeats: int) -> float:
+        if hasattr(call, "wait"):  # Its work is on another stream, and a long batch must hide the wait.
+            torch.cuda.synchronize()
+            return super().seconds(call, max(repeats, 100))
         start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         call()  # Keeps the GPU busy while the first timed call is queued.
         start.record()

@@ -28,7 +28,8 @@ class Timing:
     """The least that the op must move."""
     copy_rate: float
     """The bytes that the fastest plain copy read and wrote in a second, in the same race."""
-    rival_seconds: float | None = None
+    rivals: dict[str, float]
+    """The seconds of any other libraries in that race."""
 
     @property
     def rate(self) -> float:
@@ -80,11 +81,12 @@ class Problem:
         for result, expected in zip(_each(results), self._expected[workload.name], strict=True):
             require_close(self.rig.fetch(result[self._sample] if result.ndim > 1 else result), expected, tolerance)
 
-    def time(self, workload: Workload, call: Call, rival: Call | None = None) -> Timing:
-        """Race `call` against the fastest plain copy, and against a rival if there is one."""
-        seconds = self.rig.race({"ours": call, "copy": self._fastest_copy} | ({"rival": rival} if rival else {}))
-        copy_rate = 2 * self._nbytes / seconds["copy"]
-        return Timing(seconds["ours"], workload.passes * self._nbytes, copy_rate, seconds.get("rival"))
+    def time(self, workload: Workload, call: Call, **rivals: Call) -> Timing:
+        """Race `call` against the fastest plain copy, and against any rivals."""
+        seconds = self.rig.race({"ours": call, "copy": self._fastest_copy} | rivals)
+        return Timing(
+            seconds.pop("ours"), workload.passes * self._nbytes, 2 * self._nbytes / seconds.pop("copy"), seconds
+        )
 
     @functools.cached_property
     def _fastest_copy(self) -> Call:
