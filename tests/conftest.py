@@ -14,6 +14,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="cross every op with every dtype, width and layout")
+    parser.addoption("--variants", type=int, default=12, help="kernel variants that the property test draws a target")
+    parser.addoption("--examples", type=int, default=25, help="cases that it draws for each variant")
 
 
 def pytest_configure(config):
@@ -23,8 +25,8 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
     if listed := test.get_closest_marker("listed"):
-        (cases_for,), thorough = listed.args, metafunc.config.getoption("thorough")
-        pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, thorough)]
+        (cases_for,), setting = listed.args, metafunc.config.getoption(listed.kwargs.get("option", "thorough"))
+        pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, setting)]
         metafunc.parametrize(("target", "case"), pairs, ids=str)
     elif "target" in metafunc.fixturenames and not any("target" in m.args[0] for m in test.iter_markers("parametrize")):
         marker = test.get_closest_marker("on")
@@ -34,6 +36,12 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", [])
+    if drawn := sum(dict(report.user_properties).get("drawn", 0) for report in reports):
+        terminalreporter.line(f"The property test passed {drawn} drawn cases.")
 
 
 @pytest.fixture
