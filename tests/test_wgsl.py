@@ -140,6 +140,8 @@ def test_a_table_in_bands_still_gives_nan_out_of_range(device, bindings):
 
 def test_an_array_beyond_the_adapters_own_window(device, gpu):
     rows = gpu.window // 4096 + 2
+    if rows * 4096 > gpu.largest:
+        pytest.skip("this adapter's buffers are no larger than its window")
     x, ends = nk.zeros((rows, 1024), device=device), normal(2, 1024)
     nk.copy(ends, out=x[:: rows - 1])
     nk.softmax(x, out=x)

@@ -83,7 +83,8 @@ class Runtime:
         """The binding that covers `operand`, and where in that its first element lies."""
         buffer, offset = self.pool.locate(address)
         first, (low, high) = offset + operand.offset, reach(operand)
-        start = max(first + low, 0) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
+        # The columns of an operand with no entries reach past its buffer, but a binding cannot be empty.
+        start = min(max(first + low, 0), buffer.size - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
         stop = min(ceil_div(first + high, WIDEST_LOAD) * WIDEST_LOAD, buffer.size)
         return {"buffer": buffer, "offset": start, "size": stop - start}, first - start
 
@@ -92,7 +93,7 @@ class Runtime:
 
     def _compile(self, variant: Variant) -> tuple[Any, Any]:
         # The layout is spelled out because an automatic one drops the bindings that a shader does not use.
-        kinds = ["uniform", *(_binding_type(form) for form in variant.forms if form.dtype)]
+        kinds = binding_types(variant)
         entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
         layout = self.gpu.create_bind_group_layout(entries=entries)
         pipeline = self.gpu.create_compute_pipeline(
@@ -110,6 +111,10 @@ class Runtime:
     def _let_go(self) -> None:
         self._bound.clear()
         self.queue.wait()
+
+
+def binding_types(variant: Variant) -> list[str]:
+    return ["uniform", *(_binding_type(form) for form in variant.forms if form.dtype)]
 
 
 def _binding_type(form: Form) -> str:

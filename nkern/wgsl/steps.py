@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nkern import strides
+from nkern.errors import DeviceError
 from nkern.strides import Shape, ceil_div
 from nkern.tasks import Access, Operand, Operands
 
@@ -68,6 +69,10 @@ class Step:
     runs: dict[str, Run] = field(default_factory=dict)
     uniforms: tuple[str, ...] = ()
     """Inputs that are bound as uniforms, with rows of 16 bytes. Their length is compiled in, as `run`."""
+
+    def __post_init__(self) -> None:
+        if any(isinstance(number, int) and number >= 1 << 32 for number in self._numbers.values()):
+            raise DeviceError("webgpu counts in 32 bits: expected fewer than 2**32 rows, and rows shorter than that")
 
     @property
     def present(self) -> list[Operand]:
