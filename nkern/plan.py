@@ -6,6 +6,7 @@ settled here, so that no op and no target has to.
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from nkern import strides
@@ -166,7 +167,8 @@ class Plan:
         return [self.device.prepare_map(step) if isinstance(step, Task) else step for step in self._steps]
 
     def _run_rows(self, task: Task) -> int:
-        task = _settled(self._within_window(task), keep_rows=True)
+        task = _settled(self._staged(task, self._is_scattered), keep_rows=True)
+        task = _settled(self._staged(task, functools.partial(self.device.prefers_copy, task)), keep_rows=True)
         segments = self.device.segments(task)
         if segments > 1:
             task = replace(task, totals=self.scratch((task.rounds, task.rows, segments, ROUND_BYTES), UINT8))
@@ -176,17 +178,16 @@ class Plan:
             self.launch(launch)
         return parts
 
-    def _within_window(self, task: Task) -> Task:
-        """Stage the operands that a device with a window could not cover in a few runs of rows."""
+    def _is_scattered(self, operand: Operand) -> bool:
+        """Whether a device with a window could not cover it in a few runs of rows."""
+        low, high = strides.extent(operand)
+        steps = [abs(stride) for size, stride in zip(operand.shape, operand.strides) if size > 1 and stride]
+        too_long = high - low > (self.device.window or math.inf)
+        return too_long and (operand.access == "strided" or steps != sorted(steps, reverse=True))
 
-        def scattered(operand: Operand) -> bool:
-            low, high = strides.extent(operand)
-            steps = [abs(stride) for size, stride in zip(operand.shape, operand.strides) if size > 1 and stride]
-            too_long = high - low > (self.device.window or math.inf)
-            return too_long and (operand.access == "strided" or steps != sorted(steps, reverse=True))
-
-        inputs = {name: self.staged_input(x) if x and scattered(x) else x for name, x in task.inputs.items()}
-        outputs = {name: self.staged_output(y) if y and scattered(y) else y for name, y in task.outputs.items()}
+    def _staged(self, task: Task, chosen: Callable[[Operand], bool]) -> Task:
+        inputs = {name: self.staged_input(x) if x and chosen(x) else x for name, x in task.inputs.items()}
+        outputs = {name: self.staged_output(y) if y and chosen(y) else y for name, y in task.outputs.items()}
         return replace(task, inputs=inputs, outputs=outputs)
 
     def _refuse_self_overlap(self, y: Operand) -> None:

@@ -96,6 +96,10 @@ class Device(ABC):
     def sample(self, plan: "Plan", sampling: Sampling) -> None:
         """Add the steps that draw tokens."""
 
+    def prefers_copy(self, task: Task, operand: Operand) -> bool:
+        """Whether a row task goes faster by way of a contiguous copy of this operand."""
+        return False
+
     def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
         """A function of a stream that runs these launches on their addresses, which stay valid while it lives."""
 

@@ -58,6 +58,7 @@ OPTIONS = [
     Case("softmax", (3, 200), scale=-0.4),
     Case("softmax", (2, 3, 4, 200), scale=0.125, mask=A(shape=(2, 1, 4, 200))),
     Case("softmax", (5, 37, 3), axis=1),
+    Case("softmax", (9, 121, 70), axis=1, mask=A(shape=(121, 1))),
     Case("softmax_bwd", (37, 2, 3), axis=-3, scale=0.3),
 ]
 
@@ -136,6 +137,7 @@ LAYOUTS = [
     Case("silu_mul", (5, 256), BF16, pitched, out=A(layout=packed)),
     Case("silu_mul_bwd", (5, 37), F16, pitched),
     Case("gelu", (5, 37), F32, flipped, out=A(layout=transposed)),
+    Case("silu", (3, 300, 101), F32, transposed, out=A(layout=packed)),
     Case("mul", (2, 3, 2, 3, 2, 3), BF16, stepped),
     Case("silu_bwd", (5, 37), grad=A(layout=same_columns)),
     Case("copy", (37, 65), F16, transposed, out=A(layout=ragged)),
@@ -168,6 +170,7 @@ IN_PLACE = [
     Case("group_norm_bwd", (2, 6, 4, 5), num_groups=3, out="grad"),
     Case("softmax", (3, 50257), F16, out="x"),
     Case("softmax_bwd", (3, 200), out="y"),
+    Case("softmax_bwd", (37, 2, 3), axis=0, out="grad"),
 ]
 
 # Inputs of unit size hide a wrong power of 1/rms, and those of mean 0 a variance taken about the origin.

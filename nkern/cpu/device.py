@@ -47,6 +47,9 @@ class Cpu(Device):
     def prepare_map(self, task: Task) -> Launch:
         return _module("launch").prepare_map(task)
 
+    def prefers_copy(self, task: Task, operand: Operand) -> bool:
+        return _module("launch").prefers_copy(task, operand)
+
     def segments(self, task: Task) -> int:
         return _module("launch").segments(task)
 

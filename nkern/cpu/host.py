@@ -12,6 +12,9 @@ _features = set(IDENTITY[2].split(","))
 HAS_MASKS = {"+avx512bw", "+avx512vl"} <= _features
 """Whether a load or store of any element size can be masked."""
 
+MASKS_FROM = 1 if HAS_MASKS else 4 if "+avx2" in _features else 16
+"""The bytes of the smallest element whose loads can be masked."""
+
 CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64", "aarch64")
 """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from nkern import strides
 from nkern.cpu import compiler, host, threads
-from nkern.cpu.records import Cut, Form, Grid, Line
+from nkern.cpu.records import Bands, Cut, Form, Grid, Line
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
@@ -21,17 +21,28 @@ _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size
 _WIDEST_WHOLE_ROW = 1 << 18  # Wider rows no longer fit in a core's cache, and may be too few to go round.
 _SEGMENT = 1 << 15
 _USUAL_RANK = 3
+_TILE_ROWS = 64
+_LEAST_ACROSS = 4
+_LONGEST_CHAIN = 1 << 13  # Terms that one lane adds up, which is as many as in the widest whole row.
 _VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 def prepare_map(task: Task) -> Launch:
     size, lanes = task.rows * task.width, _VECTOR_BYTES // task.arithmetic.itemsize
-    chunks = min(max(size // _CHUNK, 1), _MOST_CHUNKS)
-    share = ceil_div(size, chunks * lanes) * lanes
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
+    if any(map(_is_transposed, task.present)):
+        template, share = "run_tiles", ceil_div(_CHUNK, task.width * _TILE_ROWS) * _TILE_ROWS
+        chunks = ceil_div(task.rows, share)
+    else:
+        template, share = "run_map", ceil_div(size, _chunks(size) * lanes) * lanes
+        chunks = ceil_div(size, share)
     tree = (_grid(task, lanes, share), Function(task.kernel), operands, arguments.extras(task))
-    return bind("templates.run_map", tree, lanes, ceil_div(size, share))
+    return bind(f"templates.{template}", tree, lanes, chunks)
+
+
+def prefers_copy(task: Task, operand: Operand) -> bool:
+    return _is_transposed(operand) and not operand.parameter and not _runs_across(task)
 
 
 def segments(task: Task) -> int:
@@ -39,7 +50,9 @@ def segments(task: Task) -> int:
 
 
 def prepare_rows(task: Task) -> tuple[Launch, int]:
-    lanes = min(_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(task.width), 8))
+    if _runs_across(task):
+        return _prepare_across(task), 0
+    lanes = _lanes(task, task.width)
     pieces = segments(task)
     most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
@@ -48,7 +61,7 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
         length = ceil_div(task.width, pieces * lanes) * lanes
         cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals))
     else:
-        cut = Cut(Fixed(1), task.width, Fixed(0), Fixed(0), Fixed(0))
+        cut = _uncut(task)
     operands = (
         *(x and _line(task, x, lanes) for x in task.inputs.values()),
         *(_line(task, y, lanes) if y and task.writing else None for y in task.outputs.values()),
@@ -57,6 +70,51 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, lanes, share)
     tree = (grid, cut, task.period, reciprocal, Function(task.kernel), operands, sums, arguments.extras(task))
     return bind("templates.run_rows", tree, lanes, parts * pieces), parts
+
+
+def _prepare_across(task: Task) -> Launch:
+    block_rows = task.shape[-2]
+    lanes = _lanes(task, block_rows)
+    in_block = ceil_div(block_rows, lanes)
+    bands = Bands(task.rows // block_rows * in_block, in_block, block_rows, Fixed(lanes))
+    share = ceil_div(bands.count, _chunks(task.rows * task.width))
+
+    def line(x: Operand) -> Line:
+        form = Form(x.dtype.name, _across(x).access, lanes, task.arithmetic.name, across=True)
+        return _line(task, x, lanes)._replace(step=x.strides[-1], form=Tag(form))
+
+    operands = tuple(x and line(x) for x in (task.operands | task.sums).values())
+    reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, 1, share)
+    tree = (grid, _uncut(task), bands, reciprocal, Function(task.kernel), operands, arguments.extras(task))
+    return bind("templates.run_across", tree, lanes, ceil_div(bands.count, share))
+
+
+def _runs_across(task: Task) -> bool:
+    """Whether rows lie side by side, as those of a softmax over any axis but the last do."""
+    if task.summing or task.width > _LONGEST_CHAIN or task.shape[-2] < _LEAST_ACROSS:
+        return False
+    side_by_side = all(x.repeat == 1 and _across(x).access != "strided" for x in task.present)
+    return side_by_side and any(map(_is_transposed, task.present))
+
+
+def _across(operand: Operand) -> Operand:
+    return operand.view(operand.shape[:-1], operand.strides[:-1])
+
+
+def _is_transposed(operand: Operand) -> bool:
+    return 0 < abs(operand.strides[-2]) < abs(operand.strides[-1])
+
+
+def _lanes(task: Task, length: int) -> int:
+    return min(_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(length), 8))
+
+
+def _chunks(size: int) -> int:
+    return min(max(size // _CHUNK, 1), _MOST_CHUNKS)
+
+
+def _uncut(task: Task) -> Cut:
+    return Cut(Fixed(1), task.width, Fixed(0), Fixed(0), Fixed(0))
 
 
 def _grid(task: Task, lanes: int, share: int) -> Grid:

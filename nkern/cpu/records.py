@@ -17,6 +17,8 @@ class Form(NamedTuple):
     arithmetic: str
     padded: bool = False
     """Whether there is room for a whole Vector wherever one starts, so that `stop` can be ignored."""
+    across: bool = False
+    """Whether a Vector's lanes are neighbouring rows at one column. `access` and `stop` then speak of those."""
 
 
 class Line(NamedTuple):
@@ -53,6 +55,15 @@ class Cut(NamedTuple):
     totals: Any
 
 
+class Bands(NamedTuple):
+    """How blocks of `block_rows` neighbouring rows divide into bands of `lanes`."""
+
+    count: Any
+    in_block: Any
+    block_rows: Any
+    lanes: Any
+
+
 class Row(NamedTuple):
     """The columns of one row that a row kernel is to work on."""
 
@@ -64,6 +75,8 @@ class Row(NamedTuple):
     """1 / width, as a Vector."""
     grid: Any
     cut: Any
+    across: Any
+    """Whether this is a row for each lane, which leaves nothing to reduce at the end."""
 
 
 class Stored(NamedTuple):

@@ -1,4 +1,4 @@
-"""The two loops that every CPU kernel runs in, map and row, and the reductions of a row kernel.
+"""The loops that CPU kernels run in, two for maps and two for rows, and the reductions of a row kernel.
 
 A template works through one chunk of its task. Chunks depend on the shape alone, so the number of threads
 never changes a result.
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nkern.cpu.memory import first_lanes, load, reals_at, store
-from nkern.cpu.records import Cut, Grid, Line, Row, Vector
+from nkern.cpu.records import Bands, Cut, Grid, Line, Row, Vector
 from nkern.cpu.vector import each, filled, inlined, lane_max, lane_sum
 from nkern.tasks import ROUND_BYTES
 
@@ -53,6 +53,14 @@ def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> 
 
 
 @inlined
+def run_tiles(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> None:
+    """`run_map` for a transposed operand: a few columns of all the chunk's rows, while their cache lines last."""
+    for start in range(0, grid.width, grid.lanes):
+        for number in range(chunk * grid.share, min((chunk + 1) * grid.share, grid.rows)):
+            kernel(start, *(_row_of(operands, grid, number, grid.width) + extras))
+
+
+@inlined
 def run_rows(
     chunk: int,
     grid: Grid,
@@ -71,10 +79,23 @@ def run_rows(
     each(_clear, sums, (part * period, period, start, stop, grid.lanes))
     phase = part * grid.share % period
     for number in range(part * grid.share, min((part + 1) * grid.share, grid.rows)):
-        row = Row(start, stop, number, segment, reciprocal, grid, cut)
+        row = Row(start, stop, number, segment, reciprocal, grid, cut, False)
         lines = _row_of(operands, grid, number, stop) + each(entry, sums, (part * period + phase, stop))
         kernel(row, *(lines + extras))
         phase = phase + 1 if phase + 1 < period else 0
+
+
+@inlined
+def run_across(
+    chunk: int, grid: Grid, cut: Cut, bands: Bands, reciprocal: Vector, kernel: Any, operands: Any, extras: Any
+) -> None:
+    """`run_rows` where rows are neighbours in memory, and their elements are not. Each lane takes a row."""
+    for band in range(chunk * grid.share, min((chunk + 1) * grid.share, bands.count)):
+        block, place = divmod(band, bands.in_block)
+        first = place * bands.lanes
+        number = block * bands.block_rows + first
+        row = Row(0, grid.width, number, 0, reciprocal, grid, cut, True)
+        kernel(row, *(_row_of(operands, grid, number, bands.block_rows - first) + extras))
 
 
 @inlined
@@ -98,7 +119,7 @@ def columns(row: Row) -> range:
 @inlined
 def inside(row: Row, j: int, vector: Vector, fill: float) -> Vector:
     """`vector`, with `fill` in the lanes that lie past the row's end."""
-    return first_lanes(row.stop - j, vector, fill)
+    return vector if row.across else first_lanes(row.stop - j, vector, fill)
 
 
 @inlined
@@ -115,7 +136,7 @@ def accumulate(total: Line | None, j: int, term: Vector) -> None:
 @inlined
 def row_sum(row: Row, turn: int, place: int, terms: Vector) -> Vector:
     """The sum of `terms` over the whole row: number `place` of the kernel's round `turn`."""
-    return vector_of(row, _join_segments(row, turn, place, lane_sum(terms), False))
+    return terms if row.across else vector_of(row, _join_segments(row, turn, place, lane_sum(terms), False))
 
 
 @inlined
@@ -125,7 +146,7 @@ def row_mean(row: Row, turn: int, place: int, terms: Vector) -> Vector:
 
 @inlined
 def row_max(row: Row, turn: int, terms: Vector) -> Vector:
-    return vector_of(row, _join_segments(row, turn, 0, lane_max(terms), True))
+    return terms if row.across else vector_of(row, _join_segments(row, turn, 0, lane_max(terms), True))
 
 
 @inlined

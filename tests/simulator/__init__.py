@@ -13,6 +13,7 @@ from tests.simulator.loader import SimulatedLoader
 
 class HostGpu(Launcher, Cpu):
     name = "cuda:0"
+    prefers_copy = targets.Device.prefers_copy
 
     def __init__(self, loader):
         self.loader = loader
