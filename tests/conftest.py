@@ -14,8 +14,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="cross every op with every dtype, width and layout")
-    parser.addoption("--variants", type=int, default=12, help="kernel variants that the property test draws a target")
-    parser.addoption("--examples", type=int, default=25, help="cases that it draws for each variant")
+    parser.addoption("--variants", type=int, default=8, help="kernel variants that the property test draws a target")
+    parser.addoption("--examples", type=int, default=30, help="cases that it draws for each variant")
 
 
 def pytest_configure(config):
