@@ -83,6 +83,7 @@ class Plan:
 
     def scratch(self, shape: Shape, dtype: DType) -> Operand:
         """New contiguous memory that lasts for the call."""
+        self.device.check_size(math.prod(shape) * dtype.itemsize, f"{self.op}: a result or a temporary")
         operand = Operand("scratch", self._next_slot(), dtype, shape, strides.packed(shape, dtype.itemsize))
         self.allocations[operand.slot] = operand
         return operand

@@ -90,7 +90,9 @@ def _mean(x: Array) -> Array:
 
 def _normed(x: Array, eps: float, centre: bool) -> tuple[Array, Array]:
     """The normalised rows, and the factor that scaled each."""
-    x = wide(x) - _mean(wide(x)) if centre else wide(x)
+    x = wide(x)
+    for _ in range(2 * centre):  # The second time takes off what rounding left of a large mean.
+        x = x - _mean(x)
     scale = 1 / np.sqrt(_mean(x * x) + eps)
     return x * scale, scale
 
