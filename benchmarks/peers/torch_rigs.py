@@ -12,6 +12,8 @@ from nkern.cli.workloads import Call
 from nkern.dtypes import BFLOAT16
 from nkern.ops import AnyArray
 
+_JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next entrant.
+
 
 def as_tensor(array: AnyArray) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
@@ -39,7 +41,9 @@ class CpuRig(Rig):
         for _ in range(repeats):
             call()
         call.wait()
-        return (time.perf_counter() - start) / repeats
+        seconds = time.perf_counter() - start
+        time.sleep(_JAX_REST)
+        return seconds / repeats
 
     def copies(self, x: AnyArray) -> list[Call]:
         return [*super().copies(x), partial(torch.empty_like(as_tensor(x)).copy_, as_tensor(x))]
