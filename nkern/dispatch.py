@@ -60,9 +60,10 @@ class Op:
         else:
             key: Any = tuple(descriptions)
             overlaps: Overlaps = ()
+            writes = out is not None or self._updated
             try:
-                if out is not None or self._updated:
-                    overlaps = self._claim_outs(key, given, addresses)
+                if writes:
+                    overlaps = self._find_overlaps(key, given, addresses)
                     key = key, overlaps
                 program = _programs.get(key)
             except TypeError:
@@ -70,6 +71,8 @@ class Op:
                 raise
             if program is None:
                 program = _remember(_programs, key, self._prepare(given, addresses, options, overlaps))
+            if writes:
+                self._claim_outs(given)
             return program(given, addresses)
         return self._run_strangers(given, options, out)
 
@@ -87,11 +90,14 @@ class Op:
             raise ValueError(f"{self.name}: out has {len(out)} entries, expected {self.results}")
         return tuple(out)
 
-    def _claim_outs(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
-        """Check that the outs and any state can be written, and find the arrays that they may overlap."""
+    def _claim_outs(self, given: tuple[Any, ...]) -> None:
+        """The last check, as it tells torch that they were written."""
         for slot in (*self._updated, *range(len(self.inputs), len(given))):
             if given[slot] is not None and not adapters.LIBRARIES[type(given[slot])].claim(given[slot]):
                 raise ValueError(f"{self.name}: {self._names[slot]} is read-only, expected a writable array")
+
+    def _find_overlaps(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
+        """The arrays that the outs and any state may overlap."""
         collisions = _collisions.get(key)
         if collisions is None:
             collisions = _remember(_collisions, key, self._find_collisions(given))

@@ -191,6 +191,9 @@ def test_a_gradient_is_never_dropped_in_silence(library):
 def test_autograd_notices_an_overwritten_tensor(library):
     saved = library.make(noise(200))
     loss = (library.make(noise(200)).requires_grad_() * saved).sum()
+    with pytest.raises(nk.ShapeError):
+        nk.silu(saved[1:], out=saved)
+    loss.backward(retain_graph=True)
     nk.silu(saved, out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()

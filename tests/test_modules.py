@@ -165,6 +165,7 @@ def test_a_patched_model_is_copied_saved_and_compiled(device, tmp_path):
     model, file = seeded(), io.BytesIO()
     patch(model)
     torch.save(copy.deepcopy(model), file)
+    assert b"nkern.torch.families\nFusedLlamaMLP" in file.getvalue(), "saved models need this name to stay"
     families.fused.cache_clear()  # As in a new process.
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert patch(loaded) == {}
