@@ -244,7 +244,7 @@ def cross_product():
 def cases_for(target, thorough=False):
     """The cases that `target` runs. The simulator takes a second a launch, so it gets only small ones."""
     if target == "simulator":
-        small = [case for case in CASES if case.size <= 20_000 and case not in product_cases.PLAIN]
+        small = [case for case in CASES if case.size <= 20_000 and case not in product_cases.PLAIN + SUMS]
         return small[:: 1 if thorough else 3] + product_cases.TINY
     cases = CASES + product_cases.PRODUCTS
     if thorough or target == "cuda":

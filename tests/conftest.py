@@ -1,5 +1,6 @@
 """A test that takes `device` runs once on each target; `@pytest.mark.on("cpu", "cuda")` names fewer."""
 
+import gc
 import os
 
 import pytest
@@ -42,6 +43,13 @@ def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
     if drawn := sum(dict(report.user_properties).get("drawn", 0) for report in reports):
         terminalreporter.line(f"The property test passed {drawn} drawn cases.")
+
+
+@pytest.fixture(autouse=True)
+def _frozen_heap():
+    """Imports and compilations leave millions of objects, and each full collection would spend seconds on them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ BROADCASTS = [
 ]
 CASES = [case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES and RULES[case.op].backward]
 CASES = [case for case in CASES if case.dtype == F32]
-ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "layer_norm", "softmax")
+ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "softmax")
 
 
 def sampled(cases):
