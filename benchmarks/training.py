@@ -2,7 +2,6 @@
 
 import argparse
 import copy
-import importlib.util
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,8 +12,8 @@ from torch import Tensor
 
 import nkern as nk
 import nkern.torch
-from benchmarks.peers.measure import describe
-from benchmarks.peers.torch_rigs import CpuRig, CudaRig
+from benchmarks.peers.measure import describe, rig_for
+from benchmarks.peers.rivals import installed
 from nkern.cli.problem import require_close
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import Call
@@ -40,14 +39,10 @@ MODELS = {
 """The sizes, the vocabulary, the dtype and the batch."""
 
 
-def _has_liger(device: str) -> bool:
-    return device == "cuda" and importlib.util.find_spec("liger_kernel") is not None
-
-
 def _forms(name: str, device: str) -> dict[str, Callable[..., Any]]:
     eager = OPS[name][1]
     forms = {"nkern": getattr(nk, name), "eager": eager, "compile": torch.compile(eager, dynamic=False)}
-    if _has_liger(device):
+    if installed(device, ["liger"]):
         from liger_kernel.transformers import functional
 
         liger = getattr(functional, f"liger_{'swiglu' if name == 'silu_mul' else name}")
@@ -90,7 +85,7 @@ def race_step(rig: Rig) -> tuple[dict[str, float], dict[str, int]]:
         tokens = torch.randint(vocabulary, batch)
     models = {"nkern": copy.deepcopy(plain), "eager": plain}
     nkern.torch.patch(models["nkern"])
-    if _has_liger(rig.device):
+    if installed(rig.device, ["liger"]):
         from liger_kernel.transformers import apply_liger_kernel_to_llama
 
         models["liger"] = copy.deepcopy(plain)
@@ -133,7 +128,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=("ops", "step"), default=("ops", "step"))
     parser.add_argument("--rows", nargs="+", type=int, help="default: 512, and on CUDA 16384 too")
     options = parser.parse_args()
-    rig = (CudaRig if options.device == "cuda" else CpuRig)(options.device)
+    rig = rig_for(options.device)
     rig.rounds, rig.batch_seconds = 7, 0.01
     torch.manual_seed(0)
     print(f"{describe(options.device)}; nkern's time, and each peer's over it")

@@ -158,14 +158,13 @@ class Op:
         self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps
     ) -> Program:
         found = self._inspect(given)
-        if len(given) == len(self.inputs) and any(map(adapters.is_tracked, given)):
-            from nkern.torch import autograd
+        if tracked := [name for name, array in zip(self._names, given) if adapters.is_tracked(array)]:
+            if len(given) == len(self.inputs):
+                from nkern.torch import autograd
 
-            if program := autograd.program(self, given, options):
-                return program
-        for name, array in zip(self._names, given):
-            if adapters.is_tracked(array):
-                raise gradient_lost(f"{self.name}: {name}")
+                if program := autograd.program(self, given, options):
+                    return program
+            raise gradient_lost(f"{self.name}: {tracked[0]}")
         operands = [
             entry and Operand(name, slot, entry[1].dtype, entry[1].shape, entry[1].strides, addresses[slot] % 16)
             for slot, (name, entry) in enumerate(zip(self._names, found))

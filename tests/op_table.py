@@ -75,8 +75,9 @@ def _line(name):
 
 
 def table():
-    ops = [name for name in nk.__all__ if getattr(nk, name).__module__.startswith("nkern.ops.")]
-    ops.sort(key=lambda name: (getattr(nk, name).__module__, getattr(nk, name).__code__.co_firstlineno))
+    ops = sorted(
+        cases.PUBLIC_OPS, key=lambda name: (getattr(nk, name).__module__, getattr(nk, name).__code__.co_firstlineno)
+    )
     with mock.patch.dict(targets._opened, {("cpu", 0): _Planning()}), mock.patch.dict(dispatch._programs, clear=True):
         lines = [_line(name) for name in ops]
     return "\n".join(["| Op | Arguments | CPU | CUDA | WebGPU | In torch |", "|---" * 6 + "|", *lines, "\n"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.dispatch import OPS
+from nkern.dispatch import Op
 from tests.cases import EVERY_OP, OPTIONS
 from tests.checking import BF16, F32, F64, A, Case, as_tuple, assert_close, noise
 from tests.product_cases import FUSED
@@ -97,7 +97,7 @@ def test_gradcheck(device, case):
 @pytest.mark.parametrize("case", sampled(case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES), ids=str)
 def test_opcheck(device, case, monkeypatch):
     calls = []
-    monkeypatch.setattr(type(OPS["relu"]), "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))
+    monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))
     getattr(nk, case.op)(**leaves(case, device), **case.options)
     monkeypatch.undo()
     ((op, given),) = calls

@@ -19,8 +19,8 @@ from benchmarks.history.worker import Outcome, Worker
 from benchmarks.suite.stand import Stand
 from nkern import targets
 from nkern.cli.products import QUANTISED
+from tests.cases import PUBLIC_OPS
 
-OPS = [name for name in nk.__all__ if getattr(nk, name).__module__.startswith("nkern.ops.")]
 IMPORT = Case("startup.Import.track_time", ("cpu",))
 RELU, TANH = (Case("ops.Large.track_time", ("cpu", "float32", op)) for op in ("relu", "tanh"))
 LIMIT = 1.15
@@ -43,12 +43,12 @@ def append(tree, source):
 @pytest.mark.parametrize("figure", ["track_time", "track_share_of_a_copy", "track_peak_memory"])
 def test_every_op_has_a_benchmark_on_every_target_in_several_dtypes(figure):
     named = [dict(zip(case.owner.param_names, case.parameters)) for case in cases.matching([figure])]
-    dtypes = {(op, target): set() for op in OPS for target in targets.TARGETS}
+    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in targets.TARGETS}
     for case in named:
         op = "dequantize" if case.get("op") in [f"dequantize_{form}" for form in QUANTISED] else case.get("op")
-        if op in OPS and "dtype" in case:
+        if op in PUBLIC_OPS and "dtype" in case:
             dtypes[op, case["device"]].add(case["dtype"])
-    assert len(OPS) > 50
+    assert len(PUBLIC_OPS) > 50
     assert [pair for pair, found in dtypes.items() if len(found) < 2] == []
 
 
@@ -56,7 +56,7 @@ def test_the_quick_check_reaches_every_benchmark_and_op():
     every, sample = cases.matching(), cases.sampled("cpu", widely=True)
     assert set(sample) < set(every)
     assert {case.benchmark for case in sample} == {case.benchmark for case in every}
-    assert set(OPS) & {case.parameters[-1] for case in every} <= {case.parameters[-1] for case in sample}
+    assert set(PUBLIC_OPS) & {case.parameters[-1] for case in every} <= {case.parameters[-1] for case in sample}
 
 
 def test_a_pattern_picks_one_op():

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-import nkern as nk
 from nkern import reference
-from tests.cases import EVERY_OP, cases_for
+from tests.cases import EVERY_OP, PUBLIC_OPS, cases_for
 from tests.checking import BF16, F16, F32, assert_close, check, check_twice
 from tests.product_cases import PRODUCTS
 from tests.scan_cases import CASES as SCANS
@@ -17,7 +16,7 @@ def test_case(target, device, case):
 
 
 def test_every_op_has_a_case_and_a_reference():
-    ops = {name for name in nk.__all__ if getattr(nk, name).__module__.startswith("nkern.ops.")}
+    ops = set(PUBLIC_OPS)
     # Matrices and tokens are checked in tests/test_quantize.py and tests/test_sample.py.
     listed = {case.op for case in EVERY_OP + PRODUCTS + SCANS} - {"token_shifts"}
     assert listed | {"quantize_int8", "quantize_nf4", "sample"} == ops

@@ -33,6 +33,7 @@ def test_a_run_is_recorded_and_published(tmp_path):
         record.products.values(),
     )
     assert (record.arguments, case.rows, timing.nbytes, race.flops) == (flags, 8, 2 * 800 * 4, 2 * 3 * 20 * 200)
+    assert (case.op, [(each.format, each.shape) for each in record.products]) == ("softmax", [("fused", (20, 200))])
 
     page = tmp_path / "performance.md"
     page.write_text(PAGE)

@@ -79,7 +79,7 @@ class Access:
             arguments = [stored.raw, self._pointer(self.column, self.vector), I32(1), self._mask()]
             call(self.builder, f"llvm.masked.store.{stored.suffix}.p0", VOID, arguments)
             return
-        # A piece for each bit of the count. AVX2's masked stores take longer than all of these.
+        # A piece for each bit of the count. On AMD's cores, AVX2's masked stores take longer than all of these.
         for size in self._halvings():
             low, high = (shuffled(stored, stored, range(start, start + size)) for start in (0, size))
             with self.builder.if_then(self._has_piece(size).raw):

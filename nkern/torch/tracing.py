@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from nkern.arrays.adapters import is_traced
+from nkern.arrays.adapters import is_traced, is_tracked
 from nkern.dispatch import Op
 from nkern.dtypes import DTypeLike, as_dtype
 from nkern.errors import gradient_lost
@@ -16,7 +16,7 @@ def traced(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) 
     if rule is None or out is not None or not all(x is None or isinstance(x, torch.Tensor) for x in arrays):
         return _between_graphs(op, arrays, options, out)
     for name, x in zip(op.inputs, arrays):
-        if rule.backward is None and x is not None and x.requires_grad and torch.is_grad_enabled():
+        if rule.backward is None and is_tracked(x):
             raise gradient_lost(f"{op.name}: {name}")
     if rule.options.endswith("out_dtype") and options[-1] is not None:
         options = (*options[:-1], getattr(torch, _dtype_name(options[-1], f"{op.name}: out_dtype")))
