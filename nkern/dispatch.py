@@ -1,5 +1,6 @@
 """The way every op is called. A repeated call is a key, a look-up, an allocation and a launch."""
 
+import functools
 from collections.abc import Callable
 from sys import modules
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from nkern.tasks import Operand
 
 _REMEMBERED = 4096  # Programs kept; shapes that vary without end must not grow the process.
 _T = TypeVar("_T")
+_Found = list[tuple[Library, Layout] | None]
 
 OPS: dict[str, "Op"] = {}
 """By their keys."""
@@ -135,9 +137,9 @@ class Op:
         )
         return returned if self.results > 1 else returned[0]
 
-    def _inspect(self, given: tuple[Any, ...]) -> list[tuple[Library, Layout] | None]:
+    def _inspect(self, given: tuple[Any, ...]) -> _Found:
         """Each array's library and layout, having checked that all are usable and on one device."""
-        found: list[tuple[Library, Layout] | None] = []
+        found: _Found = []
         for name, array in zip(self._names, given):
             if array is None:
                 if name in self.required:
@@ -157,20 +159,23 @@ class Op:
     def _prepare(
         self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps
     ) -> Program:
-        found = self._inspect(given)
-        if tracked := [name for name, array in zip(self._names, given) if adapters.is_tracked(array)]:
-            if len(given) == len(self.inputs):
-                from nkern.torch import autograd
+        prepare = functools.partial(self._plan, self._inspect(given), addresses, options, overlaps)
+        tracked = [name for name, array in zip(self._names, given) if adapters.is_tracked(array)]
+        if not tracked:
+            return prepare()
+        from nkern.torch import autograd
 
-                if program := autograd.program(self, given, options):
-                    return program
+        if len(given) > len(self.inputs) or not autograd.is_differentiable(self):
             raise gradient_lost(f"{self.name}: {tracked[0]}")
+        return autograd.tracked(self, given, options, prepare)
+
+    def _plan(self, found: _Found, addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps) -> Program:
         operands = [
             entry and Operand(name, slot, entry[1].dtype, entry[1].shape, entry[1].strides, addresses[slot] % 16)
             for slot, (name, entry) in enumerate(zip(self._names, found))
         ]
         assert found[0] is not None
-        plan = Plan(self.name, found[0][1].device, operands, len(given) - len(self.inputs), overlaps)
+        plan = Plan(self.name, found[0][1].device, operands, len(found) - len(self.inputs), overlaps)
         self._planner(plan, *options, **dict(zip(self.inputs, operands)))
         return bind(plan, [entry and entry[0] for entry in found])
 

@@ -51,6 +51,11 @@ class Operand:
             return "broadcast"
         return "repeated" if self.repeat > 1 else "contiguous" if step == self.dtype.itemsize else "strided"
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether an element is nearer to the next row's than to the next in its own."""
+        return 0 < abs(self.strides[-2]) < abs(self.strides[-1])
+
     def view(self, shape: Shape, strides: Shape) -> Self:
         return replace(self, shape=shape, strides=strides)
 
@@ -138,6 +143,12 @@ class Task:
     @property
     def arithmetic(self) -> DType:
         return FLOAT64 if any(operand.dtype == FLOAT64 for operand in self.present) else FLOAT32
+
+    def lies_across(self, nbytes: int) -> bool:
+        """Whether rows lie side by side for `nbytes` or more, as in a softmax over any axis but the last."""
+        read = any(x and x.is_transposed and abs(x.strides[-1]) >= nbytes for x in self.inputs.values())
+        written = all(y.is_transposed or y.access == "broadcast" for y in self.outputs.values() if y)
+        return read and written and not self.summing
 
     def sum_rows(self) -> list[Operand | None]:
         """Each sum as one row, with its other entries a `pitch` apart."""

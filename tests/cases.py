@@ -62,6 +62,8 @@ OPTIONS = [
     Case("softmax", (5, 37, 3), axis=1),
     Case("softmax", (9, 121, 70), axis=1, mask=A(shape=(121, 1))),
     Case("softmax_bwd", (37, 2, 3), axis=-3, scale=0.3),
+    Case("softmax_bwd", (2, 21, 37), BF16, axis=1),
+    Case("softmax", (2, 1100, 17), F16, axis=1),
 ]
 
 DTYPES = [
@@ -107,7 +109,7 @@ SHAPES = [
     Case("rms_norm_bwd", (3, 5120), BF16),
     Case("layer_norm", (2, 3, 5, 3), BF16),
     Case("layer_norm", (5, 1001), F16),
-    Case("layer_norm_bwd", (9, 1001), BF16),
+    Case("layer_norm_bwd", (19, 1001), BF16),
     Case("layer_norm_bwd", (67, 4096)),
     Case("softmax", (7, 1)),
     Case("softmax", (5, 1001), BF16),
@@ -118,6 +120,7 @@ SHAPES = [
     Case("group_norm", (2, 6, 4, 5), num_groups=1, weight=None, bias=None),
     Case("group_norm_bwd", (53, 192), BF16, num_groups=3),
     Case("group_norm_bwd", (50, 4, 7), F16, num_groups=2, weight=None),
+    Case("group_norm_bwd", (5, 4, 7), F16, num_groups=2, weight=None),
 ]
 
 EXTREME_SHAPES = [
@@ -128,6 +131,8 @@ EXTREME_SHAPES = [
     Case("rms_norm", (3, 32768), BF16),
     Case("layer_norm", (3, 32768)),
     Case("rms_norm_bwd", (19, 32768), BF16),
+    Case("layer_norm_bwd", (67, 14336), BF16),
+    Case("fused_add_rms_norm_bwd", (35, 50257), F16, grad_pre_norm=A()),
     Case("softmax", (3, 50257), F16),
     Case("softmax_bwd", (3, 50257)),
     Case("softmax", (3, 131072), BF16, mask=A()),
@@ -189,6 +194,7 @@ MAGNITUDES = [
         )
     ),
     *(Case(op, (3, 200), x=A(mean=40_000)) for op in with_gradients("layer_norm")),
+    *(Case("group_norm_bwd", (images, 6, 4, 5), num_groups=3, x=A(mean=40_000)) for images in (2, 17)),
     Case("layer_norm", (5, 768), F16, x=A(std=5000)),
     Case("softmax", (3, 200), x=A(mean=-1e6, std=8)),
     *(Case(op, (3, 200), x=A(std=1e-4, mean=0)) for op in ("tanh", "elu", "silu", "gelu")),

@@ -141,7 +141,8 @@ def test_passes_count_the_full_size_arrays(problem, name):
     call = WORKLOADS[name].bind(reference, problem.inputs)
     results = call()
     arrays = [*call.args, *call.keywords.values(), *(results if isinstance(results, tuple) else [results])]
-    assert WORKLOADS[name].passes == sum(np.size(array) == problem.inputs.x.size for array in arrays)
+    shares = [np.size(array) / problem.inputs.x.size for array in arrays]
+    assert WORKLOADS[name].passes == sum(share for share in shares if share in (0.5, 1))
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

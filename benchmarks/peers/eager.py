@@ -127,14 +127,14 @@ def _after_add(backward: Maker) -> Maker:
 fused_add_rms_norm_bwd, fused_add_layer_norm_bwd = _after_add(rms_norm_bwd), _after_add(layer_norm_bwd)
 
 
-def softmax(x: Tensor, *, scale: float = 1.0, mask: Tensor | None = None) -> Call:
+def softmax(x: Tensor, axis: int = -1, *, scale: float = 1.0, mask: Tensor | None = None) -> Call:
     if mask is None:
-        return partial(torch.softmax, x, -1)
-    return lambda: torch.softmax(torch.add(mask, x, alpha=scale), -1)
+        return partial(torch.softmax, x, axis)
+    return lambda: torch.softmax(torch.add(mask, x, alpha=scale), axis)
 
 
-def softmax_bwd(grad: Tensor, y: Tensor) -> Call:
-    return partial(aten._softmax_backward_data, grad, y, -1, y.dtype)
+def softmax_bwd(grad: Tensor, y: Tensor, axis: int = -1) -> Call:
+    return partial(aten._softmax_backward_data, grad, y, axis, y.dtype)
 
 
 def sum(x: Tensor, axis: int, keepdims: bool = False) -> Call:

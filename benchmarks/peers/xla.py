@@ -42,12 +42,12 @@ def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
     return rms_norm(x - x.mean(-1, keepdims=True), weight) + bias
 
 
-def softmax(x: Array, scale: float = 1.0, mask: Array | None = None) -> Array:
-    return nn.softmax(x if mask is None else x * scale + mask)
+def softmax(x: Array, axis: int = -1, scale: float = 1.0, mask: Array | None = None) -> Array:
+    return nn.softmax(x if mask is None else x * scale + mask, axis)
 
 
-def softmax_bwd(grad: Array, y: Array) -> Array:
-    return y * (grad - (grad * y).sum(-1, keepdims=True))
+def softmax_bwd(grad: Array, y: Array, axis: int = -1) -> Array:
+    return y * (grad - (grad * y).sum(axis, keepdims=True))
 
 
 def __getattr__(name: str) -> Call:

@@ -24,7 +24,7 @@ class WrongResult(Exception):
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    nbytes: int
+    nbytes: float
     """The least that the op must move."""
     copy_rate: float
     """The bytes that the fastest plain copy read and wrote in a second, in the same race."""

@@ -41,6 +41,18 @@ class Inputs:
         """Each row as one group of channels and their pixels."""
         return rows.reshape(len(rows), self.channels, -1)
 
+    def pixels(self, rows: AnyArray) -> AnyArray:
+        """Each row as pixels and their channels."""
+        return rows.reshape(len(rows), -1, self.channels)
+
+    def channels_last(self, rows: AnyArray) -> AnyArray:
+        pixels = self.pixels(rows)
+        return getattr(pixels, "permute", pixels.transpose)(0, 2, 1)
+
+    def halves(self, rows: AnyArray) -> tuple[AnyArray, AnyArray]:
+        half = self.x.shape[1] // 2
+        return rows[..., :half], rows[..., half : 2 * half]
+
     def by_channel(self) -> tuple[AnyArray, AnyArray]:
         return self.weight[: self.channels], self.bias[: self.channels]
 
@@ -52,7 +64,7 @@ class Inputs:
 class Workload:
     name: str
     family: str
-    passes: int
+    passes: float
     """How many arrays of the input's size the op must read or write."""
     call: Callable[[Any, Inputs], Any]
     """Takes nkern, or anything with its functions, such as `nkern.reference`."""
@@ -64,7 +76,7 @@ class Workload:
     @property
     def sees_rows(self) -> bool:
         """Whether the width matters. To the other ops a contiguous array is one run of elements."""
-        return self.family in ("norm", "softmax", "reduction", "lookup")
+        return self.family in ("norm", "softmax", "reduction", "lookup", "layout")
 
     def bind(self, ops: Any, inputs: Inputs) -> Call:
         """The call with its arguments already worked out, so that only the op is timed."""
@@ -132,6 +144,19 @@ _TABLE = [
     Workload("sum", "reduction", 1, lambda nk, a: nk.sum(a.x, -1, keepdims=True)),
     Workload("sum_columns", "reduction", 1, lambda nk, a: nk.sum(a.grad, 0)),
     Workload("take", "lookup", 2, lambda nk, a: nk.take(a.x, a.indices)),
+    Workload("rms_norm_pitched", "layout", 1, lambda nk, a: nk.rms_norm(a.halves(a.x)[0], a.halves(a.weight)[0])),
+    Workload("silu_mul_pitched", "layout", 1.5, lambda nk, a: nk.silu_mul(*a.halves(a.x))),
+    Workload("softmax_channels", "layout", 2, lambda nk, a: nk.softmax(a.images(a.x), axis=1)),
+    Workload("softmax_pixels", "layout", 2, lambda nk, a: nk.softmax(a.pixels(a.x), axis=1)),
+    Workload(
+        "softmax_pixels_bwd",
+        "layout",
+        3,
+        lambda nk, a: nk.softmax_bwd(a.pixels(a.grad), a.pixels(a.probabilities), axis=1),
+    ),
+    Workload(
+        "group_norm_channels_last", "layout", 2, lambda nk, a: nk.group_norm(a.channels_last(a.x), 1, *a.by_channel())
+    ),
     *_activation("relu"),
     *_activation("sigmoid"),
     *_activation("tanh"),

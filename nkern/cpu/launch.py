@@ -31,7 +31,7 @@ _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 def prepare_map(task: Task) -> Launch:
     size, lanes = task.rows * task.width, _VECTOR_BYTES // task.arithmetic.itemsize
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
-    if any(map(_is_transposed, task.present)):
+    if any(x.is_transposed for x in task.present):
         template, share = "run_tiles", ceil_div(_CHUNK, task.width * _TILE_ROWS) * _TILE_ROWS
         chunks = ceil_div(task.rows, share)
     else:
@@ -42,7 +42,7 @@ def prepare_map(task: Task) -> Launch:
 
 
 def prefers_copy(task: Task, operand: Operand) -> bool:
-    return _is_transposed(operand) and not operand.parameter and not _runs_across(task)
+    return operand.is_transposed and not operand.parameter and not _runs_across(task)
 
 
 def segments(task: Task) -> int:
@@ -94,15 +94,11 @@ def _runs_across(task: Task) -> bool:
     if task.summing or task.width > _LONGEST_CHAIN or task.shape[-2] < _LEAST_ACROSS:
         return False
     side_by_side = all(x.repeat == 1 and _across(x).access != "strided" for x in task.present)
-    return side_by_side and any(map(_is_transposed, task.present))
+    return side_by_side and any(x.is_transposed for x in task.present)
 
 
 def _across(operand: Operand) -> Operand:
     return operand.view(operand.shape[:-1], operand.strides[:-1])
-
-
-def _is_transposed(operand: Operand) -> bool:
-    return 0 < abs(operand.strides[-2]) < abs(operand.strides[-1])
 
 
 def _lanes(task: Task, length: int) -> int:

@@ -111,6 +111,7 @@ def layer_norm_bwd(
     weight: Maybe,
     d_x: Maybe,
     means: Maybe,
+    drifts: Maybe,
     scales: Maybe,
     d_weight: Maybe,
     d_bias: Maybe,
@@ -136,17 +137,20 @@ def layer_norm_bwd(
         store(d_x, j, (weighted - level - normed * along) * scale + load_or(grad_pre_norm, j, -0.0))
         accumulate(d_weight, j, g * normed)
         accumulate(d_bias, j, g)
-    store(means, 0, mean + drift)
+    store(means, 0, mean)
+    store(drifts, 0, drift)
     store(scales, 0, scale)
 
 
 @inlined
-def channel_sums(row: Row, grad: Line, x: Line, means: Line, scales: Line, d_weight: Maybe, d_bias: Maybe) -> None:
+def channel_sums(
+    row: Row, grad: Line, x: Line, means: Line, drifts: Line, scales: Line, d_weight: Maybe, d_bias: Maybe
+) -> None:
     """Group norm's parameter gradients for one channel of one image."""
     products = grads = vector_of(row, 0.0)
     for j in columns(row):
         g = inside(row, j, load(grad, j), 0.0)
-        products += g * inside(row, j, load(x, j) - load(means, j), 0.0)
+        products += g * inside(row, j, load(x, j) - load(means, j) - load(drifts, j), 0.0)
         grads += g
     store(d_weight, 0, row_sum(row, 0, 0, products) * load(scales, 0))
     store(d_bias, 0, row_sum(row, 0, 1, grads))

@@ -14,14 +14,14 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda.records import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS, MAPS_PARAMETER
-from nkern.cuda.threads import follow_earlier_kernels
-from nkern.cuda.tile import TileType
+from nkern.cuda.threads import admit_next_kernel, await_earlier_kernels
+from nkern.cuda.tile import TileType, inlined
 from nkern.jit import lowering
 from nkern.jit.arguments import Signature
 
 
 def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: int) -> str:
-    """The kernel for a tree of `(its template's arguments, the template)`."""
+    """The kernel for a tree of `(its template's arguments, the template, any prelude)`."""
     entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cuda", TileType)), capability)
     words = types.UniTuple(types.int64, signature.constants + signature.addresses)
     version = divmod(capability, 10)
@@ -47,12 +47,20 @@ def _entry(unpack: Any, capability: int) -> Callable[..., None]:
     overlapped = capability >= HOPPER
 
     def entry(words: Any) -> None:
+        arguments, template, prelude = unpack(words)
         if overlapped:
-            follow_earlier_kernels()
-        arguments, template = unpack(words)
+            admit_next_kernel()
+            _call_any(arguments, prelude)
+            await_earlier_kernels()
         template(*arguments)
 
     return entry
+
+
+@inlined
+def _call_any(arguments: Any, function: Any) -> None:
+    if function is not None:
+        function(*arguments)
 
 
 @contextlib.contextmanager

@@ -45,7 +45,14 @@ class Loader(Protocol):
     def kernel(self, signature: Signature, block: Block) -> Kernel: ...
 
 
-def bound(loader: Loader, template: str, tree: Any, block: Block, blocks: int, *maps: TensorMap) -> Launch:
-    """The launch of `template(*tree)`."""
-    arguments = split((tree, Function(template)))
+def calling(template: str, tree: Any, prelude: str | None = None) -> Arguments:
+    """A kernel that is `template(*tree)`.
+
+    On Hopper, `prelude(*tree)` runs before the stream's earlier kernels have finished. All that it may do with
+    memory is to prefetch into the L2 cache, which their stores reach too.
+    """
+    return split((tree, Function(template), prelude and Function(prelude)))
+
+
+def bound(loader: Loader, arguments: Arguments, block: Block, blocks: int, *maps: TensorMap) -> Launch:
     return loader.kernel(arguments.signature, block).bind(blocks, arguments, *maps)

@@ -5,9 +5,23 @@ from typing import Any
 
 from nkern import strides
 from nkern.cuda import tiling
-from nkern.cuda.kernels import Block, Loader
+from nkern.cuda.kernels import Block, Loader, calling
 from nkern.cuda.products import launch as products
-from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Divisor, Form, Grid, Space, Sweep, Team, View
+from nkern.cuda.records import (
+    MAILBOX_BYTES,
+    PLACES,
+    RUN_BYTES,
+    SLOTS,
+    WARP,
+    Divisor,
+    Form,
+    Grid,
+    Slots,
+    Space,
+    Sweep,
+    Team,
+    View,
+)
 from nkern.cuda.scans import launch as scans
 from nkern.cuda.tiling import Tiling
 from nkern.jit import arguments
@@ -23,6 +37,8 @@ _FOLDS = ("movement.fold", "quantize.column_peaks")
 _USUAL_RANK = 3
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
+
+Views = tuple[View | None, ...]
 
 
 class Launcher(Device):
@@ -79,10 +95,13 @@ def _prepare_fold(loader: Loader, task: Task) -> Launch:
 def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
     tiles, rank = tiling.for_rows(task, loader.capability), _compiled_rank(task)
 
-    def views(operands: Any, wanted: bool = True) -> tuple[View | None, ...]:
+    def views(operands: Any, wanted: bool = True) -> Views:
         return tuple(_row_view(loader, task, item, tiles, rank) if item and wanted else None for item in operands)
 
-    inputs, outputs = views(task.inputs.values()), views(task.outputs.values(), task.writing)
+    (inputs, block), outputs = (
+        _shared(task, tiles, views(task.inputs.values())),
+        views(task.outputs.values(), task.writing),
+    )
     sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
     grid, team = _grid(task.shape[:-1], tiles, rank)._replace(rank=Fixed(rank)), _team(loader, task, tiles)
 
@@ -94,7 +113,7 @@ def _prepare_rows(loader: Loader, task: Task) -> tuple[Launch, int]:
         ahead = teams if tiles.clustered else None  # Smaller teams are many, and some are always loading.
         return _arguments("run_rows", grid, team, ahead, Function(task.kernel), inputs, outputs + sums, extras)
 
-    kernel = loader.kernel(described(0).signature, _block(task, tiles))
+    kernel = loader.kernel(described(0).signature, block)
     side_by_side = tiles.threads // tiles.team
     teams = max(kernel.resident() * side_by_side // tiles.segments, 1)
     teams = _summing_teams(task, teams) if any(sums) else teams
@@ -117,7 +136,7 @@ def _summing_teams(task: Task, resident: int) -> int:
 
 
 def _arguments(template: str, *tree: Any) -> Arguments:
-    return arguments.split((tree, Function(f"templates.{template}")))
+    return calling(f"templates.{template}", tree)
 
 
 def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> Sweep:
@@ -160,13 +179,26 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
         reach=Fixed(min(ceil_power(tiles.shares), WARP)),
         form=Tag(form._replace(space="shared")),
         totals_form=Tag(form),
+        across=Fixed(tiles.across),
+        queued=Fixed(tiles.queued),
+        pooled=Fixed(
+            any(tiles.lanes * x.dtype.itemsize != RUN_BYTES for x in filter(tiling.can_queue, task.inputs.values()))
+        ),
     )
 
 
-def _block(task: Task, tiles: Tiling) -> Block:
-    cluster = tiles.segments if tiles.clustered else 1
-    shares = 2 * PLACES * tiles.shares * task.arithmetic.itemsize
-    return Block(tiles.threads, tiles.least_blocks, 2 * MAILBOX_BYTES + shares, cluster)
+def _shared(task: Task, tiles: Tiling, inputs: Views) -> tuple[Views, Block]:
+    """Lay out shared memory: the warps' shares of a round, and then each input's slots."""
+    used = 2 * MAILBOX_BYTES + 2 * PLACES * tiles.shares * task.arithmetic.itemsize
+    views = []
+    for operand, view in zip(task.inputs.values(), inputs):
+        if view and tiles.queued and tiling.can_queue(operand):
+            nbytes, skews = tiles.slot_bytes(operand), -tiles.lanes * operand.dtype.itemsize % RUN_BYTES
+            moves, form = ceil_div(nbytes, tiles.team * RUN_BYTES), view.form.value._replace(space="shared")
+            view = view._replace(slots=Slots(Fixed(used), Fixed(nbytes), Fixed(skews), Tag(moves), Tag(form)))
+            used += tiles.threads // tiles.team * SLOTS * nbytes
+        views.append(view)
+    return tuple(views), Block(tiles.threads, tiles.least_blocks, used, tiles.segments if tiles.clustered else 1)
 
 
 def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, rank: int) -> View:

@@ -10,13 +10,12 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda import formats, ptx
-from nkern.cuda.records import HOPPER, PAIRS, QUEUED, Form
+from nkern.cuda.records import HOPPER, PAIRS, RUN_BYTES, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
 from nkern.jit.values import I16, I32, I64, Value, convert
 
-_WIDEST = 16
 _LOADS = {
     "streamed": "ld.global",
     "reused": "ld.global.nc",
@@ -44,14 +43,14 @@ class Access:
         )
         self.word = formats.word_type(self.dtype, self.count)
         self.register = self.word if self.word.width > 8 else I16  # There are no 8-bit registers.
-        self.piece = min(self.count * self.dtype.itemsize, _WIDEST) * 8 // self.word.width
+        self.piece = min(self.count * self.dtype.itemsize, RUN_BYTES) * 8 // self.word.width
         self.suffix = f"{f'.v{self.piece}' if self.piece > 1 else ''}.b{self.word.width}"
 
     def read(self) -> list[list[Value]]:
         """The words of each run."""
         n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
         text = f"{_LOADS[self.form.space]}{self.suffix} {ptx.registers(0, n)}, [${n}];"
-        offsets = range(0, self.count * self.dtype.itemsize, _WIDEST)
+        offsets = range(0, self.count * self.dtype.itemsize, RUN_BYTES)
         return [
             [
                 word.cast("trunc", self.word)
@@ -67,7 +66,7 @@ class Access:
         for address, mask, words in zip(self.addresses, self.masks, runs):
             for first in range(0, len(words), n):
                 piece = [word.cast("zext", self.register) for word in words[first : first + n]]
-                ptx.effect(self.builder, text, address + first // n * _WIDEST, *piece, when=mask)
+                ptx.effect(self.builder, text, address + first // n * RUN_BYTES, *piece, when=mask)
 
     def read_as(self, dtype: DType) -> list[list[Value]]:
         """The elements of each run, cast."""
@@ -191,17 +190,34 @@ def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
 
 
 @intrinsic
-def prefetch(typing: Any, form: Any, address: Any, nbytes: Any) -> Typed:
-    """Have the copy engine, on a GPU that has one, start bringing a range of bytes into the L2 cache."""
+def prefetch(typing: Any, cursor: Any, nbytes: Any) -> Typed:
+    """Have the copy engine, on a GPU that has one, start bringing `nbytes` from the first run into the L2 cache."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start, length = Value(builder, values[1]), Value(builder, values[2])
-        first, stop = (start + (_WIDEST - 1)) & -_WIDEST, (start + length) & -_WIDEST
+        access, length = Access(builder, cursor, values[0]), Value(builder, values[1])
+        start, mask = access.addresses[0], access.masks[0]
+        first, stop = (start + (RUN_BYTES - 1)) & -RUN_BYTES, (start + length) & -RUN_BYTES
         text = "cp.async.bulk.prefetch.L2.global [$0], $1;"
-        ptx.effect(builder, text, first, (stop - first).cast("trunc", I32), when=first < stop)
+        ptx.effect(builder, text, first, (stop - first).cast("trunc", I32), when=mask & (first < stop))
         return context.get_dummy_value()
 
-    return types.none(form, types.int64, types.int64), emit if form.value.capability >= HOPPER else nothing
+    return types.none(cursor, types.int64), emit if _form(cursor).capability >= HOPPER else nothing
+
+
+@intrinsic
+def touch(typing: Any, cursor: Any, sink: Any) -> Typed:
+    """Start bringing the sector in which each run starts into the L1 cache.
+
+    `prefetch.global.L1` did no good on Hopper, so this moves four bytes through that cache to `sink`, in shared memory.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access, place = Access(builder, cursor, values[0]), Value(builder, values[1])
+        for address, mask in zip(access.addresses, access.masks):
+            ptx.effect(builder, "cp.async.ca.shared.global [$0], [$1], 4;", place, address, when=mask)
+        return context.get_dummy_value()
+
+    return types.none(cursor, types.int32), emit
 
 
 @intrinsic
@@ -217,10 +233,25 @@ def start_moving(typing: Any, source: Any, target: Any) -> Typed:
     return types.none(source, target), emit
 
 
+@intrinsic
+def start_copy(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
+    """The same between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        origin, place, length = (Value(builder, values[index]) for index in (0, 1, 3))
+        for step in steps.unpack(builder, values[2]):
+            left = length - step.cast("trunc", I32)
+            arguments = place + step.cast("trunc", I32), origin + step, (left < RUN_BYTES).choose(left, RUN_BYTES)
+            ptx.effect(builder, "cp.async.cg.shared.global [$0], [$1], 16, $2;", *arguments, when=left > 0)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int32, steps, types.int32), emit
+
+
 close_batch = ptx.instruction("cp.async.commit_group;")
 """Of the moves that this thread has started since the last."""
-await_batches = ptx.instruction(f"cp.async.wait_group {QUEUED - 1};")
-"""All but the newest `QUEUED - 1`."""
+await_batches = ptx.instruction("cp.async.wait_group $0;", "n")
+"""(how many of the newest may stay unfinished)"""
 
 prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
 """(address) Starts bringing it into L2."""

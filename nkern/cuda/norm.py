@@ -56,8 +56,8 @@ def rms_norm_bwd(
 
 @inlined
 def layer_norm_bwd(
-    row: Row, grad: Cursor, x: Cursor, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe, means: Maybe, scales: Maybe,
-    d_weight: Sum | None, d_bias: Sum | None, eps: Tile,
+    row: Row, grad: Cursor, x: Cursor, grad_pre_norm: Maybe, weight: Maybe, d_x: Maybe,
+    means: Maybe, drifts: Maybe, scales: Maybe, d_weight: Sum | None, d_bias: Sum | None, eps: Tile,
 ) -> tuple[Sum | None, Sum | None]:  # fmt: skip
     g, v = load(grad), load(x)
     weighted = g * load_or(weight, 1.0)
@@ -67,17 +67,18 @@ def layer_norm_bwd(
     scale = rsqrt(at_least(square - drift * drift, 0.0) + eps)
     normed, along = (centred - drift) * scale, (product - drift * level) * scale
     store(d_x, (weighted - level - normed * along) * scale + load_or(grad_pre_norm, -0.0))
-    store_once(row, means, mean + drift)
+    store_once(row, means, mean)
+    store_once(row, drifts, drift)
     store_once(row, scales, scale)
     return accumulated(row, d_weight, g * normed), accumulated(row, d_bias, g)
 
 
 @inlined
 def channel_sums(
-    row: Row, grad: Cursor, x: Cursor, means: Cursor, scales: Cursor, d_weight: Maybe, d_bias: Maybe
+    row: Row, grad: Cursor, x: Cursor, means: Cursor, drifts: Cursor, scales: Cursor, d_weight: Maybe, d_bias: Maybe
 ) -> None:
     """Group norm's parameter gradients for one channel of one image."""
     g = load(grad)
-    products, grads = row_sums(row, 0, (g * (load(x) - load(means)), g))
+    products, grads = row_sums(row, 0, (g * (load(x) - load(means) - load(drifts)), g))
     store_once(row, d_weight, products * load(scales))
     store_once(row, d_bias, grads)

@@ -11,7 +11,7 @@ from nkern.jit.lowering import Typed
 from nkern.jit.values import F32, F64, I16, I32, I64, VOID, Value, call
 
 _CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
-_INTEGERS = {"r": types.int32, "l": types.int64}
+_INTEGERS = {"r": types.int32, "l": types.int64, "n": types.int32}
 
 
 def pure(text: str, result: ir.Type, *arguments: Value, builder: ir.IRBuilder | None = None) -> Value:
@@ -55,14 +55,14 @@ def registers(first: int, count: int) -> str:
 
 
 def instruction(text: str, widths: str = "") -> Any:
-    """A primitive with an effect and no result, on integers of 32 bits ("r") or 64 ("l"), a letter for each."""
+    """A primitive with an effect and no result. It takes integers: of 32 bits ("r"), of 64 ("l") or constant ("n")."""
 
     @intrinsic
     def primitive(typing: Any, *given: Any) -> Typed:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             items = zip(given, (_INTEGERS[letter] for letter in widths), strict=True)
             raws = [context.cast(builder, builder.extract_value(values[0], i), *kinds) for i, kinds in enumerate(items)]
-            effect(builder, text, *(Value(builder, raw) for raw in raws))
+            _assemble(builder, text, VOID, [*widths, "~{memory}"], [Value(builder, raw) for raw in raws], True)
             return context.get_dummy_value()
 
         return types.none(types.StarArgTuple.from_types(given)), emit

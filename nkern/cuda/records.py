@@ -24,8 +24,12 @@ AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""
 
 WARP = 32
+RUN_BYTES = 16
+"""The widest load."""
 SECTOR_BYTES = 32
 MAILBOX_BYTES = 8
+SLOTS = 2
+"""Rows that a team has in shared memory, or on their way there. A third gained nothing."""
 PLACES = 4
 """The most numbers that one round of a row kernel reduces."""
 
@@ -65,6 +69,19 @@ class View(NamedTuple):
     """A Divisor of the column, or None."""
     depth: Any
     pitch: Any
+    form: Any
+    slots: Any = None
+
+
+class Slots(NamedTuple):
+    """The shared memory in which an input's next rows wait: `SLOTS` slots of `nbytes` for each team."""
+
+    offset: Any
+    nbytes: Any
+    skews: Any
+    """The bits below 16 that a row's address may have."""
+    moves: Any
+    """A Tag of how many times a thread moves 16 bytes of a row."""
     form: Any
 
 
@@ -124,6 +141,12 @@ class Team(NamedTuple):
     form: Any
     """Of the numbers that warps pass through shared memory."""
     totals_form: Any
+    across: Any
+    """Whether neighbouring threads are in neighbouring teams, for rows that lie side by side."""
+    queued: Any
+    """Whether rows come by way of shared memory."""
+    pooled: Any
+    """Whether threads queue other elements than those that they load, and so must wait for one another."""
 
 
 class Row(NamedTuple):

@@ -58,13 +58,14 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
     if team.staged and turn > team.stage:
         return own
     first = team.totals + (turn * row.grid.count + row.number) * team.segments * ROUND_BYTES
-    totals = Cursor(
-        first + ramp(own) * itemsize(team.form), ramp(own) >= 0, team.segments, ROUND_BYTES, team.totals_form
-    )
+    exists = (ramp(own) >= 0) & (row.number < row.grid.count)
+    totals = Cursor(first + ramp(own) * itemsize(team.form), exists, team.segments, ROUND_BYTES, team.totals_form)
     if team.staged and turn < team.stage:
         own = _gather(totals, row.member, team.threads, combine, identity)
-    total = across_warp(own, team.threads, combine)
-    if team.threads > WARP:
+    total = own if team.across else across_warp(own, team.threads, combine)
+    if team.across and team.threads > 1:
+        total = _gather(_exchange_across(row, turn, total), 0, 1, combine, identity)
+    elif team.threads > WARP:
         shares = _exchange(row, row.exchanges + turn, total)
         reach = team.reach
         total = _gather(shares, row.member & (reach - 1), reach, combine, identity)
@@ -116,4 +117,16 @@ def _exchange(row: Row, count: int, share: Tile) -> Cursor:
     if lane < team.segments:
         post(shares.address + (row.segment * warps + warp) * size, share, mailbox, lane)
     await_mailbox(mailbox, count >> 1 & 1)
+    return shares
+
+
+@inlined
+def _exchange_across(row: Row, count: int, share: Tile) -> Cursor:
+    """The same where a warp's threads are in different teams, and so each has a share to give."""
+    team, size, teams = row.team, itemsize(row.team.form), row.grid.threads // row.team.threads
+    places = ((count & 1) * PLACES + ramp(share)) * row.grid.threads * size
+    first = shared_memory() + thread_index() % teams * size
+    shares = Cursor(first + places, places >= 0, team.threads, teams * size, team.form)
+    store(shifted(shares, row.member * shares.pitch), share)
+    sync_block()
     return shares

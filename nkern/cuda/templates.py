@@ -3,8 +3,9 @@
 from typing import Any
 
 from nkern.cuda.cursors import along, only, quotient, seek, shifted
-from nkern.cuda.memory import is_streamed, itemsize, prefetch, prefetch_sector, run_bytes, store, zeros
-from nkern.cuda.records import SECTOR_BYTES, Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
+from nkern.cuda.lookahead import arrived, await_row, fetch_row, queue_row
+from nkern.cuda.memory import run_bytes, store, zeros
+from nkern.cuda.records import Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
 from nkern.cuda.reductions import open_exchange
 from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index
 from nkern.cuda.tile import as_integer, as_tile, below, each, inlined, ramp, where
@@ -52,7 +53,7 @@ def run_rows(grid: Grid, team: Team, teams: int | None, kernel: Any, inputs: Any
     number, segment = _place(grid, team)
     row = _row(grid, team, number, segment, 0)
     if teams is not None:
-        _fetch_row(inputs, row, number + teams)
+        fetch_row(inputs, row, number + teams)
     kernel(row, *(each(_seek_row, inputs + outputs, (row,)) + extras))
 
 
@@ -63,18 +64,26 @@ def run_summing_rows(
     """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums; each team has its own part."""
     open_exchange(team)
     own, segment = _place(grid, team)
-    sums = each(_start_sum, parts, (_row(grid, team, own, segment, 0),))
-    # Teams in one warp must take the same turns, even where some have no row left.
-    ahead, exchanges = _team_in_block(grid, team), 0
+    first = _row(grid, team, own, segment, 0)
+    sums = each(_start_sum, parts, (first,))
+    if team.queued:
+        queue_row(inputs, first, own, 0)
+    # Teams in one block must take the same turns, even where some have no row left.
+    ahead, exchanges, slot = _team_in_block(grid, team), 0, 0
     leader = own - ahead
     while leader < grid.count:
         number = leader + ahead if ahead == 0 or own < teams else grid.count
         row = _row(grid, team, number, segment, exchanges)
-        _fetch_row(inputs, row, number + teams)
-        sums = kernel(row, *(each(_seek_row, inputs + outputs, (row,)) + sums + extras))
-        leader, exchanges = leader + teams, exchanges + team.rounds
+        if team.queued:
+            await_row(row)
+            queue_row(inputs, row, number + teams, slot ^ 1)
+        else:
+            fetch_row(inputs, row, number + teams)
+        cursors = each(_seek_input, inputs, (row, slot)) + each(_seek_row, outputs, (row,))
+        sums = kernel(row, *(cursors + sums + extras))
+        leader, exchanges, slot = leader + teams, exchanges + team.rounds, slot ^ 1
     if own < teams:
-        each(_finish_sum, sums, (_row(grid, team, own, segment, 0),))
+        each(_finish_sum, sums, (first,))
 
 
 @inlined
@@ -109,7 +118,16 @@ def _place(grid: Grid, team: Team) -> tuple[int, int]:
 
 @inlined
 def _team_in_block(grid: Grid, team: Team) -> int:
+    if team.across:
+        return thread_index() % (grid.threads // team.threads)
     return thread_index() // team.threads if team.threads < grid.threads else 0
+
+
+@inlined
+def _member(grid: Grid, team: Team) -> int:
+    if team.across:
+        return thread_index() // (grid.threads // team.threads)
+    return thread_index() % team.threads if team.threads < grid.threads else thread_index()
 
 
 @inlined
@@ -119,8 +137,7 @@ def _exists(grid: Grid, team: Team, number: int) -> bool:
 
 @inlined
 def _row(grid: Grid, team: Team, number: int, segment: int, exchanges: int) -> Row:
-    member = thread_index() % team.threads if team.threads < grid.threads else thread_index()
-    steps = ramp(grid.runs) * team.threads * team.lanes
+    member, steps = _member(grid, team), ramp(grid.runs) * team.threads * team.lanes
     first = (segment * len(steps) * team.threads + member) * team.lanes
     mask = ((steps < team.whole) | below(steps, team.width - first)) & _exists(grid, team, number)
     return Row(number, segment, member, first, steps, mask, exchanges, grid, team)
@@ -133,26 +150,8 @@ def _seek_row(view: View, row: Row) -> Cursor:
 
 
 @inlined
-def _fetch_row(inputs: Any, row: Row, number: int) -> None:
-    """Start bringing a later row into the L2 cache: memory is otherwise idle while this one is reduced."""
-    if (row.member == 0 or not row.team.clustered) and number < row.grid.count:
-        each(_fetch, inputs, (row, number))
-
-
-@inlined
-def _fetch(view: View, row: Row, number: int) -> None:
-    team = row.team
-    if is_streamed(view.form) and view.step == itemsize(view.form):
-        length = len(row.steps) * team.threads * team.lanes
-        first = row.segment * length
-        start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + first * view.step
-        nbytes = min(length, team.width - first) * view.step
-        if team.clustered:
-            prefetch(view.form, start, nbytes)
-        else:
-            for skipped in range(0, length * itemsize(view.form), team.threads * SECTOR_BYTES):
-                if skipped + row.member * SECTOR_BYTES < nbytes:
-                    prefetch_sector(start + skipped + row.member * SECTOR_BYTES)
+def _seek_input(view: View, row: Row, slot: int) -> Cursor:
+    return arrived(view, _seek_row(view, row), row, slot)
 
 
 @inlined

@@ -71,8 +71,9 @@ def swapped(typing: Any, tile: Any, distance: Any) -> Typed:
     return tile(tile, types.int32), emit
 
 
-follow_earlier_kernels = ptx.instruction("griddepcontrol.launch_dependents; griddepcontrol.wait;")
-"""Let the stream's next kernel start up, and wait until the one before has finished."""
+admit_next_kernel = ptx.instruction("griddepcontrol.launch_dependents;")
+"""It may then start up, as far as its own wait."""
+await_earlier_kernels = ptx.instruction("griddepcontrol.wait;")
 
 # A mailbox is an mbarrier: eight bytes of shared memory that count arrivals and bytes, and flip phase when both are in.
 open_mailbox = ptx.instruction("mbarrier.init.shared::cta.b64 [$0], $1; fence.mbarrier_init.release.cluster;", "rr")

@@ -1,14 +1,13 @@
 """How a task is shared among threads. The choices depend on widths and dtypes, never on the number of rows."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeGuard
 
-from nkern.cuda.records import HOPPER, WARP
+from nkern.cuda.records import AMPERE, HOPPER, RUN_BYTES, SECTOR_BYTES, SLOTS, WARP
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Operand, Task
 
-RUN_BYTES = 16  # The widest load.
 _LINE_BYTES = 128  # What a team's threads should cover with one load each, where the row allows.
 _BLOCK = 128
 _REGISTERS = 1 << 16  # Of a multiprocessor.
@@ -25,13 +24,21 @@ class _Appetite(NamedTuple):
 
 
 _ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
+_SCATTERED_WEIGHTS = _Appetite(16, 100)
+"""For short runs that each have a weight of their own, and so two more addresses."""
 _GRADIENTS = {"norm.rms_norm_bwd": _Appetite(16, 80), "norm.layer_norm_bwd": _Appetite(16, 100)}
-_WIDE_GRADIENTS = {"norm.layer_norm_bwd": _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))}
+_WIDE_GRADIENTS = {
+    "norm.rms_norm_bwd": _Appetite(16, 128, ((512, 1), (512, 8), (512, 16))),
+    "norm.layer_norm_bwd": _Appetite(32, 250, ((256, 1), (256, 8), (256, 16))),
+}
 """For summing rows that no one block holds: the rounds of a cluster are slow, so fewer and larger threads take them."""
+_ACROSS = _Appetite(16, 64), _Appetite(32, 128)
+"""For short rows that lie side by side, and for long ones."""
 _MAP_REGISTERS = 64
 _STAGED_BLOCK = 256
 _FOLD_BLOCK = 256
 _MAP_RUNS = 2
+_ACROSS_BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Tiling:
     clustered: bool = False
     least_blocks: int = 1
     """How many blocks must fit on a multiprocessor, which caps a thread's registers."""
+    queued: bool = False
+    across: bool = False
 
     @property
     def staged(self) -> bool:
@@ -55,8 +64,15 @@ class Tiling:
 
     @property
     def shares(self) -> int:
-        """How many warps meet in each round."""
+        """How many warps meet in each round; or threads, across rows."""
+        if self.across:
+            return self.threads
         return self.team // WARP * (self.segments if self.clustered else 1)
+
+    def slot_bytes(self, operand: Operand) -> int:
+        """Runs of less than 16 bytes may start anywhere within 16."""
+        run = self.lanes * operand.dtype.itemsize
+        return ceil_div(self.team * self.runs * run + -run % RUN_BYTES, RUN_BYTES) * RUN_BYTES
 
 
 def for_map(task: Task) -> Tiling:
@@ -73,6 +89,8 @@ def for_fold(task: Task, multiprocessors: int) -> Tiling:
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
+    if task.lies_across(SECTOR_BYTES):
+        return _across(task)
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
     most_runs = max(appetite.elements * 4 // (task.arithmetic.itemsize * lanes), 1)
@@ -83,12 +101,19 @@ def for_rows(task: Task, capability: int) -> Tiling:
     if team > WARP:
         most_threads, clustered = _wide_team(appetite, needed, capability)
         segments = ceil_div(needed, most_threads)
+        if clustered and task.summing:  # Such blocks fill a multiprocessor each, and those come in groups of 16 or 18.
+            segments = ceil_power(segments)
         team = ceil_div(needed, segments * WARP) * WARP
     bucket = max(most_runs // 4, 1) if count > team * 4 else 1
     runs = ceil_div(count, team * segments * bucket) * bucket
     threads, segments = team if team > WARP else _BLOCK, ceil_div(count, team * runs)
     least_blocks = max(_REGISTERS // (appetite.registers * threads), 1)
-    return Tiling(lanes, runs, threads, team, segments, clustered, least_blocks)
+    tiles = Tiling(lanes, runs, threads, team, segments, clustered, least_blocks)
+    return replace(tiles, queued=_queues(task, tiles, capability))
+
+
+def can_queue(operand: Operand | None) -> TypeGuard[Operand]:
+    return operand is not None and not operand.parameter and operand.access == "contiguous"
 
 
 def check_alignment(operand: Operand) -> None:
@@ -97,6 +122,8 @@ def check_alignment(operand: Operand) -> None:
 
 
 def _appetite(task: Task, lanes: int) -> _Appetite:
+    if lanes < 4 and not task.summing and any(operand.access == "repeated" for operand in task.present):
+        return _SCATTERED_WEIGHTS
     if task.kernel not in _GRADIENTS:
         return _SEVERAL_INPUTS if sum(map(_is_streamed, task.inputs.values())) > 1 else _ONE_INPUT
     usual = _GRADIENTS[task.kernel]
@@ -104,6 +131,26 @@ def _appetite(task: Task, lanes: int) -> _Appetite:
         return usual._replace(registers=128)
     is_wide = task.summing and task.width * task.arithmetic.itemsize > 4 * usual.elements * 512
     return _WIDE_GRADIENTS.get(task.kernel, usual) if is_wide else usual
+
+
+def _across(task: Task) -> Tiling:
+    """A block has 16 or more teams, so that a warp's load takes whole sectors."""
+    appetite = _ACROSS[task.width > _ACROSS[0].elements * _ACROSS_BLOCK // WARP]
+    most_runs = appetite.elements * 4 // task.arithmetic.itemsize
+    team = min(ceil_power(ceil_div(task.width, most_runs)), WARP)
+    runs, threads = min(ceil_power(ceil_div(task.width, team)), most_runs), min(max(team * WARP, _BLOCK), _ACROSS_BLOCK)
+    segments, least_blocks = ceil_div(task.width, team * runs), _REGISTERS // (appetite.registers * threads)
+    return Tiling(1, runs, threads, team, segments, least_blocks=least_blocks, across=True)
+
+
+def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
+    """Only a team that takes many rows can have a queue. Narrow rows, and odd ones of float32, ran slower with it."""
+    if not (task.summing and task.writing and capability >= AMPERE):
+        return False
+    room = (200 if capability == HOPPER else 96) << 10  # Of a multiprocessor's shared memory.
+    nbytes = sum(map(tiles.slot_bytes, filter(can_queue, task.inputs.values())))
+    fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
+    return fits and tiles.team >= WARP and (tiles.lanes > 1 or _largest_item(task) == 2)
 
 
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:

@@ -11,6 +11,9 @@ from nkern.tasks import Operand, Operands, Task
 
 Maybe = Operand | None
 
+_STATISTICS = ("means", "drifts", "scales")
+_MANY_IMAGES = 16
+
 
 def rms_norm(
     plan: Plan,
@@ -74,7 +77,7 @@ def layer_norm_bwd(
     (x,) = primal.values()
     scalars, parameters = _eps(plan, eps), _parameters(plan, x, -1, weight=weight, bias=bias)
     inputs = _gradients(plan, x, grad, grad_pre_norm) | {"weight": parameters["weight"]}
-    outputs: Operands = {"d_x": checks.result_like(plan, x), "means": None, "scales": None}
+    outputs: Operands = {"d_x": checks.result_like(plan, x)} | dict.fromkeys(_STATISTICS)
     sums = _parameter_results(plan, weight=weight, bias=bias)
     plan.rows(Task("norm.layer_norm_bwd", x.shape, inputs, outputs, scalars, rounds=2, sums=sums))
 
@@ -85,22 +88,32 @@ def group_norm_bwd(
     groups, scalars = _groups(plan, x, num_groups), _eps(plan, eps)
     parameters = _parameters(plan, x, 1, weight=weight, bias=bias)
     _gradients(plan, x, grad, None)
-    # A channel of several pixels is summed by a second kernel, which reads grad and x again.
-    second_pass = bool(weight or bias) and _pixels(x) != 1
+    pixels, real = _pixels(x), arithmetic(x.dtype)
+    # Sums for each pixel would be too large a share of a few images. A second kernel then reads grad and x again.
+    second_pass = bool(weight or bias) and pixels != 1 and (x.shape[0] < _MANY_IMAGES or not x.size)
     d_x = _group_rows(plan, checks.result_like(plan, x, in_place=not second_pass), groups, written=True)
     sums = _parameter_results(plan, weight=weight, bias=bias)
     grad_rows, x_rows = _group_rows(plan, grad, groups), _group_rows(plan, x, groups)
     inputs = {"grad": grad_rows, "x": x_rows, "grad_pre_norm": None, "weight": _spread(parameters["weight"], x, d_x)}
-    statistics = {
-        name: plan.scratch((x.shape[0], groups, 1), arithmetic(x.dtype)) if second_pass else None
-        for name in ("means", "scales")
-    }
+    statistics = {name: plan.scratch((x.shape[0], groups, 1), real) if second_pass else None for name in _STATISTICS}
     task = Task("norm.layer_norm_bwd", d_x.shape, inputs, {"d_x": d_x} | statistics, scalars, rounds=2)
     if second_pass:
         plan.rows(replace(task, sums=dict.fromkeys(sums)))
         _sum_channels(plan, x, {"grad": grad_rows, "x": x_rows} | statistics, sums)
-    else:
+    elif pixels == 1:
         plan.rows(replace(task, sums=sums, period=groups))
+    else:
+        _sum_pixels(plan, replace(task, sums=sums, period=groups), pixels)
+
+
+def _sum_pixels(plan: Plan, task: Task, pixels: int) -> None:
+    """Run `task` with a sum for each pixel of each channel, and then add up each channel's."""
+    each = {name: total and plan.scratch((total.size * pixels,), task.arithmetic) for name, total in task.sums.items()}
+    plan.rows(replace(task, sums=each))
+    for part, total in zip(each.values(), task.sums.values()):
+        if part and total:
+            rows = part.split(0, total.size, pixels)
+            plan.rows(Task("movement.row_total", rows.shape, {"x": rows}, {"y": total.unsqueezed()}, rounds=1))
 
 
 def _sum_channels(plan: Plan, x: Operand, inputs: Operands, sums: Operands) -> None:

@@ -94,28 +94,30 @@ class Model:
         generators = parent.spawn(len(fed))
         unused = nk.zeros(len(fed), device=self.device)
 
-        def draw(logits: nk.Array, sequences: list[int]) -> np.ndarray:
+        def draw(logits: nk.Array, sequences: list[int]) -> nk.Array:
             uniform = unused[: len(sequences)]
             if temperature:
                 nk.copy(np.array([generators[each].random(dtype=np.float32) for each in sequences]), out=uniform)
-            return nk.to_numpy(nk.sample(logits, uniform, temperature=temperature, top_p=top_p))
+            return nk.sample(logits, uniform, temperature=temperature, top_p=top_p)
 
         return len(fed), self._decode(fed, state, slots, steps, stops, draw)
 
     def _decode(
         self, prompts: list[np.ndarray], state: State, slots: list[int], steps: int, stops: set[int],
-        draw: Callable[[nk.Array, list[int]], np.ndarray],
+        draw: Callable[[nk.Array, list[int]], nk.Array],
     ) -> Iterator[tuple[int, int]]:  # fmt: skip
         logits, going = self._feed(prompts, state, slots, all_logits=False), list(range(len(prompts)))
         for left in reversed(range(steps if going else 0)):
-            tokens = draw(logits, going)
+            drawn = draw(logits, going)
+            tokens = nk.to_numpy(drawn)
             pairs = list(zip(going, tokens.tolist()))
             yield from pairs
             kept = [row for row, (_, token) in enumerate(pairs) if token not in stops]
             if not (left and kept):
                 return
             going = [going[row] for row in kept]
-            logits = state._decoder.step(tokens[kept], [slots[sequence] for sequence in going])
+            fed = drawn if len(kept) == len(pairs) else tokens[kept]  # Those on the device need no upload.
+            logits = state._decoder.step(fed, [slots[sequence] for sequence in going])
 
     def _feed(self, prompts: list[np.ndarray], state: State, slots: list[int], all_logits: bool) -> nk.Array:
         if {len(prompt) for prompt in prompts} == {1}:

@@ -64,7 +64,7 @@ class Decoder:
         self._network, self._states = network, states
         self._recordings: dict[int, _Recording] = {}
 
-    def step(self, tokens: np.ndarray, slots: list[int]) -> nk.Array:
+    def step(self, tokens: np.ndarray | nk.Array, slots: list[int]) -> nk.Array:
         """The logits, in memory that a later step overwrites."""
         count, size = len(slots), ceil_power(len(slots))
         if size not in self._recordings or self._recordings[size].rows < count:
@@ -81,7 +81,7 @@ class _Recording:
         with nk.capture(network.device) as self._graph:
             self._logits = network.logits(network.hidden(self._tokens, self._seqs, states))
 
-    def replay(self, tokens: np.ndarray, slots: list[int]) -> nk.Array:
+    def replay(self, tokens: np.ndarray | nk.Array, slots: list[int]) -> nk.Array:
         if slots != self._slots:
             self._seqs.update(*self._packing(slots))
             self._slots = list(slots)

@@ -2,66 +2,84 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from nkern.dispatch import OPS, Op
+from nkern.dispatch import Op
 from nkern.errors import kind_of
 from nkern.program import Program
+from nkern.torch.gradients import Wanted
 from nkern.torch.rules import RULES
 
 
-@functools.cache
-def recorder(key: str) -> Callable[[Any, Sequence[Any], Any], None]:
-    """What notes a call in autograd's context. It takes the call's arrays and options together, and its results."""
-    op, rule = OPS[key], RULES[key]
-    count, names = len(op.inputs), [*op.inputs, "0", "1"]
-    saves = [names.index(name) for name in rule.saves.split()]
+class _Call(NamedTuple):
+    """What the backward pass needs of a call, apart from tensors."""
+
+    op: Op
+    saves: list[int]
+    """Places among its arrays and then its results."""
+    wanted: Wanted
+    options: Sequence[Any]
+    ungraded: tuple[None, ...]
+    """A None for each of autograd's inputs after the arrays."""
+
+    @classmethod
+    def of(cls, op: Op, arrays: Sequence[Any], options: Sequence[Any], others: int) -> "_Call":
+        saves = [[*op.inputs, "0", "1"].index(name) for name in RULES[op.key].saves.split()]
+        wanted = [(x.shape, x.dtype) if x is not None and x.requires_grad else None for x in arrays]
+        return cls(op, saves, wanted, options, (None,) * others)
+
+    def note(self, ctx: Any, arrays: Sequence[Any], output: Any) -> None:
+        tensors = (*arrays, *output) if self.op.results > 1 else (*arrays, output)
+        ctx.save_for_backward(*[tensors[slot] for slot in self.saves])
+        ctx.set_materialize_grads(False)
+        ctx.call = self
+
+
+def recorder(op: Op) -> Callable[[Any, Sequence[Any], Any], None]:
+    """What notes a call of the custom op. It takes the call's arrays and options together, and its results."""
 
     def record(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        arrays = inputs[:count]
-        tensors = (*arrays, *output) if op.results > 1 else (*arrays, output)
-        ctx.save_for_backward(*[tensors[slot] for slot in saves])
-        ctx.set_materialize_grads(False)
-        wanted = [(x.shape, x.dtype) if x is not None and x.requires_grad else None for x in arrays]
-        ctx.call = op.name, rule.backward, wanted, inputs[count:]
+        arrays, options = inputs[: len(op.inputs)], inputs[len(op.inputs) :]
+        _Call.of(op, arrays, options, len(options)).note(ctx, arrays, output)
 
     return record
 
 
 def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-    """A gradient for each of the call's arrays, and a None for each of its options."""
-    name, differentiate, wanted, options = ctx.call
+    op, _, wanted, options, ungraded = ctx.call
     if torch.is_grad_enabled():
-        raise RuntimeError(f"{name}: nkern has no double backward, expected create_graph=False")
+        raise RuntimeError(f"{op.name}: nkern has no double backward, expected create_graph=False")
     if grads[0] is None and grads[-1] is None:
-        return (None,) * (len(wanted) + len(options))
-    return differentiate(wanted, *grads, *ctx.saved_tensors, *options) + (None,) * len(options)
+        return (None,) * len(wanted) + ungraded
+    differentiate: Any = RULES[op.key].backward
+    return differentiate(wanted, *grads, *ctx.saved_tensors, *options) + ungraded
 
 
-def program(op: Op, arrays: Sequence[Any], options: tuple[Any, ...]) -> Program | None:
-    """What serves a call whose tensors require grad, if the op is differentiable."""
-    if op.key not in RULES or not RULES[op.key].backward:
-        return None
+def is_differentiable(op: Op) -> bool:
+    return op.key in RULES and RULES[op.key].backward is not None
+
+
+def tracked(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], prepare: Callable[[], Program]) -> Program:
+    """The program that `prepare` makes, inside a trip through autograd."""
     for name, array in zip(op.inputs, arrays):
         if array is not None and not isinstance(array, torch.Tensor):
             raise TypeError(f"{op.name}: {name} is {kind_of(array)}, expected a tensor, as another requires grad")
-    apply = _function(op).apply
-    return lambda given, addresses: apply(*given, *options)
+    apply, call, program = _function(op).apply, _Call.of(op, arrays, options, 1), prepare()
+    return lambda given, addresses: apply(*given, (call, program, addresses))
 
 
 @functools.cache
 def _function(op: Op) -> Any:
     """The op's custom op would do, but its trip through torch's dispatcher takes several times as long as a launch."""
-    count, record = len(op.inputs), recorder(op.key)
-
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        results = op.run(inputs[:count], inputs[count:], None)
-        record(ctx, inputs, results)
-        return results
-
     name = f"Nkern{op.name.title().replace('_', '')}"  # A result's grad_fn is named after it.
-    return type(
-        name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    )
+    methods = {"forward": staticmethod(_forward), "backward": staticmethod(backward)}
+    return type(name, (torch.autograd.Function,), methods)
+
+
+def _forward(ctx: Any, *inputs: Any) -> Any:
+    arrays, (call, program, addresses) = inputs[:-1], inputs[-1]
+    results = program(arrays, addresses)
+    call.note(ctx, arrays, results)
+    return results

@@ -26,7 +26,7 @@ def _declare(op: Op, rule: Rule) -> None:
     name = f"nkern::{op.key}"
     torch.library.register_fake(name, lambda *given: rule.results(**dict(zip(names, given))), lib=_LIBRARY)
     if rule.backward:
-        torch.library.register_autograd(name, autograd.backward, setup_context=autograd.recorder(op.key), lib=_LIBRARY)
+        torch.library.register_autograd(name, autograd.backward, setup_context=autograd.recorder(op), lib=_LIBRARY)
 
 
 for _key, _rule in RULES.items():

@@ -59,11 +59,11 @@ class Runtime:
                 launch(addresses, 0)
 
         refuse_forked()
-        dispatches = self.queue.diverted(run)
+        repeat = self.queue.repeater(self.queue.diverted(run))
 
         def replay(stream: int) -> None:
             refuse_forked()
-            self.queue.add(dispatches)
+            repeat()
 
         return replay
 

@@ -26,6 +26,10 @@ class Queue:
         self._nbytes = 0
         self._diversion: list[Dispatch] | None = None
         self._marker = gpu.create_buffer(size=_WORD, usage="COPY_SRC")
+        # These keep the driver's blocks of staging memory alive. Making one anew takes longer than a small transfer.
+        self._anchors = [
+            gpu.create_buffer(size=_WORD, usage=use) for use in ("MAP_READ|COPY_DST", "MAP_WRITE|COPY_SRC")
+        ]
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -62,11 +66,32 @@ class Queue:
 
     def submit(self, dispatches: list[Dispatch], timestamp_writes: dict[str, Any] | None = None) -> None:
         """As one compute pass, ahead of the batch."""
+        self._gpu.queue.submit([self._encoded(dispatches, timestamp_writes)])
+
+    def repeater(self, dispatches: list[Dispatch]) -> Callable[[], None]:
+        """A function that adds these dispatches.
+
+        Encoding a long pass can take the host as long as running it takes the GPU, and an encoding serves only once.
+        So the next is made while the GPU runs the last.
+        """
+        ready: list[Any] = []
+
+        def repeat() -> None:
+            with self.lock:
+                if self._diversion is not None or len(dispatches) < _BATCH_DISPATCHES:
+                    return self.add(dispatches)
+                self.flush()
+                self._gpu.queue.submit([ready.pop() if ready else self._encoded(dispatches)])
+                ready.append(self._encoded(dispatches))
+
+        return repeat
+
+    def _encoded(self, dispatches: list[Dispatch], timestamp_writes: dict[str, Any] | None = None) -> Any:
         encoder = self._gpu.create_command_encoder()
         compute = encoder.begin_compute_pass(timestamp_writes=timestamp_writes)
         native.encode(compute, dispatches)
         compute.end()
-        self._gpu.queue.submit([encoder.finish()])
+        return encoder.finish()
 
     def wait(self) -> None:
         self.read(self._marker, 0, np.empty(_WORD, np.uint8))

@@ -17,6 +17,8 @@ from nkern.wgsl.tuning import Tuning
 _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
+_ACROSS_LANES = 16  # It leaves a workgroup enough teams for each load to take whole sectors.
+_SECTOR_BYTES = 32
 _AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
@@ -27,6 +29,8 @@ class Tiling(NamedTuple):
     """Threads in a team, which works on one segment of one row at a time."""
     quads: int
     segments: int
+    across: bool = False
+    """Whether neighbouring threads are in neighbouring teams, for rows that lie side by side."""
 
     @property
     def length(self) -> int:
@@ -34,17 +38,21 @@ class Tiling(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return max(self.lanes, _LEAST_THREADS)
+        return MOST_THREADS if self.across else max(self.lanes, _LEAST_THREADS)
 
 
 def tiling(task: Task, tuning: Tuning) -> Tiling:
     """It depends on the width and not on the number of rows, and is the same for every stage."""
     count = ceil_div(task.width, QUAD)
-    light = _tiles(task) == 1 and task.present[0].dtype.itemsize == 2
+    if task.lies_across(_SECTOR_BYTES):
+        lanes = min(ceil_power(ceil_div(count, tuning.row_quads)), _ACROSS_LANES)
+        quads = min(ceil_div(count, lanes), _RAGGED_QUADS)
+        return Tiling(lanes, quads, ceil_div(count, lanes * quads), across=True)
+    light = "grad" not in task.inputs and task.present[0].dtype.itemsize == 2
     usual = tuning.light_row_quads if light else tuning.row_quads
     lanes = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
     quads = ceil_div(count, lanes)
-    most = tuning.registers // _tiles(task)
+    most = int(tuning.registers / max(_tiles(task), 1))
     if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
         most = min(most, _RAGGED_QUADS)
     if quads <= max(most, usual):
@@ -63,9 +71,13 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
         "lanes": tiles.lanes,
         "quads": tiles.quads,
         "stage": task.stage if task.totals else None,
+        "paired": _paired(task),
         "sums": tuple(task.sums),
         "summing": summing,
-        "read_ahead": ("grad", "x") if summing and tiles.quads <= _AHEAD_QUADS else (),
+        "across": tiles.across,
+        "held": tuple(_held(task)),
+        "reads_ahead": summing and tiles.quads <= _AHEAD_QUADS,
+        "thrifty": tiles.quads * (len(_held(task)) + 2 * task.summing) > tuning.roomy,
     }
     totals = {"totals": task.totals and _as_floats(task.totals)}
 
@@ -84,7 +96,8 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
             "all_segments": tiles.segments,
         }
         workgroups = ceil_div(teams, tiles.threads // tiles.lanes) * segments
-        step = Step("rows", constants, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
+        whole = {"whole": _whole_quads(piece.width, tiles)}
+        step = Step("rows", constants | whole, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
         # Rows of an odd width are aligned only when there is one, which should not take a shader of its own.
         found.append(replace(step, short_quads=False))
     if not task.writing:
@@ -112,11 +125,29 @@ def _pieces(task: Task, tiles: Tiling, window: int) -> Iterator[tuple[Task, Shap
     return windows.pieces(task, fits, cut)
 
 
-def _tiles(task: Task) -> int:
-    """How many numbers a kernel keeps for each element of a row, from its first loop to its last."""
-    if "grad" not in task.inputs:
-        return 1
-    return 2 + bool(task.inputs.get("weight")) + sum(map(bool, task.sums.values()))
+def _whole_quads(width: int, tiles: Tiling) -> int:
+    """How many of each thread's quads need no mask."""
+    return tiles.quads if width % tiles.length == 0 else tiles.quads - 1 if tiles.segments == 1 else 0
+
+
+def _paired(task: Task) -> str | None:
+    """A 16-bit output whose rows of an odd width start on a word and halfway along one by turns."""
+    if task.width % 2 == 0 or not task.writing:
+        return None
+    return next(
+        (name for name, y in task.outputs.items() if y and y.access == "contiguous" and y.dtype.itemsize == 2), None
+    )
+
+
+def _held(task: Task) -> dict[str, Operand]:
+    """The inputs that a kernel uses both before and after a round."""
+    names = ("grad", "x", "y", "residual") if task.kernel.startswith("norm.") or "grad" in task.inputs else ()
+    return {name: x for name in names if (x := task.inputs.get(name))}
+
+
+def _tiles(task: Task) -> float:
+    """How many registers a kernel keeps for each element of a row, from its first loop to its last."""
+    return sum(x.dtype.itemsize for x in _held(task).values()) / FLOAT32.itemsize + sum(map(bool, task.sums.values()))
 
 
 def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:
@@ -125,7 +156,8 @@ def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:
     rows = task.rows // task.period
     filling = ceil_div(tuning.summing_threads, tiles.lanes * tiles.segments * task.period)
     fitting = window // 2 // (task.period * task.width * FLOAT32.itemsize)
-    return max(min(max(filling, ceil_div(rows, _MOST_TRIPS)), rows // _ROWS_A_PART, fitting), 1)
+    parts = min(max(filling, ceil_div(rows, _MOST_TRIPS) + 1), rows // _ROWS_A_PART, fitting)
+    return max(parts - parts % 2, 1)  # With an even number, all of a team's rows start alike in a word.
 
 
 def _partial_sums(task: Task, teams: int, first_column: int, width: int) -> Operands:

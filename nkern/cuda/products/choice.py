@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from nkern.cuda.kernels import Loader
 from nkern.cuda.products.records import BOX, GROUP
-from nkern.cuda.records import AMPERE, HOPPER, PAIRS, WARP
-from nkern.cuda.tiling import RUN_BYTES, takes_runs
+from nkern.cuda.records import AMPERE, HOPPER, PAIRS, RUN_BYTES, WARP
+from nkern.cuda.tiling import takes_runs
 from nkern.dtypes import FLOAT64
 from nkern.products import Product, Weight
 from nkern.strides import ceil_div, ceil_power

@@ -3,13 +3,24 @@
 from dataclasses import replace
 from typing import Any
 
-from nkern.cuda.kernels import Block, Loader, TensorMap, bound
+from nkern.cuda.kernels import Block, Loader, TensorMap, bound, calling
 from nkern.cuda.products import layouts
 from nkern.cuda.products.choice import DECODED_ROWS, Choice, choose, decoded_run, lines_of, widest_run
 from nkern.cuda.products.layouts import Digits, patch, spread
-from nkern.cuda.products.records import BOX, BOX_BYTES, CHUNK_COLUMNS, GROUP, Feed, Queue, Ring, Staging, Stream, Work
-from nkern.cuda.records import MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, WARP, Form
-from nkern.cuda.tiling import RUN_BYTES
+from nkern.cuda.products.records import (
+    BOX,
+    BOX_BYTES,
+    CHUNK_COLUMNS,
+    GROUP,
+    PAIRED_SECTOR,
+    Feed,
+    Queue,
+    Ring,
+    Staging,
+    Stream,
+    Work,
+)
+from nkern.cuda.records import MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, RUN_BYTES, WARP, Form
 from nkern.dtypes import FLOAT32, UINT8
 from nkern.jit.arguments import Fixed, Tag
 from nkern.plan import Plan
@@ -18,6 +29,7 @@ from nkern.strides import ceil_div
 from nkern.tasks import Launch, Operand, Operands, Task
 
 _BAND_BYTES = 64 << 20  # Of decoded weights.
+_EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _WIDEST_TILE = 256
 _RING_BYTES = 226 << 10
 _MOST_STAGES = 24
@@ -56,7 +68,7 @@ def decode(loader: Loader, plan: Plan, weight: Weight, y: Operand) -> None:
     tile = choice.rows, choice.columns
     runs = patch([(WARP, warps, _DECODE_ROWS)], [(1, WARP, lanes)], ((row, 0) for row in range(_DECODE_ROWS)))
     tree = work, runs, layouts.weights(weight, real, real, tile), layouts.matrix(y, real, tile)
-    plan.launch(bound(loader, "products.streamed.run_decode", tree, Block(_DECODE_THREADS), work.count))
+    plan.launch(bound(loader, calling("products.streamed.run_decode", tree), Block(_DECODE_THREADS), work.count))
 
 
 def _multiply_decoded(loader: Loader, plan: Plan, product: Product) -> None:
@@ -81,6 +93,7 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
     runs = [(row + lane, column) for column in column_steps for row in row_steps for lane in range(lanes)]
     queue = _queue(product.weight, real, choice)
     warp_bytes = max(rows * columns * size, QUEUED * queue.slot_bytes.value if queue else 0)
+    first_wave = min(work.count, choice.least_blocks * loader.multiprocessors)
     stream = Stream(
         rows=spread(own, row_steps),
         columns=spread(own, column_steps),
@@ -92,22 +105,32 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
         patch=patch([_QUAD_COLUMNS] * choice.paired, own, runs),
         shares=layouts.shared(0, columns * size, real._replace(lanes=1), product.arithmetic, warp_bytes),
         threads=Fixed(choice.threads),
+        packing=Fixed(_packing(product.weight)),
+        first_wave=first_wave,
+        early_bytes=_EARLY_BYTES // (first_wave * columns),
     )
     x = layouts.matrix(product.x, form, (int(rows == 1), piece * choice.pieces))
     weights = layouts.weights(product.weight, form, real, (columns, piece * choice.pieces))
-    block = Block(choice.threads, choice.least_blocks, warps * warp_bytes)
+    block = Block(choice.threads, choice.least_blocks, warps * warp_bytes + (4 * choice.threads if queue else 0))
     tree = work, stream, queue, x, weights, layouts.epilogue(product, real, 1, columns)[0]
-    return bound(loader, "products.streamed.run_streamed", tree, block, work.count)
+    return bound(
+        loader, calling("products.streamed.run_streamed", tree, "products.streamed.fetch_early"), block, work.count
+    )
+
+
+def _packing(weight: Weight) -> int:
+    return 2 if weight.format == "nf4" else 1
 
 
 def _queue(weight: Weight, real: Form, choice: Choice) -> Queue | None:
-    packing = 2 if weight.format == "nf4" else 1
-    if weight.format == "dense" or not choice.paired or choice.lanes != RUN_BYTES * packing:
+    if weight.format == "dense" or not choice.paired or choice.lanes != RUN_BYTES * _packing(weight):
         return None
     piece = 4 * RUN_BYTES
     runs = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
     slot, slot_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
-    return Queue(slot, Fixed(slot_bytes), patch([_QUAD_ROWS], [(1, 4, RUN_BYTES)], runs), Fixed(packing))
+    sink = Fixed(choice.threads // WARP * max(QUEUED * slot_bytes, choice.rows * choice.columns * FLOAT32.itemsize))
+    x_steps = tuple(map(Fixed, range(0, 4 * choice.lanes * choice.pieces, 4 * PAIRED_SECTOR)))
+    return Queue(slot, Fixed(slot_bytes), patch([_QUAD_ROWS], [(1, 4, RUN_BYTES)], runs), sink, x_steps)
 
 
 def _tiled(loader: Loader, product: Product, choice: Choice, work: Work) -> Launch:
@@ -140,7 +163,7 @@ def _tiled(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     shape, sums = Tag((real.arithmetic, len(runs) * lanes // held, held)), patch(row_digits, column_digits, runs)
     tree = work, x, weight, Fixed(span), steps, Fixed(buffer_bytes), shape, sums, epilogue
     block = Block(choice.threads, choice.least_blocks, 2 * buffer_bytes)
-    return bound(loader, "products.tiled.run_tiled", tree, block, work.count)
+    return bound(loader, calling("products.tiled.run_tiled", tree), block, work.count)
 
 
 def _loading(operand: Operand, rows: int, choice: Choice, widest: int) -> tuple[int, Any]:
@@ -174,7 +197,7 @@ def _piped(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     ring, shape = Ring(stages, stage_bytes, Fixed(groups), blocks), Tag((real.arithmetic, choice.columns // 4, 2))
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MAILBOX_BYTES) + overrun)
     tree = work, ring, x, weight, kind, shape, sums, epilogue
-    return bound(loader, "products.piped.run_piped", tree, block, blocks, x_map, weight_map)
+    return bound(loader, calling("products.piped.run_piped", tree), block, blocks, x_map, weight_map)
 
 
 def _feed(operand: Operand, number: int, offset: int, rows: int) -> tuple[Feed, TensorMap, int]:

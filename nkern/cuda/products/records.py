@@ -9,6 +9,8 @@ BOX = 64
 BOX_BYTES = 2 * BOX * BOX
 CHUNK_COLUMNS = 32
 """They finish their sums this many columns at a time, as they have few registers to spare."""
+PAIRED_SECTOR = 16
+"""The 16-bit elements in a sector."""
 
 
 class Matrix(NamedTuple):
@@ -95,6 +97,8 @@ class Weights(NamedTuple):
     by_row: Any
     """Vectors that the template loads once, and not at each depth."""
     extras: Any
+    cover: Any = None
+    """A Divisor: the weights along a row that share each entry of `parts`."""
 
 
 class Epilogue(NamedTuple):
@@ -110,8 +114,10 @@ class Queue(NamedTuple):
     """A Matrix for one turn's."""
     slot_bytes: Any
     patch: Any
-    packing: Any
-    """Weights to a byte."""
+    sink: Any
+    """Where in shared memory each thread has four bytes that nobody reads."""
+    x_steps: Any
+    """The depths of a turn at which each four threads start on four more sectors of `x`."""
 
 
 class Stream(NamedTuple):
@@ -133,6 +139,11 @@ class Stream(NamedTuple):
     shares: Any
     """A Matrix in shared memory, in which each warp leaves its sums as a slice."""
     threads: Any
+    packing: Any
+    """Weights to an element of the codes."""
+    first_wave: Any
+    early_bytes: Any
+    """The blocks that start together, and how much of each weight row they fetch while earlier kernels finish."""
 
 
 class Staging(NamedTuple):

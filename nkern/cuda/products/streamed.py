@@ -5,19 +5,19 @@ A block takes a few of the weight's rows, and its warps share their depth.
 
 from typing import Any
 
-from nkern.cuda.cursors import only
+from nkern.cuda.cursors import only, quotient
 from nkern.cuda.engines import blank, multiply
 from nkern.cuda.maths import plus
-from nkern.cuda.memory import await_batches, close_batch, load, regrouped, start_moving, store
+from nkern.cuda.memory import await_batches, close_batch, load, prefetch, regrouped, start_moving, store, touch
 from nkern.cuda.movement import summed
 from nkern.cuda.products.decoders import decoder_arguments
 from nkern.cuda.products.epilogue import finish
 from nkern.cuda.products.places import at, job_of, moved, over, placed, selected, single
-from nkern.cuda.products.records import Epilogue, Job, Matrix, Patch, Queue, Stream, Weights, Work
+from nkern.cuda.products.records import PAIRED_SECTOR, Epilogue, Job, Matrix, Patch, Place, Queue, Stream, Weights, Work
 from nkern.cuda.records import QUEUED, WARP, Cursor, Tile
 from nkern.cuda.reductions import across_warp
 from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index, warp_index
-from nkern.cuda.tile import carried, each, first_given, inlined
+from nkern.cuda.tile import as_integer, as_tile, carried, each, first_given, inlined
 
 
 @inlined
@@ -29,34 +29,60 @@ def run_streamed(
         return
     codes, stride = selected(weights.codes, job), stream.threads // WARP * stream.warp_span
     k, memory = job.start + warp_index() * stream.warp_span, shared_memory() + warp_index() * stream.shares.jumps[2]
+    x, m, n = selected(x, job), placed(stream.rows, job.row), placed(stream.columns, job.column)
+    wanted = work, stream, job, codes, weights, x, m
     for slot in range(QUEUED - 1):
-        _request(queue, codes, job, k + slot * stride, memory, slot)
-    m, n = placed(stream.rows, job.row), placed(stream.columns, job.column)
-    given = selected(x, job), weights.decoder, m, n, decoder_arguments(weights, n)
+        _request(queue, k + slot * stride, slot, memory, wanted)
+    given = x, weights.decoder, m, n, decoder_arguments(weights, n)
     sums, slot = blank(stream.sums), 0
     while k < job.stop:
-        _request(queue, codes, job, k + (QUEUED - 1) * stride, memory, slot - 1 if slot else QUEUED - 1)
-        arrived = first_given(each(_arrived, (queue,), (job, k, memory, slot))[0], codes)
+        _request(queue, k + (QUEUED - 1) * stride, slot - 1 if slot else QUEUED - 1, memory, wanted)
+        arrived = first_given(each(_arrived, (queue,), (job, k // stream.packing, memory, slot))[0], codes)
         sums = carried(_add, each(_piece, stream.pieces, (placed(stream.depths, k).first, arrived, given)), sums, ())
         k, slot = k + stride, slot + 1 if slot + 1 < QUEUED else 0
     _finish_together(work, stream, epilogue, job, across_warp(sums, stream.sharers, plus))
 
 
 @inlined
-def _request(queue: Queue | None, codes: Matrix, job: Job, k: int, memory: int, slot: int) -> None:
+def fetch_early(work: Work, stream: Stream, queue: Any, x: Matrix, weights: Weights, epilogue: Epilogue) -> None:
+    """Memory would be idle between two kernels, and all through a small one."""
+    if block_index() < stream.first_wave and thread_index() < work.tile_columns:
+        job, codes = job_of(work, block_index()), weights.codes
+        row = at(selected(codes, job), single(job.column + thread_index()), single(job.start // stream.packing))
+        prefetch(row, min((job.stop - job.start) // stream.packing * codes.step, stream.early_bytes))
+
+
+@inlined
+def _request(queue: Queue | None, k: int, slot: int, memory: int, wanted: Any) -> None:
     """Each thread moves just the codes that it will read, and so waits for no other."""
     if queue is not None:
+        work, stream, job, codes, weights, x, m = wanted
         if k < job.stop:
             target = over(moved(queue.slot, memory + slot * queue.slot_bytes), queue.patch, 0, 0)
-            start_moving(over(codes, queue.patch, job.column, k // queue.packing), target)
+            start_moving(over(codes, queue.patch, job.column, k // stream.packing), target)
+            # The warp's threads share the scales and `x` among them, so those wait in the L1 cache.
+            lane, sink = thread_index() % WARP, shared_memory() + queue.sink + 4 * thread_index()
+            entry = as_integer(quotient(as_tile(k + lane * stream.warp_span // WARP), weights.cover))
+            each(_touch_part, weights.parts, (job.column + lane % work.tile_columns, entry, sink))
+            each(_touch_x, queue.x_steps, (x, m, k + lane % 4 * PAIRED_SECTOR, sink))
         close_batch()
 
 
 @inlined
-def _arrived(queue: Queue, job: Job, k: int, memory: int, slot: int) -> Matrix:
+def _touch_part(part: Matrix, row: int, column: int, sink: int) -> None:
+    touch(at(part, single(row), single(column)), sink)
+
+
+@inlined
+def _touch_x(skipped: int, x: Matrix, m: Place, k: int, sink: int) -> None:
+    touch(at(x, m, single(k + skipped)), sink)
+
+
+@inlined
+def _arrived(queue: Queue, job: Job, column: int, memory: int, slot: int) -> Matrix:
     """The slot, placed so that the weight's own indices find their codes in it."""
-    await_batches()
-    return moved(queue.slot, memory + slot * queue.slot_bytes - job.column * queue.slot.pitch - k // queue.packing)
+    await_batches(QUEUED - 1)
+    return moved(queue.slot, memory + slot * queue.slot_bytes - job.column * queue.slot.pitch - column)
 
 
 @inlined

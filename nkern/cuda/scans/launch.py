@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-from nkern.cuda.kernels import Block, Loader, bound
+from nkern.cuda.kernels import Block, Loader, bound, calling
 from nkern.cuda.products.choice import widest_run
 from nkern.cuda.products.layouts import matrix, patch, radix, shared, spread
 from nkern.cuda.products.records import Matrix
-from nkern.cuda.records import WARP, Form
+from nkern.cuda.records import RUN_BYTES, WARP, Form
 from nkern.cuda.scans.records import CHUNK, DIGIT_BITS, DRAWN_RUNS, KEYS, VALUES, Batch, Draw, Head, Vector
-from nkern.cuda.tiling import RUN_BYTES
 from nkern.dtypes import DType
 from nkern.jit.arguments import Fixed, Function, Real, Tag
 from nkern.scans import Packing, Sampling, Scan, Shift
@@ -56,7 +55,7 @@ def sample(loader: Loader, sampling: Sampling) -> Launch:
     token_bits = ceil_div((vocabulary - 1).bit_length(), DIGIT_BITS) * DIGIT_BITS
     tree = draw, uniform, tokens, sharpness, Real(sampling.top_p, dtype), mass_bits, token_bits
     block = Block(threads, shared_bytes=threads // WARP * len(digits) * dtype.itemsize)
-    return bound(loader, "scans.sample.sample", tree, block, rows)
+    return bound(loader, calling("scans.sample.sample", tree), block, rows)
 
 
 def _channels(loader: Loader, scan: Scan) -> Launch:
@@ -104,7 +103,7 @@ def _heads(loader: Loader, scan: Scan) -> Launch:
     state = matrix(scan.state, form._replace(lanes=state_lanes), (padded, padded))
     tree = batch, head, Function(f"scans.heads.time_mix_v{scan.version}"), vectors, state, by_head(scan.y, y_lanes)
     block = Block(threads, max(512 * 4 // (threads * dtype.itemsize), 1), 2 * head.buffer_bytes.value)
-    return bound(loader, "scans.heads.run_heads", tree, block, batch.count)
+    return bound(loader, calling("scans.heads.run_heads", tree), block, batch.count)
 
 
 def _batch(form: Form, packing: Packing, table: Operand | None, count: int, parts: int, threads: int) -> Batch:
@@ -117,4 +116,4 @@ def _form(loader: Loader, arithmetic: DType, lanes: int) -> Form:
 
 
 def _by_thread(loader: Loader, template: str, tree: Any, batch: Batch) -> Launch:
-    return bound(loader, template, tree, Block(_CHANNEL_THREADS), ceil_div(batch.count, _CHANNEL_THREADS))
+    return bound(loader, calling(template, tree), Block(_CHANNEL_THREADS), ceil_div(batch.count, _CHANNEL_THREADS))

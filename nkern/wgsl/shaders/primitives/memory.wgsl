@@ -32,7 +32,7 @@ fn write_${x.name}(at: Spot, bits: Bits) {
 
 fn elements_of_${x.name}(at: Spot) -> vec4u {
   let start = row_start(task.${x.name}, at.place);
-  let columns = min(at.column + LANE_NUMBERS, vec4u(task.width - 1u));
+  let columns = at.column + min(LANE_NUMBERS, vec4u(max(at.count, 1u) - 1u));
   #if x.access == "contiguous"
   return start + columns;
   #elif x.access == "strided"
@@ -55,6 +55,10 @@ fn read_${x.name}(at: Spot, distance: u32) -> Bits {
   return Bits(words_of_${x.name}(2u * i), words_of_${x.name}(2u * i + 1u));
   #elif x.bits == 32
   return ${"sign_extended" if x.dtype == "int32" else "low_bits"}(words_of_${x.name}(i));
+  #elif x.bits == 16 and x.access == "contiguous"
+  // Four neighbours lie in two words, or across three.
+  let words = vec3u(${x.name}_memory[i.x / 2u], ${x.name}_memory[i.z / 2u], ${x.name}_memory[i.w / 2u]);
+  return low_bits(unpack_16(select(words.xy, (words.xy >> vec2u(16u)) | (words.yz << vec2u(16u)), i.x % 2u == 1u)));
   #else
   let words = words_of_${x.name}(i / ${32 // x.bits}u);
   return low_bits((words >> (i % ${32 // x.bits}u * ${x.bits}u)) & vec4u(${2**x.bits - 1}u));
@@ -86,6 +90,12 @@ fn write_${x.name}(at: Spot, bits: Bits) {
   var alone = LANE_NUMBERS < vec4u(at.count);
   #if x.access == "contiguous" and x.bits == 16
   // Two neighbours that fill a word need no exchange.
+  if ((at.count == 4u) & (i.x % 2u == 0u)) {
+    let words = pack_16(bits.low);
+    atomicStore(&${x.name}_memory[i.x / 2u], words.x);
+    atomicStore(&${x.name}_memory[i.x / 2u + 1u], words.y);
+    return;
+  }
   for (var lane = 0u; lane < 3u; lane++) {
     if (i[lane] % 2u == 0u && alone[lane + 1u]) {
       atomicStore(&${x.name}_memory[i[lane] / 2u], bits.low[lane] | (bits.low[lane + 1u] << 16u));

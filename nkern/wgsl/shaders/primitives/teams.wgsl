@@ -10,8 +10,8 @@ const SHARE_QUADS = 2u;
 
 // A plane for each of four kinds of term. The padding puts the planes in different banks.
 const PLANE = THREADS + 8u;
-const RUN = ${min(lanes, 32)}u;
-const RUNS = LANES / RUN;
+const RUNS = ${min(max(lanes // 8, 1), 8)}u;
+const RUN = ${lanes // min(max(lanes // 8, 1), 8)}u;
 var<workgroup> planes: array<f32, 4u * PLANE>;
 var<workgroup> subtotals: array<f32, 4u * THREADS / RUN>;
 
@@ -47,7 +47,7 @@ fn team_reduce(own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   for (var kind = 0u; kind < 4u; kind++) {
     if (kind < kinds) {
       total[kind] = subtotals[first + kind * RUNS];
-      for (var i = 1u; i < ${max(lanes // 32, 1)}u; i++) {
+      for (var i = 1u; i < RUNS; i++) {
         total[kind] = joined(total[kind], subtotals[first + kind * RUNS + i], greatest);
       }
     }

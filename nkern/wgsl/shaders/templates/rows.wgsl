@@ -8,8 +8,6 @@
 const QUADS = ${quads}u;
 const TEAMS = THREADS / LANES;
 const LENGTH = 4u * QUADS * LANES;
-// Quads that are inside every row which this shader is used for.
-const WHOLE = ${quads - 1 if lanes == threads and stage is None else 0}u;
 
 // A thread's share of a row, in registers.
 alias Tile = array<vec4f, QUADS>;
@@ -17,39 +15,54 @@ alias Tile = array<vec4f, QUADS>;
 var<private> row: u32;
 var<private> place: Place;
 var<private> segment: u32;
-// Teams beyond the last row still have barriers to keep, so they go through the kernel with empty quads.
+// Teams beyond the last row still have barriers to keep, so they go through the first row and store nothing.
 var<private> live: bool;
+// With 1, the row's first quad is short, and the others then start on a word of `paired`.
+var<private> lead: u32;
 
-fn spot(j: u32) -> Spot {
-  let column = segment * LENGTH + 4u * (j * LANES + thread % LANES);
-  if (j + 1u <= WHOLE) {
-    return Spot(place, column, 4u);
+fn reach(j: u32) -> Spot {
+  let start = segment * LENGTH + 4u * (j * LANES + thread % LANES);
+  // These are inside every row which this shader is used for.
+  if (j >= ${int(bool(paired))}u && j + 1u <= ${whole}u) {
+    return Spot(place, start - lead, 4u);
   }
-  let within = live & (column < task.width);
-  return Spot(place, select(0u, column, within), select(0u, min(task.width - column, 4u), within));
+  let column = max(start, lead) - lead;
+  let within = column < task.width;
+  return Spot(place, select(0u, column, within), select(0u, min(task.width, start + 4u - lead) - column, within));
 }
 
+fn spot(j: u32) -> Spot {
+  let at = reach(j);
+  return Spot(at.place, at.column, select(0u, at.count, live || TEAMS == 1u));
+}
+
+// Zero. But to a compiler it changes with each round, so that what was worked out before is not kept.
+var<private> afresh: u32;
+
 #for x in present
-#if x.name in read_ahead
-var<private> ${x.name}_held: array<Bits, QUADS>;
-var<private> ${x.name}_next: array<Bits, QUADS>;
+#if x.name in held
+var<private> ${x.name}_held: array<vec${x.bits // 8}u, QUADS>;
+var<private> ${x.name}_next: array<vec${x.bits // 8}u, QUADS>;
 #end
 
 fn bits_of_${x.name}(j: u32) -> Bits {
-  #if x.name in read_ahead
-  return ${x.name}_held[j];
+  #if x.name in held
+  return low_bits(unpack_${x.bits}(${x.name}_held[j]${" | vec2u(afresh)" if x.bits == 16 else ""}));
   #else
-  return read_${x.name}(spot(j), 0u);
+  return read_${x.name}(reach(j), afresh);
   #end
 }
 #end
 
 // `v`, with `fill` in the lanes that lie past the row's end.
 fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
-  return select(vec4f(fill), v, LANE_NUMBERS < vec4u(spot(j).count));
+  return select(vec4f(fill), v, LANE_NUMBERS < vec4u(reach(j).count));
 }
 
 fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
+  #if thrifty
+  afresh = task.zero << turn;
+  #end
   #if stage is None
   return team_reduce(own, kinds, greatest);
   #else
@@ -59,7 +72,7 @@ fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   }
   if (turn == ${stage}u) {
     let total = team_reduce(own, kinds, greatest);
-    if (thread == 0u) {
+    if (live && thread % LANES == 0u) {
       let share = (first + task.first_column / LENGTH + segment) * SHARE_QUADS;
       totals_memory[share] = bitcast<vec4u>(total);
       totals_memory[share + 1u] = bitcast<vec4u>(vec4f(f32(greatest)));
@@ -99,7 +112,9 @@ var<private> ${name}_sum: Tile;
 
 fn accumulate_${name}(j: u32, term: vec4f) {
   #if forms[name].dtype
-  ${name}_sum[j] += inside(j, term, 0.0);
+  if (live || TEAMS == 1u) {
+    ${name}_sum[j] += term;
+  }
   #end
 }
 #end
@@ -110,14 +125,28 @@ fn seek(number: u32, wanted: bool) {
   place = place_of(row);
 }
 
-// Starts loading a team's next row: memory is otherwise idle while this one is reduced.
 fn start_reading(number: u32, wanted: bool) {
   seek(number, wanted);
   for (var j = 0u; j < QUADS; j++) {
-    #for name in read_ahead
-    ${name}_next[j] = read_${name}(spot(j), 0u);
+    #for name in held
+    ${name}_next[j] = pack_${forms[name].bits}(read_${name}(reach(j), 0u).low);
     #end
   }
+}
+
+fn take_row(number: u32, later: u32, wanted: bool) {
+  #if not reads_ahead
+  start_reading(number, wanted);
+  #end
+  #for name in held
+  ${name}_held = ${name}_next;
+  #end
+  #if reads_ahead
+  // Memory is otherwise idle while this row is reduced.
+  start_reading(later, wanted);
+  seek(number, wanted);
+  #end
+  ${kernel.partition(".")[2]}();
 }
 
 @compute @workgroup_size(THREADS)
@@ -130,22 +159,22 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   segment = group % task.segments;
   group /= task.segments;
   #end
-  thread = index;
+  thread = ${"index % TEAMS * LANES + index / TEAMS" if across else "index"};
   let team = thread / LANES;
+  let entry = group * TEAMS + team;
+  seek(entry, true);
+  #if paired
+  lead = row_start(task.${paired}, place) & task.width & 1u;
+  #end
   #if not summing
-  seek(group * TEAMS + team, true);
-  ${kernel.partition(".")[2]}();
+  take_row(entry, 0u, true);
   #else
   // A team takes every `task.teams`th row, and has its own row of each sum.
-  let entry = group * TEAMS + team;
+  #if reads_ahead
   start_reading(entry, entry < task.teams);
+  #end
   for (var first = group * TEAMS; first < task.rows; first += task.teams) {
-    #for name in read_ahead
-    ${name}_held = ${name}_next;
-    #end
-    start_reading(first + team + task.teams, entry < task.teams);
-    seek(first + team, entry < task.teams);
-    ${kernel.partition(".")[2]}();
+    take_row(first + team, first + team + task.teams, entry < task.teams);
   }
   live = entry < task.teams;
   place = Place();

@@ -16,7 +16,8 @@ fn fetch(first: u32, step: u32) -> array<vec4f, AHEAD> {
   var quads: array<vec4f, AHEAD>;
   for (var j = 0u; j < AHEAD; j++) {
     let column = first + j * step;
-    let x = widen_${forms["logits"].dtype}(read_logits(Spot(place, select(0u, column, column < task.width), 4u), 0u));
+    let start = select(0u, column, column < task.width);
+    let x = widen_${forms["logits"].dtype}(read_logits(Spot(place, start, min(task.width - start, 4u)), 0u));
     let absent = is_nan(x) | (column + LANE_NUMBERS >= vec4u(task.width));
     quads[j] = bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(0xff800000u | task.zero), absent));
   }
