@@ -144,9 +144,10 @@ class Task:
     def arithmetic(self) -> DType:
         return FLOAT64 if any(operand.dtype == FLOAT64 for operand in self.present) else FLOAT32
 
-    def lies_across(self, nbytes: int) -> bool:
-        """Whether rows lie side by side for `nbytes` or more, as in a softmax over any axis but the last."""
-        read = any(x and x.is_transposed and abs(x.strides[-1]) >= nbytes for x in self.inputs.values())
+    @property
+    def lies_across(self) -> bool:
+        """Whether four or more rows lie side by side, as in a softmax over any axis but the last."""
+        read = any(x and x.is_transposed and abs(x.strides[-1]) >= 4 * x.dtype.itemsize for x in self.inputs.values())
         written = all(y.is_transposed or y.access == "broadcast" for y in self.outputs.values() if y)
         return read and written and not self.summing
 

@@ -84,12 +84,14 @@ def test_compiling_leaves_numpy_as_it_was():
 
 
 @pytest.mark.parametrize("divisor", [1, 2, 3, 7, 1001, 50257, 2**31 - 1, 2**40 + 1])
-def test_a_divisor_is_exact(divisor):
-    multiplier, shift = Divisor.of(divisor)
-    last = 2**62 // divisor * divisor
-    for number in (0, divisor - 1, divisor, 2**32, last - 1, 2**62 - 1):
-        assert (number << 2) * multiplier >> 64 >> shift == number // divisor
-    assert multiplier < 2**63
+@pytest.mark.parametrize("bits", [31, 62])
+def test_a_divisor_is_exact(divisor, bits):
+    multiplier, shift, short = Divisor.of(divisor := min(divisor, 2**bits), 2**bits)
+    last = 2**bits // divisor * divisor
+    for number in (0, divisor - 1, divisor % 2**bits, 2**30, last - 1, 2**bits - 1):
+        assert number * multiplier >> bits + shift == number // divisor
+    assert multiplier < 2 ** (bits + 1)
+    assert short.value == (bits == 31)
 
 
 @pytest.mark.on("cuda")

@@ -28,7 +28,7 @@ from nkern.cli import DTYPES
 from nkern.cli.workloads import WORKLOADS
 
 SECTIONS = ("bandwidth", "calls", "products", "import")
-WIDTHS = (64, 1001, 1024, 1536, 4096, 5120, 8192, 14336, 32768, 50257, 131072)
+WIDTHS = (64, 256, 1001, 1024, 4096, 5120, 14336, 32768, 50257, 131072, 262144)
 MAP_WIDTHS = (4096,)
 GPU_ELEMENTS = 2**26
 CPU_SHAPES = ((256, 1024), (4096, 4096))
@@ -58,6 +58,8 @@ def main() -> int:
             jobs: list[Job] = [(measure.compile_kernels, case) for case in sweep + calls]
             if options.device == "cuda":  # Compiling a product runs it at full size, which takes a CPU too long.
                 jobs += [(product_races.compile_kernels, product) for product in linears]
+                if {"compile", "liger"} & set(peers):
+                    jobs += [(functools.partial(measure.compile_rivals, peers), case) for case in sweep]
             fill_cache(jobs, options.jobs, fatal, options.patience)
         try:
             record = Record(description.result(), re.sub(_OWN_BUSINESS, "", shlex.join(sys.argv[1:])).strip())

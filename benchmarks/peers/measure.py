@@ -59,6 +59,15 @@ def compile_kernels(case: Case) -> None:
     nk.synchronize(case.device)
 
 
+def compile_rivals(peers: tuple[str, ...], case: Case) -> None:
+    """Fill Triton's cache. Other processes share the GPU for now, so what torch.compile's tuner finds is not kept."""
+    from torch._inductor import config
+
+    config.autotune_local_cache, config.compile_threads = False, 1
+    compiling = [name for name in peers if name in ("compile", "liger")]
+    rivals.checked(_problem(case._replace(op="")), WORKLOADS[case.op], compiling)
+
+
 def bandwidth(peers: tuple[str, ...], case: Case) -> Timing:
     """Beside rivals, which allocate their results, nkern allocates too."""
     problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]

@@ -67,7 +67,7 @@ class Jitted:
             return jax.tree.map(lambda y: y.astype(arrays["x"].dtype), workload.call(sys.modules[__name__], wide))
 
         self._function, self._results = jax.jit(function), None
-        self._arrays = {name: jnp.from_dlpack(x, copy=True) for name, x in vars(tensors).items() if name != "indices"}
+        self._arrays = {name: jnp.array(jnp.from_dlpack(x)) for name, x in vars(tensors).items() if name != "indices"}
 
     def __call__(self) -> Any:
         self._results = self._function(self._arrays)

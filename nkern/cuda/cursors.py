@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nkern.cuda.maths import high_product
+from nkern.cuda.maths import high_product, short_quotient
 from nkern.cuda.records import Cursor, Divisor, Grid, Tile, View
 from nkern.cuda.tile import inlined
 
@@ -11,6 +11,8 @@ from nkern.cuda.tile import inlined
 def quotient(number: Tile, divisor: Divisor | None) -> Tile:
     if divisor is None:
         return number
+    if divisor.short:
+        return short_quotient(number, divisor.multiplier, divisor.shift)
     return high_product(number << 2, divisor.multiplier) >> divisor.shift
 
 

@@ -140,19 +140,29 @@ def _arguments(template: str, *tree: Any) -> Arguments:
 
 
 def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> Sweep:
-    """Columns `start` to `stop` of every row, as one sequence of runs."""
-    lanes = tiles.lanes
-    shape = (*task.shape[:-1], max((stop - start) // lanes, 1))
-    shape = shape[1:] if task.rows == 1 else shape
+    """Columns `start` to `stop` of every row, cut into stretches."""
+    count = (stop - start) // tiles.lanes
+    team = 1 if task.kernel in _FOLDS else tiling.map_team(task, max(count, 1), tiles)
+    length = team * tiles.runs
+    # Where an operand is transposed, the next team takes the next row, and finds that in the same sectors.
+    place = len(task.shape) - 1 - any(x.is_transposed for x in task.present)
+
+    def ordered(outer: Shape, along: int) -> Shape:
+        return (along,) if task.rows == 1 else (*outer[:place], along, *outer[place:])
+
+    shape = ordered(task.shape[:-1], max(ceil_div(count, length), 1))
+
+    def jumps(outer: Shape, step: int) -> Any:
+        return padded(strides.jumps(shape, ordered(outer, step * length)), _USUAL_RANK, 0)
 
     def view(operand: Operand) -> View:
-        operand = operand.sliced(len(task.shape) - 1, start, stop)
-        steps = (*operand.strides[:-1], operand.strides[-1] * lanes)[-len(shape) :]
-        return _view(loader, task, operand, tiles, padded(strides.jumps(shape, steps), _USUAL_RANK, 0), Fixed(0))
+        operand, step = operand.sliced(len(task.shape) - 1, start, stop), operand.strides[-1] * tiles.lanes
+        return _view(loader, task, operand, tiles, jumps(operand.strides[:-1], step), step)
 
-    count = task.rows * (stop - start) // lanes
+    room = View(count, jumps((0,) * (len(task.shape) - 1), -1), None, None, None, None, None)
+    grid = _grid(shape, tiles)._replace(count=task.rows * ceil_div(count, length))
     operands = tuple(operand and view(operand) for operand in task.operands.values())
-    return Sweep(ceil_div(count, tiles.threads * tiles.runs), _grid(shape, tiles)._replace(count=count), operands)
+    return Sweep(ceil_div(grid.count * team, tiles.threads), grid, team.bit_length() - 1, room, operands)
 
 
 def _grid(shape: Shape, tiles: Tiling, rank: int = _USUAL_RANK) -> Grid:
@@ -206,9 +216,7 @@ def _row_view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, rank:
     jumps = padded(strides.jumps(operand.shape[:-1], operand.strides[:-1]), max(rank, 2), 0)
     if operand.parameter and rank == 1:
         jumps = Fixed(0), Fixed(0)
-    return _view(
-        loader, task, operand, tiles, jumps, Fixed(step) if operand.access in ("contiguous", "broadcast") else step
-    )
+    return _view(loader, task, operand, tiles, jumps, Fixed(step) if step in (0, operand.dtype.itemsize) else step)
 
 
 def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: Any, step: Any) -> View:
@@ -219,7 +227,7 @@ def _view(loader: Loader, task: Task, operand: Operand, tiles: Tiling, jumps: An
         address=Address.of(operand),
         jumps=jumps,
         step=step,
-        repeat=Divisor.of(operand.repeat) if operand.access == "repeated" else None,
+        repeat=Divisor.of(operand.repeat, task.width) if operand.access == "repeated" else None,
         depth=operand.depth,
         pitch=operand.pitch,
         form=Tag(Form(operand.dtype.name, task.arithmetic.name, loader.capability, tiles.lanes, uniform, space)),

@@ -67,6 +67,13 @@ def high_product(a: Value, b: Value) -> Value:
     return pure("mul.hi.u64 $0, $1, $2;", I64, a, b)
 
 
+@lanewise
+def short_quotient(number: Value, multiplier: Value, shift: Value) -> Value:
+    """`number * multiplier >> 31 + shift`, in 32-bit arithmetic."""
+    number, multiplier, shift = (value.cast("trunc", I32) for value in (number, multiplier, shift))
+    return (pure("mul.hi.u32 $0, $1, $2;", I32, number << 1, multiplier) >> shift).cast("zext", I64)
+
+
 @intrinsic
 def from_bits(typing: Any, bits: TileType, model: TileType) -> Typed:
     """The numbers of `model`'s dtype that have these bits."""

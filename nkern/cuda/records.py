@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from nkern.dtypes import BFLOAT16, FLOAT16
+from nkern.jit.arguments import Fixed
 
 Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
@@ -48,15 +49,18 @@ class Form(NamedTuple):
 
 
 class Divisor(NamedTuple):
-    """A GPU has no divider, so a quotient is a product and a shift. This is exact for numbers below 2**62."""
+    """A GPU has no divider, so a quotient is a product and a shift."""
 
     multiplier: Any
     shift: Any
+    short: Any
+    """Whether it serves only numbers below 2**31, at a fifth of the cost. Otherwise they may reach 2**62."""
 
     @classmethod
-    def of(cls, divisor: int) -> "Divisor":
-        shift = (divisor - 1).bit_length()
-        return cls((1 << 62 + shift) // divisor + 1, shift)
+    def of(cls, divisor: int, limit: int = 1 << 62) -> "Divisor":
+        """For numbers below `limit`."""
+        shift, short = (divisor - 1).bit_length(), limit <= 1 << 31
+        return cls((1 << (31 if short else 62) + shift) // divisor + 1, shift, Fixed(short))
 
 
 class View(NamedTuple):
@@ -97,7 +101,7 @@ class Cursor(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """What the threads share out: `count` runs of a map or `count` rows, on `rank` axes."""
+    """What the threads share out: `count` stretches of a map or `count` rows, on `rank` axes."""
 
     count: Any
     rank: Any
@@ -110,10 +114,14 @@ class Grid(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Part of a map, and how many blocks work on it."""
+    """Part of a map, and how many blocks work on it. Each entry of the grid is a stretch of one row, for one team."""
 
     blocks: Any
     grid: Any
+    team_bits: Any
+    """A team has `1 << team_bits` threads."""
+    room: Any
+    """A View whose address is how many runs are left in the row, from the start of the stretch."""
     operands: Any
 
 

@@ -22,10 +22,16 @@ def run_map(body: Sweep, tail: Sweep | None, kernel: Any, extras: Any) -> None:
 
 @inlined
 def _sweep(sweep: Sweep, block: int, kernel: Any, extras: Any) -> None:
-    grid = sweep.grid
-    steps = ramp(grid.runs) * grid.threads
-    first = block * grid.threads * len(steps) + thread_index()
-    kernel(*(each(seek, sweep.operands, (grid, first + steps, below(steps, grid.count - first))) + extras))
+    grid, bits = sweep.grid, sweep.team_bits
+    number, member = as_tile(block * grid.threads + thread_index() >> bits), thread_index() & (1 << bits) - 1
+    steps, exists = ramp(grid.runs) << bits, number < grid.count
+    mask = below(steps, seek(sweep.room, grid, number, exists).address - member) & exists
+    kernel(*(each(_seek_stretch, sweep.operands, (grid, number, member, steps, mask)) + extras))
+
+
+@inlined
+def _seek_stretch(view: View, grid: Grid, number: Tile, member: int, steps: Tile, mask: Tile) -> Cursor:
+    return shifted(seek(view, grid, number, mask), along(view.step, None, member, steps))
 
 
 @inlined

@@ -24,7 +24,7 @@ class _Appetite(NamedTuple):
 
 
 _ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
-_SCATTERED_WEIGHTS = _Appetite(16, 100)
+_SCATTERED_WEIGHTS = _Appetite(16, 64)
 """For short runs that each have a weight of their own, and so two more addresses."""
 _GRADIENTS = {"norm.rms_norm_bwd": _Appetite(16, 80), "norm.layer_norm_bwd": _Appetite(16, 100)}
 _WIDE_GRADIENTS = {
@@ -77,7 +77,17 @@ class Tiling:
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    return Tiling(lanes, max(_MAP_RUNS, 4 // lanes), least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
+    return Tiling(
+        lanes,
+        max(_MAP_RUNS, 32 // task.arithmetic.itemsize // lanes),
+        least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK),
+    )
+
+
+def map_team(task: Task, count: int, tiles: Tiling) -> int:
+    """Threads that share a stretch of a row of `count` runs. Transposed rows meet in L1 if a block has many of them."""
+    most = SECTOR_BYTES // _largest_item(task) if any(x.is_transposed for x in task.present) else tiles.threads
+    return min(ceil_power(ceil_div(count, tiles.runs)), most)
 
 
 def for_fold(task: Task, multiprocessors: int) -> Tiling:
@@ -89,7 +99,7 @@ def for_fold(task: Task, multiprocessors: int) -> Tiling:
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
-    if task.lies_across(SECTOR_BYTES):
+    if task.lies_across:
         return _across(task)
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
@@ -144,13 +154,13 @@ def _across(task: Task) -> Tiling:
 
 
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
-    """Only a team that takes many rows can have a queue. Narrow rows, and odd ones of float32, ran slower with it."""
+    """Only a team that takes many rows can have a queue. Narrow rows ran slower with it, and so did some of float32."""
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
     room = (200 if capability == HOPPER else 96) << 10  # Of a multiprocessor's shared memory.
     nbytes = sum(map(tiles.slot_bytes, filter(can_queue, task.inputs.values())))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
-    return fits and tiles.team >= WARP and (tiles.lanes > 1 or _largest_item(task) == 2)
+    return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and not tiles.clustered))
 
 
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:

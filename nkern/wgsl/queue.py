@@ -26,10 +26,6 @@ class Queue:
         self._nbytes = 0
         self._diversion: list[Dispatch] | None = None
         self._marker = gpu.create_buffer(size=_WORD, usage="COPY_SRC")
-        # These keep the driver's blocks of staging memory alive. Making one anew takes longer than a small transfer.
-        self._anchors = [
-            gpu.create_buffer(size=_WORD, usage=use) for use in ("MAP_READ|COPY_DST", "MAP_WRITE|COPY_SRC")
-        ]
 
     def __len__(self) -> int:
         return len(self._batch)

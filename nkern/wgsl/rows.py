@@ -18,7 +18,6 @@ _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
 _ACROSS_LANES = 16  # It leaves a workgroup enough teams for each load to take whole sectors.
-_SECTOR_BYTES = 32
 _AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
 _ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
@@ -44,15 +43,15 @@ class Tiling(NamedTuple):
 def tiling(task: Task, tuning: Tuning) -> Tiling:
     """It depends on the width and not on the number of rows, and is the same for every stage."""
     count = ceil_div(task.width, QUAD)
-    if task.lies_across(_SECTOR_BYTES):
+    if task.lies_across:
         lanes = min(ceil_power(ceil_div(count, tuning.row_quads)), _ACROSS_LANES)
         quads = min(ceil_div(count, lanes), _RAGGED_QUADS)
         return Tiling(lanes, quads, ceil_div(count, lanes * quads), across=True)
-    light = "grad" not in task.inputs and task.present[0].dtype.itemsize == 2
+    light = _tiles(task) == 1 and task.present[0].dtype.itemsize == 2
     usual = tuning.light_row_quads if light else tuning.row_quads
     lanes = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_LANES)), MOST_THREADS)
     quads = ceil_div(count, lanes)
-    most = int(tuning.registers / max(_tiles(task), 1))
+    most = tuning.registers // _tiles(task)
     if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
         most = min(most, _RAGGED_QUADS)
     if quads <= max(most, usual):
@@ -75,9 +74,7 @@ def steps(task: Task, tuning: Tuning, window: int) -> tuple[list[Step], int]:
         "sums": tuple(task.sums),
         "summing": summing,
         "across": tiles.across,
-        "held": tuple(_held(task)),
-        "reads_ahead": summing and tiles.quads <= _AHEAD_QUADS,
-        "thrifty": tiles.quads * (len(_held(task)) + 2 * task.summing) > tuning.roomy,
+        "read_ahead": ("grad", "x") if summing and tiles.quads <= _AHEAD_QUADS else (),
     }
     totals = {"totals": task.totals and _as_floats(task.totals)}
 
@@ -139,15 +136,11 @@ def _paired(task: Task) -> str | None:
     )
 
 
-def _held(task: Task) -> dict[str, Operand]:
-    """The inputs that a kernel uses both before and after a round."""
-    names = ("grad", "x", "y", "residual") if task.kernel.startswith("norm.") or "grad" in task.inputs else ()
-    return {name: x for name in names if (x := task.inputs.get(name))}
-
-
-def _tiles(task: Task) -> float:
-    """How many registers a kernel keeps for each element of a row, from its first loop to its last."""
-    return sum(x.dtype.itemsize for x in _held(task).values()) / FLOAT32.itemsize + sum(map(bool, task.sums.values()))
+def _tiles(task: Task) -> int:
+    """How many numbers a kernel keeps for each element of a row, from its first loop to its last."""
+    if "grad" not in task.inputs:
+        return 1
+    return 2 + bool(task.inputs.get("weight")) + sum(map(bool, task.sums.values()))
 
 
 def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:

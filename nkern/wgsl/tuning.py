@@ -45,8 +45,6 @@ class Tuning(NamedTuple):
     """The same, for a forward op on 16-bit rows, whose quads put half the bytes in flight."""
     registers: int
     """The most quads that a thread may hold, over all its operands and sums. Wider rows are cut into segments."""
-    roomy: int
-    """With more than these, it holds 16-bit operands as they are stored, and widens them again after each round."""
     summing_threads: int
     """Threads enough to fill the device. Each one more adds to the partial sums."""
     one_row: dict[int, Stream]
@@ -70,8 +68,7 @@ HARDWARE = Tuning(
     map_quads=4,
     row_quads=4,
     light_row_quads=8,
-    registers=56,
-    roomy=24,
+    registers=72,
     summing_threads=1 << 16,
     one_row={32: Stream(128, 4, 1), 16: Stream(128, 4, 2), 8: Stream(128, 8, 2), 4: Stream(64, 4, 8)},
     few_rows=Stream(64, 4, 2),
@@ -95,7 +92,6 @@ SOFTWARE = Tuning(
     row_quads=2,
     light_row_quads=2,
     registers=16,
-    roomy=8,
     summing_threads=1 << 13,
     one_row={32: Stream(16, 4, 1), 16: Stream(16, 4, 2), 8: Stream(16, 4, 2), 4: Stream(16, 4, 2)},
     few_rows=Stream(16, 4, 1),

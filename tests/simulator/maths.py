@@ -25,3 +25,7 @@ def high_product(a, b):
 
 def from_bits(bits, model):
     return bits.astype(f"i{model.itemsize}").view(model.dtype)
+
+
+def short_quotient(number, multiplier, shift):
+    return number * multiplier >> 31 + shift

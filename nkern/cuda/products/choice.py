@@ -112,13 +112,19 @@ def _streamed(product: Product, loader: Loader, paired: bool) -> Choice:
     if tile_rows not in (1, 8 * paired):  # More rows want more columns to share them, and have fewer registers.
         tile_columns, pieces = max(tile_columns, 4), ceil_div(pieces, 2 if paired else 4)
     warp_span, tiles = (4 if paired else WARP) * lanes * pieces, ceil_div(columns, tile_columns)
-    wanted = _STREAMED_WARPS * loader.multiprocessors
-    warps = min(max(ceil_power(wanted // tiles + 1) // 2, 4), _STREAMED_WARPS, ceil_power(ceil_div(depth, warp_span)))
+    warps = min(_warps(weight, tiles, loader.multiprocessors), ceil_power(ceil_div(depth, warp_span)))
     span = warp_span * warps
     slices = _slices(tiles * ceil_div(rows, tile_rows) * product.count, loader.multiprocessors // 2, depth, span)
     return Choice(
         "streamed", paired, tile_rows, tile_columns, span, warps * WARP, lanes, pieces, slices, _STREAMED_WARPS // warps
     )
+
+
+def _warps(weight: Weight, tiles: int, multiprocessors: int) -> int:
+    """As many to a block as let all the blocks run at once. Decoding wants every one that there is room for."""
+    if weight.format != "dense":
+        return max(_STREAMED_WARPS // ceil_div(tiles, multiprocessors), 4)
+    return min(max(ceil_power(_STREAMED_WARPS * multiprocessors // tiles + 1) // 2, 4), _STREAMED_WARPS)
 
 
 def _tiled(product: Product, loader: Loader, paired: bool) -> Choice:

@@ -1,5 +1,4 @@
-// RMS and layer norm, and their gradients. The template has read `grad`, `x` and `residual` before any store,
-// so they can run in place.
+// RMS and layer norm, and their gradients. A thread reads its quads before it stores to them, so it can run in place.
 
 const NONE = vec4f();
 
@@ -12,19 +11,13 @@ fn summed(j: u32) -> vec4f {
 }
 
 // The mean, but for its rounding: a large one is off by a `drift` that the next round measures.
-fn rough_mean() -> f32 {
+fn rough_mean(v: ptr<function, Tile>) -> f32 {
   var total = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    total += inside(j, summed(j), 0.0);
-    #if "pre_norm" in forms
-    store_pre_norm(j, summed(j));
-    #end
+    (*v)[j] = summed(j);
+    total += inside(j, (*v)[j], 0.0);
   }
   return settled(vec4f(row_mean(0u, total))).x;
-}
-
-fn centred(j: u32, mean: f32) -> vec4f {
-  return inside(j, settled(summed(j) - mean), 0.0);
 }
 
 fn scale_of(squares: f32, drift: f32) -> f32 {
@@ -33,68 +26,81 @@ fn scale_of(squares: f32, drift: f32) -> f32 {
 }
 
 fn rms_norm() {
+  var v: Tile;
   var squares = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    let v = inside(j, summed(j), 0.0);
-    squares += v * v;
+    v[j] = inside(j, summed(j), 0.0);
+    squares += v[j] * v[j];
   }
   let scale = inverseSqrt(row_mean(0u, squares) + task.eps);
   for (var j = 0u; j < QUADS; j++) {
-    store_y(j, summed(j) * scale * (load_weight_or(j, 1.0) + task.weight_offset));
-    store_pre_norm(j, summed(j));
+    store_y(j, v[j] * scale * (load_weight_or(j, 1.0) + task.weight_offset));
+    store_pre_norm(j, v[j]);
   }
 }
 
 fn layer_norm() {
-  let mean = rough_mean();
+  var v: Tile;
+  let mean = rough_mean(&v);
   var offsets = vec4f();
   var squares = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    let v = centred(j, mean);
-    offsets += v;
-    squares += v * v;
+    let centred = inside(j, settled(v[j] - mean), 0.0);
+    offsets += centred;
+    squares += centred * centred;
   }
   let means = row_means(1u, 2u, offsets, squares, NONE, NONE);
   let drift = means[0];
   let scale = scale_of(means[1], drift);
   for (var j = 0u; j < QUADS; j++) {
-    store_y(j, (centred(j, mean) - drift) * scale * load_weight_or(j, 1.0) + load_bias_or(j, -0.0));
+    // To a compiler this is another mean, so it subtracts again and does not keep a second tile.
+    let centred = settled(v[j] - settled(vec4f(mean)));
+    store_y(j, (centred - drift) * scale * load_weight_or(j, 1.0) + load_bias_or(j, -0.0));
+    store_pre_norm(j, v[j]);
   }
 }
 
 fn rms_norm_bwd() {
+  var v: Tile;
+  var g: Tile;
   var squares = vec4f();
   var products = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    let v = inside(j, load_x(j), 0.0);
-    squares += v * v;
-    products += inside(j, load_grad(j) * (load_weight_or(j, 1.0) + task.weight_offset) * v, 0.0);
+    v[j] = inside(j, load_x(j), 0.0);
+    g[j] = load_grad(j);
+    squares += v[j] * v[j];
+    products += inside(j, g[j] * (load_weight_or(j, 1.0) + task.weight_offset) * v[j], 0.0);
   }
   let means = row_means(0u, 2u, squares, products, NONE, NONE);
   let scale = inverseSqrt(means[0] + task.eps);
   let along = means[1] * scale;
   for (var j = 0u; j < QUADS; j++) {
-    let g = load_grad(j);
-    let normed = load_x(j) * scale;
-    let weighted = g * (load_weight_or(j, 1.0) + task.weight_offset);
+    let normed = v[j] * scale;
+    let weighted = g[j] * (load_weight_or(j, 1.0) + task.weight_offset);
     store_d_x(j, (weighted - normed * along) * scale + load_grad_pre_norm_or(j, -0.0));
-    accumulate_d_weight(j, g * normed);
+    accumulate_d_weight(j, g[j] * normed);
   }
 }
 
 fn layer_norm_bwd() {
-  let mean = rough_mean();
+  var g: Tile;
+  for (var j = 0u; j < QUADS; j++) {
+    g[j] = load_grad(j);
+  }
+  var v: Tile;
+  let mean = rough_mean(&v);
+  var centred: Tile;
   var offsets = vec4f();
   var squares = vec4f();
   var grads = vec4f();
   var products = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    let v = centred(j, mean);
-    let weighted = inside(j, load_grad(j) * load_weight_or(j, 1.0), 0.0);
-    offsets += v;
-    squares += v * v;
+    centred[j] = inside(j, settled(v[j] - mean), 0.0);
+    let weighted = inside(j, g[j] * load_weight_or(j, 1.0), 0.0);
+    offsets += centred[j];
+    squares += centred[j] * centred[j];
     grads += weighted;
-    products += weighted * v;
+    products += weighted * centred[j];
   }
   let means = row_means(1u, 4u, offsets, squares, grads, products);
   let drift = means[0];
@@ -102,12 +108,11 @@ fn layer_norm_bwd() {
   let scale = scale_of(means[1], drift);
   let along = (means[3] - drift * level) * scale;
   for (var j = 0u; j < QUADS; j++) {
-    let g = load_grad(j);
-    let normed = (centred(j, mean) - drift) * scale;
-    let weighted = g * load_weight_or(j, 1.0);
+    let normed = (centred[j] - drift) * scale;
+    let weighted = g[j] * load_weight_or(j, 1.0);
     store_d_x(j, (weighted - level - normed * along) * scale + load_grad_pre_norm_or(j, -0.0));
-    accumulate_d_weight(j, g * normed);
-    accumulate_d_bias(j, g);
+    accumulate_d_weight(j, g[j] * normed);
+    accumulate_d_bias(j, g[j]);
   }
   store_means(0u, vec4f(mean));
   store_drifts(0u, vec4f(drift));

@@ -26,12 +26,16 @@ fn softmax() {
 }
 
 fn softmax_bwd() {
+  var g: Tile;
+  var y: Tile;
   var products = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    products += inside(j, load_grad(j) * load_y(j), 0.0);
+    g[j] = load_grad(j);
+    y[j] = load_y(j);
+    products += inside(j, g[j] * y[j], 0.0);
   }
   let along = row_sum(0u, products);
   for (var j = 0u; j < QUADS; j++) {
-    store_d_x(j, task.scale * load_y(j) * (load_grad(j) - along));
+    store_d_x(j, task.scale * y[j] * (g[j] - along));
   }
 }

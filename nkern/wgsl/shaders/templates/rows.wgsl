@@ -36,20 +36,17 @@ fn spot(j: u32) -> Spot {
   return Spot(at.place, at.column, select(0u, at.count, live || TEAMS == 1u));
 }
 
-// Zero. But to a compiler it changes with each round, so that what was worked out before is not kept.
-var<private> afresh: u32;
-
 #for x in present
-#if x.name in held
-var<private> ${x.name}_held: array<vec${x.bits // 8}u, QUADS>;
-var<private> ${x.name}_next: array<vec${x.bits // 8}u, QUADS>;
+#if x.name in read_ahead
+var<private> ${x.name}_held: array<Bits, QUADS>;
+var<private> ${x.name}_next: array<Bits, QUADS>;
 #end
 
 fn bits_of_${x.name}(j: u32) -> Bits {
-  #if x.name in held
-  return low_bits(unpack_${x.bits}(${x.name}_held[j]${" | vec2u(afresh)" if x.bits == 16 else ""}));
+  #if x.name in read_ahead
+  return ${x.name}_held[j];
   #else
-  return read_${x.name}(reach(j), afresh);
+  return read_${x.name}(reach(j), 0u);
   #end
 }
 #end
@@ -60,9 +57,6 @@ fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
 }
 
 fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
-  #if thrifty
-  afresh = task.zero << turn;
-  #end
   #if stage is None
   return team_reduce(own, kinds, greatest);
   #else
@@ -125,28 +119,14 @@ fn seek(number: u32, wanted: bool) {
   place = place_of(row);
 }
 
+// Starts loading a team's next row: memory is otherwise idle while this one is reduced.
 fn start_reading(number: u32, wanted: bool) {
   seek(number, wanted);
   for (var j = 0u; j < QUADS; j++) {
-    #for name in held
-    ${name}_next[j] = pack_${forms[name].bits}(read_${name}(reach(j), 0u).low);
+    #for name in read_ahead
+    ${name}_next[j] = read_${name}(reach(j), 0u);
     #end
   }
-}
-
-fn take_row(number: u32, later: u32, wanted: bool) {
-  #if not reads_ahead
-  start_reading(number, wanted);
-  #end
-  #for name in held
-  ${name}_held = ${name}_next;
-  #end
-  #if reads_ahead
-  // Memory is otherwise idle while this row is reduced.
-  start_reading(later, wanted);
-  seek(number, wanted);
-  #end
-  ${kernel.partition(".")[2]}();
 }
 
 @compute @workgroup_size(THREADS)
@@ -167,14 +147,17 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   lead = row_start(task.${paired}, place) & task.width & 1u;
   #end
   #if not summing
-  take_row(entry, 0u, true);
+  ${kernel.partition(".")[2]}();
   #else
   // A team takes every `task.teams`th row, and has its own row of each sum.
-  #if reads_ahead
   start_reading(entry, entry < task.teams);
-  #end
   for (var first = group * TEAMS; first < task.rows; first += task.teams) {
-    take_row(first + team, first + team + task.teams, entry < task.teams);
+    #for name in read_ahead
+    ${name}_held = ${name}_next;
+    #end
+    start_reading(first + team + task.teams, entry < task.teams);
+    seek(first + team, entry < task.teams);
+    ${kernel.partition(".")[2]}();
   }
   live = entry < task.teams;
   place = Place();
