@@ -38,8 +38,8 @@ class _Loan:
         self._owner, self._device, self._stream = owner, device, stream
         device.order(stream, 0)
 
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # As Python exits, modules lose their globals.
             self._device.order(0, self._stream)
             self._device.retire(self._owner)
 

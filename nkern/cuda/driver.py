@@ -81,7 +81,7 @@ class Context:
         """`attempt` a driver function, and `check` it."""
         return check(self.attempt(function, *arguments))
 
-    def release(self, destroy: Callable[..., Any], *arguments: Any) -> None:
-        """`attempt`, from a finaliser."""
-        if not sys.is_finalizing() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
-            self.attempt(destroy, *arguments)
+    def release(self, destroy: str, *arguments: Any, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """`attempt` a driver function by name, from a finaliser. As Python exits, modules lose their globals."""
+        if not exiting() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
+            self.attempt(getattr(cu, destroy), *arguments)

@@ -99,7 +99,7 @@ class _Allocation:
         self._context, self._address, self._stream = context, address, stream
 
     def __del__(self) -> None:
-        self._context.release(cu.cuMemFreeAsync, self._address, self._stream)
+        self._context.release("cuMemFreeAsync", self._address, self._stream)
 
 
 def _open_pool(index: int, kept_bytes: int) -> Any:

@@ -44,7 +44,7 @@ class Graph:
 
     def __del__(self) -> None:
         if self._graph is not None:
-            self._context.release(cu.cuGraphExecDestroy, self._graph)
+            self._context.release("cuGraphExecDestroy", self._graph)
 
 
 class Stopwatch:
@@ -64,4 +64,4 @@ class Stopwatch:
 
     def __del__(self) -> None:
         for event in self._events:
-            self._context.release(cu.cuEventDestroy, event)
+            self._context.release("cuEventDestroy", event)

@@ -6,7 +6,8 @@ A row is either fetched into the L2 cache, or queued in shared memory, which spa
 from typing import Any
 
 from nkern.cuda.cursors import seek
-from nkern.cuda.memory import await_batches, close_batch, is_streamed, itemsize, prefetch, prefetch_sector, start_copy
+from nkern.cuda.fetching import await_batches, close_batch, prefetch, prefetch_sector, start_copy
+from nkern.cuda.memory import is_streamed, itemsize
 from nkern.cuda.records import RUN_BYTES, SECTOR_BYTES, SLOTS, Cursor, Row, Slots, View
 from nkern.cuda.threads import shared_memory, sync_block, thread_index
 from nkern.cuda.tile import as_integer, as_tile, each, first_given, inlined, ramp

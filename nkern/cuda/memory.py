@@ -10,7 +10,7 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda import formats, ptx
-from nkern.cuda.records import HOPPER, PAIRS, RUN_BYTES, Form
+from nkern.cuda.records import PAIRS, RUN_BYTES, Form
 from nkern.cuda.tile import TileType, spread
 from nkern.dtypes import INT64, DType
 from nkern.jit.lowering import Typed, field, field_type, nothing
@@ -31,7 +31,7 @@ class Access:
 
     def __init__(self, builder: ir.IRBuilder, kind: Any, cursor: Any, share: int = 1) -> None:
         self.builder = builder
-        self.form, self.tile = _form(kind), tile_of(kind)
+        self.form, self.tile = form_of(kind), tile_of(kind)
         self.dtype = np.dtype(self.form.dtype)
         self.count = 1 if self.form.uniform else max(self.form.lanes // share, 1)
         addresses, self.masks = (
@@ -78,13 +78,13 @@ class Access:
         return run * (self.form.lanes // self.count)
 
 
-def _form(cursor: Any) -> Form:
+def form_of(cursor: Any) -> Form:
     return field_type(cursor, "form").value
 
 
 def tile_of(cursor: Any) -> TileType:
     runs = max(field_type(cursor, name).runs for name in ("address", "mask"))
-    form = _form(cursor)
+    form = form_of(cursor)
     return TileType(form.arithmetic, runs, form.lanes // 2 if form.arithmetic in PAIRS.values() else form.lanes)
 
 
@@ -171,7 +171,7 @@ def move(typing: Any, source: Any, target: Any) -> Typed:
 @intrinsic
 def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
     """`tile` as it would be after a store to `cursor` and a load."""
-    dtype, capability = np.dtype(_form(cursor).dtype), _form(cursor).capability
+    dtype, capability = np.dtype(form_of(cursor).dtype), form_of(cursor).capability
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         runs = tile.unpack_runs(builder, values[0])
@@ -187,74 +187,6 @@ def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
     """The numbers of `tile`, in the runs that `cursor` has."""
     assert tile_of(cursor).array == tile.array
     return tile_of(cursor)(tile, cursor), lambda context, builder, _, values: values[0]
-
-
-@intrinsic
-def prefetch(typing: Any, cursor: Any, nbytes: Any) -> Typed:
-    """Have the copy engine, on a GPU that has one, start bringing `nbytes` from the first run into the L2 cache."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access, length = Access(builder, cursor, values[0]), Value(builder, values[1])
-        start, mask = access.addresses[0], access.masks[0]
-        first, stop = (start + (RUN_BYTES - 1)) & -RUN_BYTES, (start + length) & -RUN_BYTES
-        text = "cp.async.bulk.prefetch.L2.global [$0], $1;"
-        ptx.effect(builder, text, first, (stop - first).cast("trunc", I32), when=mask & (first < stop))
-        return context.get_dummy_value()
-
-    return types.none(cursor, types.int64), emit if _form(cursor).capability >= HOPPER else nothing
-
-
-@intrinsic
-def touch(typing: Any, cursor: Any, sink: Any) -> Typed:
-    """Start bringing the sector in which each run starts into the L1 cache.
-
-    `prefetch.global.L1` did no good on Hopper, so this moves four bytes through that cache to `sink`, in shared memory.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access, place = Access(builder, cursor, values[0]), Value(builder, values[1])
-        for address, mask in zip(access.addresses, access.masks):
-            ptx.effect(builder, "cp.async.ca.shared.global [$0], [$1], 4;", place, address, when=mask)
-        return context.get_dummy_value()
-
-    return types.none(cursor, types.int32), emit
-
-
-@intrinsic
-def start_moving(typing: Any, source: Any, target: Any) -> Typed:
-    """Start copying runs of 16 bytes to shared memory, past the registers. Masked runs are left as they were."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
-        for origin, mask, place in zip(old.addresses, old.masks, new.addresses):
-            ptx.effect(builder, "cp.async.cg.shared.global.L2::256B [$0], [$1], 16;", place, origin, when=mask)
-        return context.get_dummy_value()
-
-    return types.none(source, target), emit
-
-
-@intrinsic
-def start_copy(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
-    """The same between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        origin, place, length = (Value(builder, values[index]) for index in (0, 1, 3))
-        for step in steps.unpack(builder, values[2]):
-            left = length - step.cast("trunc", I32)
-            arguments = place + step.cast("trunc", I32), origin + step, (left < RUN_BYTES).choose(left, RUN_BYTES)
-            ptx.effect(builder, "cp.async.cg.shared.global [$0], [$1], 16, $2;", *arguments, when=left > 0)
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int32, steps, types.int32), emit
-
-
-close_batch = ptx.instruction("cp.async.commit_group;")
-"""Of the moves that this thread has started since the last."""
-await_batches = ptx.instruction("cp.async.wait_group $0;", "n")
-"""(how many of the newest may stay unfinished)"""
-
-prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
-"""(address) Starts bringing it into L2."""
 
 
 def _fact(of: Callable[[Form], int]) -> Any:

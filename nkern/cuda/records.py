@@ -28,6 +28,7 @@ WARP = 32
 RUN_BYTES = 16
 """The widest load."""
 SECTOR_BYTES = 32
+SINK_BYTES = 4 * WARP
 MAILBOX_BYTES = 8
 SLOTS = 2
 """Rows that a team has in shared memory, or on their way there. A third gained nothing."""

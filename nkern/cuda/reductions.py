@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from nkern.cuda.cursors import only, shifted
-from nkern.cuda.maths import greater, plus
+from nkern.cuda.maths import fma, greater, plus
 from nkern.cuda.memory import itemsize, load, store, zeros
 from nkern.cuda.records import MAILBOX_BYTES, PLACES, WARP, Cursor, Row, Team, Tile
 from nkern.cuda.threads import (
@@ -34,7 +34,8 @@ def row_sums(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
 
 @inlined
 def row_means(row: Row, turn: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
-    return cut(_reduce(row, turn, folded(plus, terms), plus, 0.0) * row.team.reciprocal, 1)
+    """They are rounded here for good, so that a kernel subtracts the very mean that it stores."""
+    return cut(fma(_reduce(row, turn, folded(plus, terms), plus, 0.0), row.team.reciprocal, 0.0), 1)
 
 
 @inlined

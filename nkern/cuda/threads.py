@@ -29,6 +29,9 @@ def sync_block() -> None:
     cuda.syncthreads()
 
 
+sync_warp = ptx.instruction("bar.warp.sync -1;")
+
+
 @intrinsic
 def warp_index(typing: Any) -> Typed:
     """From a shuffle, so that the assembler knows that a branch on it keeps the warp together."""

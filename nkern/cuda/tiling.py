@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from nkern.cuda.records import AMPERE, HOPPER, RUN_BYTES, SECTOR_BYTES, SLOTS, WARP
 from nkern.strides import ceil_div, ceil_power
@@ -19,19 +19,17 @@ class _Appetite(NamedTuple):
     elements: int
     """Of float32, from each input."""
     registers: int
-    teams: tuple[tuple[int, int], ...] = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16))
+    teams: tuple[tuple[int, int], ...] = ((256, 1), (512, 1), (256, 8), (512, 8), (512, 16), (1024, 16))
     """Threads a block and blocks a cluster, in order of preference. Small blocks overlap their loads and stores."""
 
 
 _ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
 _SCATTERED_WEIGHTS = _Appetite(16, 64)
 """For short runs that each have a weight of their own, and so two more addresses."""
-_GRADIENTS = {"norm.rms_norm_bwd": _Appetite(16, 80), "norm.layer_norm_bwd": _Appetite(16, 100)}
-_WIDE_GRADIENTS = {
-    "norm.rms_norm_bwd": _Appetite(16, 128, ((512, 1), (512, 8), (512, 16))),
-    "norm.layer_norm_bwd": _Appetite(32, 250, ((256, 1), (256, 8), (256, 16))),
-}
-"""For summing rows that no one block holds: the rounds of a cluster are slow, so fewer and larger threads take them."""
+_GRADIENTS = _Appetite(16, 128, ((512, 1), (512, 8), (512, 16)))
+_WIDE_TWO_ROUNDS = _Appetite(64, 128, ((256, 16),))
+_WIDE_TWO_ROUND_GRADIENTS = _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))
+"""For rows that take a large cluster, or any if they are summed. Its rounds are slow, so fewer threads take them."""
 _ACROSS = _Appetite(16, 64), _Appetite(32, 128)
 """For short rows that lie side by side, and for long ones."""
 _MAP_REGISTERS = 64
@@ -122,8 +120,14 @@ def for_rows(task: Task, capability: int) -> Tiling:
     return replace(tiles, queued=_queues(task, tiles, capability))
 
 
-def can_queue(operand: Operand | None) -> TypeGuard[Operand]:
-    return operand is not None and not operand.parameter and operand.access == "contiguous"
+def fetches_ahead(task: Task, tiles: Tiling) -> bool:
+    """Whether a team that takes one row should fetch a later one. Small teams are many, and some are always loading."""
+    is_large = tiles.threads > 256 or tiles.segments > 8
+    return tiles.clustered and (is_large or tiles.lanes == 1 or task.kernel == "norm.layer_norm")
+
+
+def queueable(task: Task) -> list[Operand]:
+    return [x for x in task.inputs.values() if x and not x.parameter and x.access == "contiguous"]
 
 
 def check_alignment(operand: Operand) -> None:
@@ -132,15 +136,16 @@ def check_alignment(operand: Operand) -> None:
 
 
 def _appetite(task: Task, lanes: int) -> _Appetite:
-    if lanes < 4 and not task.summing and any(operand.access == "repeated" for operand in task.present):
+    words, two_rounds = task.width * task.arithmetic.itemsize // 4, task.rounds > 1 and lanes > 1
+    if task.kernel.endswith("norm_bwd"):
+        is_wide = task.summing and words > _GRADIENTS.elements * 512
+        return _WIDE_TWO_ROUND_GRADIENTS if is_wide and two_rounds else _GRADIENTS
+    if lanes < 4 and any(operand.access == "repeated" for operand in task.present):
         return _SCATTERED_WEIGHTS
-    if task.kernel not in _GRADIENTS:
-        return _SEVERAL_INPUTS if sum(map(_is_streamed, task.inputs.values())) > 1 else _ONE_INPUT
-    usual = _GRADIENTS[task.kernel]
-    if lanes == 1:  # Each element has an address and a mask of its own.
-        return usual._replace(registers=128)
-    is_wide = task.summing and task.width * task.arithmetic.itemsize > 4 * usual.elements * 512
-    return _WIDE_GRADIENTS.get(task.kernel, usual) if is_wide else usual
+    if sum(map(_is_streamed, task.inputs.values())) > 1:
+        return _SEVERAL_INPUTS
+    is_wide = _ONE_INPUT.elements * 512 * 8 < words <= _ONE_INPUT.elements * 512 * 16
+    return _WIDE_TWO_ROUNDS if is_wide and two_rounds and _largest_item(task) == 2 else _ONE_INPUT
 
 
 def _across(task: Task) -> Tiling:
@@ -158,7 +163,7 @@ def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
     room = (200 if capability == HOPPER else 96) << 10  # Of a multiprocessor's shared memory.
-    nbytes = sum(map(tiles.slot_bytes, filter(can_queue, task.inputs.values())))
+    nbytes = sum(map(tiles.slot_bytes, queueable(task)))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
     return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and not tiles.clustered))
 

@@ -10,9 +10,11 @@ import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 from nkern.jit.arguments import Fixed, Function, Word, transformed
-from tests.simulator import engines, maths, memory, threads, tile
+from tests.simulator import engines, fetching, maths, memory, threads, tile
 
-_TWINS = {f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (engines, maths, memory, threads, tile)}
+_TWINS = {
+    f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (engines, fetching, maths, memory, threads, tile)
+}
 
 
 @functools.cache

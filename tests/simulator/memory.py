@@ -6,8 +6,6 @@ import weakref
 
 import numpy as np
 
-from nkern.jit.arguments import Tag
-
 _allocations = {}
 
 
@@ -29,11 +27,11 @@ def _elements(form, address, dtype, count):
     assert address % min(nbytes, 16) == 0, "a misaligned access"
     if form.space == "shared":
         return np.frombuffer(threading.current_thread().state.shared, dtype, count, address)
-    _check_bounds(address, nbytes)
+    check_bounds(address, nbytes)
     return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
 
 
-def _check_bounds(address, nbytes):
+def check_bounds(address, nbytes):
     assert any(0 <= address - start <= size - nbytes for start, size in _allocations.copy().items()), "out of bounds"
 
 
@@ -89,10 +87,6 @@ def regrouped(tile, cursor):
     return tile.reshape(-1, cursor.form.value.lanes)
 
 
-def prefetch(cursor, nbytes):
-    """A GPU before Hopper does nothing."""
-
-
 def itemsize(form):
     return np.dtype(form.value.dtype).itemsize
 
@@ -103,38 +97,3 @@ def run_bytes(form):
 
 def is_streamed(form):
     return form.value.space == "streamed"
-
-
-def prefetch_sector(address):
-    _check_bounds(address, 1)
-
-
-def touch(cursor, sink):
-    assert sink + 4 <= len(threading.current_thread().state.shared), "out of bounds"
-    for address, on in np.broadcast(cursor.address, cursor.mask):
-        if on:
-            assert address % 4 == 0, "a misaligned access"
-            _check_bounds(int(address), 4)
-
-
-def start_moving(source, target):
-    source, target = (end._replace(form=Tag(end.form.value._replace(lanes=16))) for end in (source, target))
-    move(source, target._replace(mask=source.mask))
-
-
-def start_copy(source, target, steps, nbytes):
-    shared = threading.current_thread().state.shared
-    for step in map(int, steps[steps < nbytes]):
-        count = min(nbytes - step, 16)
-        assert (source + step) % 16 == (target + step) % 16 == 0, "a misaligned access"
-        assert target + step + 16 <= len(shared), "out of bounds"
-        _check_bounds(source + step, count)
-        shared[target + step : target + step + 16] = ctypes.string_at(source + step, count).ljust(16, b"\0")
-
-
-def close_batch():
-    """Moves finish as they start."""
-
-
-def await_batches(pending):
-    assert pending >= 0

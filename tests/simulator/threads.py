@@ -49,6 +49,10 @@ def sync_block():
     _thread().syncthreads()
 
 
+def sync_warp():
+    pooled(None)
+
+
 def shared_memory():
     return 0
 

@@ -12,7 +12,6 @@ from nkern.cuda.products.records import (
     BOX_BYTES,
     CHUNK_COLUMNS,
     GROUP,
-    PAIRED_SECTOR,
     Feed,
     Queue,
     Ring,
@@ -20,7 +19,7 @@ from nkern.cuda.products.records import (
     Stream,
     Work,
 )
-from nkern.cuda.records import MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, RUN_BYTES, WARP, Form
+from nkern.cuda.records import HOPPER, MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, RUN_BYTES, SINK_BYTES, WARP, Form
 from nkern.dtypes import FLOAT32, UINT8
 from nkern.jit.arguments import Fixed, Tag
 from nkern.plan import Plan
@@ -111,7 +110,7 @@ def _streamed(loader: Loader, product: Product, choice: Choice, work: Work) -> L
     )
     x = layouts.matrix(product.x, form, (int(rows == 1), piece * choice.pieces))
     weights = layouts.weights(product.weight, form, real, (columns, piece * choice.pieces))
-    block = Block(choice.threads, choice.least_blocks, warps * warp_bytes + (4 * choice.threads if queue else 0))
+    block = Block(choice.threads, choice.least_blocks, warps * warp_bytes)
     tree = work, stream, queue, x, weights, layouts.epilogue(product, real, 1, columns)[0]
     return bound(
         loader, calling("products.streamed.run_streamed", tree, "products.streamed.fetch_early"), block, work.count
@@ -127,10 +126,11 @@ def _queue(weight: Weight, real: Form, choice: Choice) -> Queue | None:
         return None
     piece = 4 * RUN_BYTES
     runs = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
-    slot, slot_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
-    sink = Fixed(choice.threads // WARP * max(QUEUED * slot_bytes, choice.rows * choice.columns * FLOAT32.itemsize))
-    x_steps = tuple(map(Fixed, range(0, 4 * choice.lanes * choice.pieces, 4 * PAIRED_SECTOR)))
-    return Queue(slot, Fixed(slot_bytes), patch([_QUAD_ROWS], [(1, 4, RUN_BYTES)], runs), sink, x_steps)
+    slot, code_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
+    # A sink for each of int8's two scales and each eight rows of x. Only Hopper is sure to have room for them.
+    sinks = 2 + choice.rows // 8 if weight.format == "int8" and real.capability == HOPPER else 0
+    moves = patch([_QUAD_ROWS], [(1, 4, RUN_BYTES)], runs)
+    return Queue(slot, Fixed(code_bytes + sinks * SINK_BYTES), moves, Fixed(code_bytes if sinks else 0))
 
 
 def _tiled(loader: Loader, product: Product, choice: Choice, work: Work) -> Launch:

@@ -76,8 +76,7 @@ def weights(weight: Weight, form: Form, real: Form, tile: Tile) -> Weights:
             number._replace(space="ahead" if real.capability >= AMPERE else "streamed"),
             (rows, int(whole)),
         )
-        block_size = Divisor.of(weight.block_size)
-        return Weights(codes, (absmax,), decoder, (), (block_size, Tag(NF4_LEVELS)), block_size)
+        return Weights(codes, (absmax,), decoder, (), (Divisor.of(weight.block_size), Tag(NF4_LEVELS)))
     by_column = (matrix(parts[name].broadcast((1, weight.shape[1])), real, (1, depth)) for name in ("mx", "rx"))
     by_row = tuple(matrix(parts[name].unsqueezed(), number, (rows, 1)) for name in ("my", "ry"))
     return Weights(codes, tuple(by_column), decoder, by_row, (Real(BYTE_BIAS, FLOAT32),))

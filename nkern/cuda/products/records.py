@@ -9,8 +9,6 @@ BOX = 64
 BOX_BYTES = 2 * BOX * BOX
 CHUNK_COLUMNS = 32
 """They finish their sums this many columns at a time, as they have few registers to spare."""
-PAIRED_SECTOR = 16
-"""The 16-bit elements in a sector."""
 
 
 class Matrix(NamedTuple):
@@ -97,8 +95,6 @@ class Weights(NamedTuple):
     by_row: Any
     """Vectors that the template loads once, and not at each depth."""
     extras: Any
-    cover: Any = None
-    """A Divisor: the weights along a row that share each entry of `parts`."""
 
 
 class Epilogue(NamedTuple):
@@ -114,10 +110,8 @@ class Queue(NamedTuple):
     """A Matrix for one turn's."""
     slot_bytes: Any
     patch: Any
-    sink: Any
-    """Where in shared memory each thread has four bytes that nobody reads."""
-    x_steps: Any
-    """The depths of a turn at which each four threads start on four more sectors of `x`."""
+    sinks: Any
+    """How far into a slot they lie, if the turn's scales and `x` are to be touched; otherwise 0."""
 
 
 class Stream(NamedTuple):

@@ -5,19 +5,20 @@ A block takes a few of the weight's rows, and its warps share their depth.
 
 from typing import Any
 
-from nkern.cuda.cursors import only, quotient
+from nkern.cuda.cursors import only
 from nkern.cuda.engines import blank, multiply
+from nkern.cuda.fetching import await_batches, close_batch, prefetch, start_moving, touch
 from nkern.cuda.maths import plus
-from nkern.cuda.memory import await_batches, close_batch, load, prefetch, regrouped, start_moving, store, touch
+from nkern.cuda.memory import load, regrouped, store
 from nkern.cuda.movement import summed
 from nkern.cuda.products.decoders import decoder_arguments
 from nkern.cuda.products.epilogue import finish
 from nkern.cuda.products.places import at, job_of, moved, over, placed, selected, single
-from nkern.cuda.products.records import PAIRED_SECTOR, Epilogue, Job, Matrix, Patch, Place, Queue, Stream, Weights, Work
-from nkern.cuda.records import QUEUED, WARP, Cursor, Tile
+from nkern.cuda.products.records import Epilogue, Job, Matrix, Patch, Queue, Stream, Weights, Work
+from nkern.cuda.records import QUEUED, SINK_BYTES, WARP, Cursor, Tile
 from nkern.cuda.reductions import across_warp
-from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index, warp_index
-from nkern.cuda.tile import as_integer, as_tile, carried, each, first_given, inlined
+from nkern.cuda.threads import block_index, shared_memory, sync_block, sync_warp, thread_index, warp_index
+from nkern.cuda.tile import carried, each, first_given, inlined
 
 
 @inlined
@@ -30,7 +31,7 @@ def run_streamed(
     codes, stride = selected(weights.codes, job), stream.threads // WARP * stream.warp_span
     k, memory = job.start + warp_index() * stream.warp_span, shared_memory() + warp_index() * stream.shares.jumps[2]
     x, m, n = selected(x, job), placed(stream.rows, job.row), placed(stream.columns, job.column)
-    wanted = work, stream, job, codes, weights, x, m
+    wanted = stream, job, codes, weights.parts, x, m
     for slot in range(QUEUED - 1):
         _request(queue, k + slot * stride, slot, memory, wanted)
     given = x, weights.decoder, m, n, decoder_arguments(weights, n)
@@ -56,26 +57,22 @@ def fetch_early(work: Work, stream: Stream, queue: Any, x: Matrix, weights: Weig
 def _request(queue: Queue | None, k: int, slot: int, memory: int, wanted: Any) -> None:
     """Each thread moves just the codes that it will read, and so waits for no other."""
     if queue is not None:
-        work, stream, job, codes, weights, x, m = wanted
+        stream, job, codes, scales, x, m = wanted
         if k < job.stop:
-            target = over(moved(queue.slot, memory + slot * queue.slot_bytes), queue.patch, 0, 0)
+            memory += slot * queue.slot_bytes
+            target = over(moved(queue.slot, memory), queue.patch, 0, 0)
             start_moving(over(codes, queue.patch, job.column, k // stream.packing), target)
-            # The warp's threads share the scales and `x` among them, so those wait in the L1 cache.
-            lane, sink = thread_index() % WARP, shared_memory() + queue.sink + 4 * thread_index()
-            entry = as_integer(quotient(as_tile(k + lane * stream.warp_span // WARP), weights.cover))
-            each(_touch_part, weights.parts, (job.column + lane % work.tile_columns, entry, sink))
-            each(_touch_x, queue.x_steps, (x, m, k + lane % 4 * PAIRED_SECTOR, sink))
+            if queue.sinks:  # The warp's threads all read these, so they wait in the L1 cache.
+                lane = thread_index() % WARP
+                sink = carried(_touch, scales, memory + queue.sinks + 4 * lane, (k + lane * stream.warp_span // WARP,))
+                touch(at(x, m, single(placed(stream.depths, k).first)), sink)
         close_batch()
 
 
 @inlined
-def _touch_part(part: Matrix, row: int, column: int, sink: int) -> None:
-    touch(at(part, single(row), single(column)), sink)
-
-
-@inlined
-def _touch_x(skipped: int, x: Matrix, m: Place, k: int, sink: int) -> None:
-    touch(at(x, m, single(k + skipped)), sink)
+def _touch(scales: Matrix, sink: int, k: int) -> int:
+    touch(at(scales, single(0), single(k)), sink)
+    return sink + SINK_BYTES
 
 
 @inlined
@@ -100,6 +97,7 @@ def _add(piece: tuple[Tile, Tile], sums: Tile) -> Tile:
 def _finish_together(work: Work, stream: Stream, epilogue: Epilogue, job: Job, sums: Tile) -> None:
     shares, warp_bytes = moved(stream.shares, shared_memory()), stream.shares.jumps[2]
     own = over(moved(shares, thread_index() // WARP * warp_bytes), stream.patch, 0, 0)
+    sync_warp()  # The shares take the place of the warp's queue.
     store(only(own, thread_index() % stream.sharers == 0), regrouped(sums, own))
     sync_block()
     entry = thread_index()
