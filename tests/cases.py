@@ -128,6 +128,7 @@ EXTREME_SHAPES = [
     *(Case(op, (1, 2**20)) for op in ("rms_norm", "layer_norm_bwd", "softmax")),
     Case("fused_add_layer_norm", (2, 2**20 + 1), BF16, out=("x", "residual")),
     Case("group_norm_bwd", (2, 4, 400, 400), num_groups=2),
+    Case("group_norm_bwd", (35, 6, 32, 32), BF16, num_groups=3),
     Case("rms_norm", (3, 32768), BF16),
     Case("layer_norm", (3, 32768)),
     Case("rms_norm_bwd", (19, 32768), BF16),

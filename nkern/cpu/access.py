@@ -11,7 +11,7 @@ from nkern.cpu import host
 from nkern.cpu.records import Form
 from nkern.cpu.vector import shuffled, splat
 from nkern.jit.lowering import field, field_type
-from nkern.jit.values import I32, VOID, Value, call, scalar_type
+from nkern.jit.values import F64, I32, I64, VOID, Value, call, scalar_type
 
 
 class Access:
@@ -36,15 +36,18 @@ class Access:
         self.left = stop - self.column
         self.whole = self.left >= self.form.lanes
 
-    def read(self) -> Value:
+    def read(self, change: Callable[[Value], Value] = lambda stored: stored) -> Value:
+        """An element that fills many lanes goes through `change` before it is spread."""
         access = self.form.access
         if access == "broadcast":
-            return splat(self.first(), self.form.lanes)
+            return splat(change(self.first()), self.form.lanes)
         if access == "repeated":
-            return self._read_runs()
+            return self._read_runs(change)
         if access == "strided":
-            return either(self.whole, self._gather_whole, self._gather)
-        return self._read_whole() if self.form.padded else either(self.whole, self._read_whole, self._read_ragged)
+            return change(either(self.whole, self._gather_whole, self._gather))
+        return change(
+            self._read_whole() if self.form.padded else either(self.whole, self._read_whole, self._read_ragged)
+        )
 
     def write(self, stored: Value) -> None:
         access, builder = self.form.access, self.builder
@@ -125,16 +128,22 @@ class Access:
     def _mask(self) -> Any:
         return lanes_before(self.left, self.form.lanes).raw
 
-    def _read_runs(self) -> Value:
+    def _read_runs(self, change: Callable[[Value], Value]) -> Value:
         """Fill the lanes with the first element, and then each later run of lanes with its own."""
-        builder, lanes, index = self.builder, self.form.lanes, self.column / self.repeat
-        result = cgutils.alloca_once_value(builder, splat(self._element(index), lanes).raw)
-        second_run = (index + 1) * self.repeat - self.column
-        with cgutils.for_range_slice(builder, second_run.raw, self._count().raw, self.repeat.raw) as (lane, run):
-            later = splat(self._element(index + 1 + index.new(run)), lanes)
-            earlier = lanes_before(index.new(lane), lanes)
-            builder.store(earlier.choose(later.new(builder.load(result)), later).raw, result)
-        return Value(builder, builder.load(result))
+        builder, lanes, repeat = self.builder, self.form.lanes, self.repeat.cast("sitofp", F64)
+        # An integer division would take longer than the rest of a norm's step. This is exact below 2**50.
+        index = ((self.column.cast("sitofp", F64) + 0.5) * (repeat.like(1) / repeat)).cast("fptosi", I64)
+        first, second_run = change(self._element(index)), (index + 1) * self.repeat - self.column
+
+        def several() -> Value:
+            result = cgutils.alloca_once_value(builder, splat(first, lanes).raw)
+            with cgutils.for_range_slice(builder, second_run.raw, self._count().raw, self.repeat.raw) as (lane, run):
+                later = splat(change(self._element(index + 1 + index.new(run))), lanes)
+                earlier = lanes_before(index.new(lane), lanes)
+                builder.store(earlier.choose(later.new(builder.load(result)), later).raw, result)
+            return Value(builder, builder.load(result))
+
+        return either(second_run >= lanes, lambda: splat(first, lanes), several)
 
     def _gather_whole(self) -> Value:
         """In registers: a wide load of narrow stores to the stack would wait for them all to retire."""

@@ -30,7 +30,8 @@ class Cpu(Device):
 
     def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        return memory, -(-memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # Several times as fast as `.ctypes.data`.
+        return memory, address + -address % _ALIGNMENT
 
     def clear(self, address: int, nbytes: int) -> None:
         ctypes.memset(address, 0, nbytes)

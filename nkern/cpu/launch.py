@@ -35,7 +35,7 @@ def prepare_map(task: Task) -> Launch:
         template, share = "run_tiles", ceil_div(_CHUNK, task.width * _TILE_ROWS) * _TILE_ROWS
         chunks = ceil_div(task.rows, share)
     else:
-        template, share = "run_map", ceil_div(size, _chunks(size) * lanes) * lanes
+        template, share = "run_map", ceil_div(size, _chunks(size * _folded(task)) * lanes) * lanes
         chunks = ceil_div(size, share)
     tree = (_grid(task, lanes, share), Function(task.kernel), operands, arguments.extras(task))
     return bind(f"templates.{template}", tree, lanes, chunks)
@@ -56,7 +56,10 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     pieces = segments(task)
     most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
+    share = ceil_div(share, task.period) * task.period
     parts = ceil_div(task.rows, share)
+    # Where the parts are few, each entry of their period is a chunk of its own.
+    phases = task.period if parts < _MOST_PARTS and share // task.period * task.width >= _CHUNK else 1
     if task.totals:
         length = ceil_div(task.width, pieces * lanes) * lanes
         cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals))
@@ -68,8 +71,8 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     )
     sums = tuple(_line(task, total, lanes) if total and task.writing else None for total in task.sum_rows())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, lanes, share)
-    tree = (grid, cut, task.period, reciprocal, Function(task.kernel), operands, sums, arguments.extras(task))
-    return bind("templates.run_rows", tree, lanes, parts * pieces), parts
+    tree = (grid, cut, task.period, phases, reciprocal, Function(task.kernel), operands, sums, arguments.extras(task))
+    return bind("templates.run_rows", tree, lanes, parts * phases * pieces), parts
 
 
 def _prepare_across(task: Task) -> Launch:
@@ -103,6 +106,12 @@ def _across(operand: Operand) -> Operand:
 
 def _lanes(task: Task, length: int) -> int:
     return min(_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(length), 8))
+
+
+def _folded(task: Task) -> int:
+    """How many elements a map reads for each that it writes."""
+    x = task.inputs.get("x")
+    return max(x.depth, 1) if x else 1
 
 
 def _chunks(size: int) -> int:

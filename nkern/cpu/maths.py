@@ -12,11 +12,6 @@ _TAYLOR = tuple(1 / math.factorial(n) for n in range(17))
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has 21 zero bits to spare.
 
 
-def _clamped(x: Value, low: float, high: float) -> Value:
-    x = (x < low).choose(low, x)
-    return (x > high).choose(high, x)
-
-
 def _power_of_two(exponent: Value) -> tuple[Value, Value]:
     """`n = round(exponent)` and `2**n`, which is 0 and infinity at the two ends of the exponent's range."""
     integer, mantissa, bias = (I32, 23, 127) if exponent.element == F32 else (I64, 52, 1023)
@@ -25,18 +20,24 @@ def _power_of_two(exponent: Value) -> tuple[Value, Value]:
     return shifted - shifter, (shifted.bits_as(integer) << mantissa).bits_as(exponent.element)
 
 
-def _exp(x: Value) -> Value:
-    if x.element == F64:
-        x = _clamped(x, -709.0, 710.0)
-        n, scale = _power_of_two(x * fits.LOG2_E)
-        return (x - n * _LN2_HIGH - n * _LN2_LOW).polynomial(_TAYLOR[:14]) * scale
-    x = _clamped(x, -88.0, 89.0)
+def _exp_below_overflow(x: Value) -> Value:
+    least = -709.0 if x.element == F64 else -88.0
+    x = (x < least).choose(least, x)
     n, scale = _power_of_two(x * fits.LOG2_E)
+    if x.element == F64:
+        return (x - n * _LN2_HIGH - n * _LN2_LOW).polynomial(_TAYLOR[:14]) * scale
     return (x * fits.LOG2_E - n).polynomial(fits.EXP2) * scale
+
+
+def _exp(x: Value) -> Value:
+    most = 710.0 if x.element == F64 else 89.0
+    return _exp_below_overflow((x > most).choose(most, x))
 
 
 exp = lanewise(_exp)
 """Results below the least normal number are 0, and those in the top binade may be infinite."""
+exp_to_one = lanewise(_exp_below_overflow)
+"""The same for x <= 0, a step shorter."""
 
 
 @lanewise

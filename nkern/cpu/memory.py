@@ -21,7 +21,7 @@ def _vector_of(line: Any) -> VectorType:
 
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = Access(builder, signature.args[0], *values[:2])
-    return widen(access.read(), access.dtype).raw
+    return access.read(lambda stored: widen(stored, access.dtype)).raw
 
 
 @intrinsic

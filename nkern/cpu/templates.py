@@ -66,23 +66,27 @@ def run_rows(
     grid: Grid,
     cut: Cut,
     period: int,
+    phases: int,
     reciprocal: Vector,
     kernel: Any,
     operands: Any,
     sums: Any,
     extras: Any,
 ) -> None:
-    """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum."""
-    part, segment = divmod(chunk, cut.segments)
+    """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum.
+
+    With `phases` equal to the period, and not 1, it has only one entry of that part, and the rows that add to it.
+    """
+    rest, segment = divmod(chunk, cut.segments)
+    part, phase = divmod(rest, phases)
     start = segment * cut.length
     stop = min(start + cut.length, grid.width)
-    each(_clear, sums, (part * period, period, start, stop, grid.lanes))
-    phase = part * grid.share % period
-    for number in range(part * grid.share, min((part + 1) * grid.share, grid.rows)):
+    each(_clear, sums, (part * period + phase, period // phases, start, stop, grid.lanes))
+    for number in range(part * grid.share + phase, min((part + 1) * grid.share, grid.rows), phases):
         row = Row(start, stop, number, segment, reciprocal, grid, cut, False)
         lines = _row_of(operands, grid, number, stop) + each(entry, sums, (part * period + phase, stop))
         kernel(row, *(lines + extras))
-        phase = phase + 1 if phase + 1 < period else 0
+        phase = phase + phases if phase + phases < period else phase + phases - period
 
 
 @inlined

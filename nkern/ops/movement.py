@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from nkern import dtypes, watching
 from nkern.arrays import adapters, transfer
 from nkern.dispatch import Op
@@ -65,10 +67,19 @@ def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArra
            [2., 3.],
            [0., 1.]])
     """
+    if _are_plainly_in_range(table, indices):
+        return _TAKE.run((table, indices), (), out)
     device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
     if device is None or (device.name == "cpu" and not watching.is_recording(device)):
         indices = _checked_indices(table, indices)
     return _TAKE.run((table, indices), (), out)
+
+
+def _are_plainly_in_range(table: AnyArray, indices: Any) -> bool:
+    """For the usual NumPy arrays, where the whole check would take as long as the look-up."""
+    if type(table) is not np.ndarray or type(indices) is not np.ndarray or indices.dtype != dtypes.INT64:
+        return False
+    return table.ndim == 2 and indices.size > 0 and indices.view(np.uint64).max() < len(table)
 
 
 def _check_table(shape: tuple[int, ...]) -> None:
