@@ -6,15 +6,16 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from nkern import display, watching
 from nkern.targets import Device
 from nkern.watching import Call
 
 
-class Event(NamedTuple):
+@dataclass(frozen=True)
+class Event:
     """One op."""
 
     name: str
@@ -41,7 +42,7 @@ class Profile:
         """One for each op so far, in order. It waits for the devices."""
         pending, self._pending = self._pending, []
         for event, read in pending:
-            event = event._replace(seconds=read(), start=max(event.start, self._ends[event.device]))
+            event = replace(event, seconds=read(), start=max(event.start, self._ends[event.device]))
             self._ends[event.device] = event.start + event.seconds
             self._events.append(event)
         return list(self._events)

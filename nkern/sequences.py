@@ -54,7 +54,7 @@ class Sequences:
                 f"expected {count} that sum to {tokens}"
             )
         if (highest := new_slots.max(initial=-1)) >= (limit := min(self._recorded_slots.values(), default=_MOST)):
-            raise IndexError(
+            raise ShapeError(
                 f"Sequences.update: slots holds {highest}, expected less than the {limit} of a recorded graph's state"
             )
         self._set(new_lengths, new_slots)

@@ -76,12 +76,14 @@ class Operand:
         shape = (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :])
         return self.view(shape, (*self.strides[:axis], stride * inner, stride, *self.strides[axis + 1 :]))
 
-    def flattened(self, axis: int) -> Self | None:
-        """The same elements with the axes from `axis` on as one, if one stride can walk them."""
-        tail, (steps,) = strides.merged(self.shape[axis:], [self.strides[axis:]])
-        if len(tail) > 1 and self.size:
+    def flattened(self, start: int, stop: int | None = None) -> Self | None:
+        """The same elements with the axes from `start` to `stop` as one, if one stride can walk them."""
+        stop = len(self.shape) if stop is None else stop
+        sizes, (steps,) = strides.merged(self.shape[start:stop], [self.strides[start:stop]])
+        if len(sizes) > 1 and self.size:
             return None
-        return self.view((*self.shape[:axis], math.prod(tail)), (*self.strides[:axis], steps[-1]))
+        shape = (*self.shape[:start], math.prod(sizes), *self.shape[stop:])
+        return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
 
     def sliced(self, axis: int, start: int, stop: int) -> Self:
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])

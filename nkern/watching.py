@@ -54,6 +54,17 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
             del WATCHERS[thread]
 
 
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """This thread's ops run at once, and no profile sees them."""
+    hidden = WATCHERS.pop(get_ident(), None)
+    try:
+        yield
+    finally:
+        if hidden:
+            WATCHERS[get_ident()] = hidden
+
+
 def watchers() -> list[Watcher]:
     return WATCHERS.get(get_ident(), [])
 

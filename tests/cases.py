@@ -120,7 +120,7 @@ SHAPES = [
     Case("group_norm", (2, 6, 4, 5), num_groups=1, weight=None, bias=None),
     Case("group_norm_bwd", (53, 192), BF16, num_groups=3),
     Case("group_norm_bwd", (50, 4, 7), F16, num_groups=2, weight=None),
-    Case("group_norm_bwd", (5, 4, 7), F16, num_groups=2, weight=None),
+    Case("group_norm_bwd", (130, 4, 7), F16, num_groups=2, weight=None),
 ]
 
 EXTREME_SHAPES = [
@@ -128,7 +128,7 @@ EXTREME_SHAPES = [
     *(Case(op, (1, 2**20)) for op in ("rms_norm", "layer_norm_bwd", "softmax")),
     Case("fused_add_layer_norm", (2, 2**20 + 1), BF16, out=("x", "residual")),
     Case("group_norm_bwd", (2, 4, 400, 400), num_groups=2),
-    Case("group_norm_bwd", (35, 6, 32, 32), BF16, num_groups=3),
+    Case("group_norm_bwd", (35, 16, 16, 32), BF16, num_groups=8),
     Case("rms_norm", (3, 32768), BF16),
     Case("layer_norm", (3, 32768)),
     Case("rms_norm_bwd", (19, 32768), BF16),
@@ -195,7 +195,7 @@ MAGNITUDES = [
         )
     ),
     *(Case(op, (3, 200), x=A(mean=40_000)) for op in with_gradients("layer_norm")),
-    *(Case("group_norm_bwd", (images, 6, 4, 5), num_groups=3, x=A(mean=40_000)) for images in (2, 17)),
+    *(Case("group_norm_bwd", (images, 6, 4, 5), num_groups=3, x=A(mean=40_000)) for images in (2, 87)),
     Case("layer_norm", (5, 768), F16, x=A(std=5000)),
     Case("softmax", (3, 200), x=A(mean=-1e6, std=8)),
     *(Case(op, (3, 200), x=A(std=1e-4, mean=0)) for op in ("tanh", "elu", "silu", "gelu")),

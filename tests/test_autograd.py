@@ -140,6 +140,18 @@ def test_a_call_that_needs_no_gradient_records_nothing(device):
         assert_close(y, TORCH["silu"](x.detach().cpu().double()).numpy())
 
 
+def test_float16_terms_of_a_gradient_neither_overflow_nor_vanish(device):
+    def half(values):
+        return tensor(np.array(values, np.float16), device)
+
+    a = half([1])
+    nk.mul(a, half([300, -299])).backward(half([300, 300]).detach())
+    assert a.grad.tolist() == [300]
+    x = half([[2**-13]])
+    nk.linear(x, half([[2**-13]]), activation="relu").backward(half([[1024]]).detach())
+    assert x.grad.tolist() == [[1 / 8]]
+
+
 def test_double_backward_raises(device):
     x = tensor(noise((3, 200)), device)
     with pytest.raises(RuntimeError, match="silu: nkern has no double backward"):

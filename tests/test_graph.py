@@ -82,7 +82,7 @@ def test_an_update_cannot_lead_a_graph_outside_its_state(device):
         inner.replay()
     del inner
     gc.collect()
-    with pytest.raises(IndexError, match="slots holds 3, expected less than the 3 of a recorded graph's state"):
+    with pytest.raises(nk.ShapeError, match="slots holds 3, expected less than the 3 of a recorded graph's state"):
         seqs.update([2, 2], [0, 3])
     assert (seqs.lengths, seqs.slots) == ((3, 1), (0, 1))
     del outer
@@ -185,3 +185,12 @@ def test_a_graph_is_for_one_device(device):
             nk.relu(np.ones(1, F32))
         with pytest.raises(RuntimeError, match=r"is read inside nkern\.capture"):
             nk.copy(x, out=np.ones(1, F32))
+
+
+@pytest.mark.on("webgpu", "cuda")
+def test_an_upload_that_narrows_happens_at_once(device):
+    x = nk.zeros(2, dtype="float16", device=device)
+    with nk.capture(device) as graph:
+        nk.copy(np.array([1, 2], F32), out=x)
+    graph.replay()
+    assert_close(x, [1, 2])

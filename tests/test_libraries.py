@@ -222,6 +222,7 @@ def test_tensors_without_plain_memory_are_refused():
         "inside a torch.func transform": lambda: torch.func.vmap(nk.relu)(x),
         "a dual tensor": lambda: nk.relu(torch.autograd.forward_ad.make_dual(x, x)),
         "being traced by torch.jit": lambda: torch.jit.trace(lambda x: nk.relu(x), x),
+        "being traced by torch.jit, which": lambda: torch.jit.trace(lambda x: nk.relu(x), nk.relu(x.sum())),
     }
     for kind, call in refusals.items():
         with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match=f"relu: x is {kind}"):

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -185,3 +186,5 @@ def test_a_state_refuses_what_is_not_its_own(device):
     for call in (state.get, state.reset, lambda slot: state.copy(0, slot)):
         with pytest.raises(ValueError, match="names slot 2"):
             call(2)
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(state)

@@ -110,12 +110,14 @@ class Torch(Library):
         import torch
 
         self._torch, self._forward_ad = torch, torch.autograd.forward_ad
+        self._is_tracing = torch._C._is_tracing
         self._dtypes = {dtype: getattr(torch, dtype.name) for dtype in STORED}
 
     def probe(self, array: Any) -> tuple[Hashable, int]:
         address = array.data_ptr()
         tracked = array.requires_grad and self._torch.is_grad_enabled()
-        unusual = not address or array.is_neg() or (self._forward_ad._current_level >= 0 and self._is_dual(array))
+        is_dual = self._forward_ad._current_level >= 0 and self._is_dual(array)
+        unusual = not address or array.is_neg() or is_dual or self._is_tracing()
         return (array.dtype, array.shape, array.stride(), array.device, address & 15, tracked, unusual), address
 
     def layout(self, array: Any, subject: str) -> Layout:

@@ -1,5 +1,6 @@
 """Making arrays, and moving them between devices."""
 
+import contextlib
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -92,7 +93,9 @@ def locate(x: Any, subject: str) -> targets.Device:
 def converted(array: Array, dtype: DType, device: targets.Device) -> Array:
     """`array` with this dtype on this device. The cast runs on the side that leaves fewer bytes to move."""
     if dtype.itemsize < array.dtype.itemsize or (array.dtype == FLOAT64 and not device.has_float64):
-        array = _cast(array, dtype)
+        is_upload = array.device == "cpu" != device.name and not watching.is_recording(array._layout.device)
+        with watching.unwatched() if is_upload else contextlib.nullcontext():
+            array = _cast(array, dtype)
     if array._layout.device is not device:
         host = np.ascontiguousarray(to_numpy(array))
         array = Array._allocate(Layout.packed(device, array.dtype, array.shape))

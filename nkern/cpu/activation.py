@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nkern.cpu.maths import exp, exp_to_one, expm1, normal_tail
+from nkern.cpu.maths import exp, exp_of_negative, expm1, normal_tail
 from nkern.cpu.memory import load, store
 from nkern.cpu.records import Line, Vector
 from nkern.cpu.vector import at_least, at_most, inlined, where
@@ -61,7 +61,7 @@ def sigmoid(x: Vector, _: Vector) -> Vector:
 
 @inlined
 def sigmoid_slope(x: Vector, _: Vector) -> Vector:
-    e = exp_to_one(-abs(x))
+    e = exp_of_negative(-abs(x))
     return e / ((1 + e) * (1 + e))
 
 
@@ -106,7 +106,7 @@ def gelu(x: Vector, _: Vector) -> Vector:
 @inlined
 def gelu_slope(x: Vector, _: Vector) -> Vector:
     a = at_most(abs(x), FAR)
-    below = normal_tail(a) - a * NORMAL_PEAK * exp_to_one(-0.5 * a * a)
+    below = normal_tail(a) - a * NORMAL_PEAK * exp_of_negative(-0.5 * a * a)
     return where(x > 0, 1 - below, below)
 
 

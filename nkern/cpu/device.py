@@ -30,7 +30,7 @@ class Cpu(Device):
 
     def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # Several times as fast as `.ctypes.data`.
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # Much faster than `.ctypes.data`.
         return memory, address + -address % _ALIGNMENT
 
     def clear(self, address: int, nbytes: int) -> None:

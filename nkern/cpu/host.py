@@ -24,4 +24,4 @@ HAS_PERMUTES = "+avx2" in _features
 REGISTER_BYTES = 64 if HAS_MASKS else 32 if "+avx" in _features else 16
 
 VECTOR_BYTES = 256 if HAS_MASKS else 64
-"""Several registers' worth, so that sums and polynomials run as independent chains: four of 32, or two of 16."""
+"""Several registers' worth, so that sums and polynomials run as independent chains: 4 of AVX-512's, or 2 of AVX2's."""

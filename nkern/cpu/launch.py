@@ -59,7 +59,7 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     share = ceil_div(share, task.period) * task.period
     parts = ceil_div(task.rows, share)
     # Where the parts are few, each entry of their period is a chunk of its own.
-    phases = task.period if parts < _MOST_PARTS and share // task.period * task.width >= _CHUNK else 1
+    phases = task.period if parts < _MOST_PARTS and share // task.period * task.width >= _CHUNK // 4 else 1
     if task.totals:
         length = ceil_div(task.width, pieces * lanes) * lanes
         cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals))

@@ -36,7 +36,7 @@ def _exp(x: Value) -> Value:
 
 exp = lanewise(_exp)
 """Results below the least normal number are 0, and those in the top binade may be infinite."""
-exp_to_one = lanewise(_exp_below_overflow)
+exp_of_negative = lanewise(_exp_below_overflow)
 """The same for x <= 0, a step shorter."""
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from nkern.cpu.maths import exp_to_one
+from nkern.cpu.maths import exp_of_negative
 from nkern.cpu.memory import load, load_or, prefetch, store
 from nkern.cpu.records import Line, Row, Vector
 from nkern.cpu.templates import columns, inside, row_max, row_sum, vector_of
@@ -24,10 +24,10 @@ def softmax(row: Row, x: Line, mask: Line | None, y: Line | None, scale: Vector)
     masses = vector_of(row, 0.0)
     for j in columns(row):
         prefetch(x, j)
-        masses += inside(row, j, exp_to_one(_logits(j, x, mask, scale) - peak), 0.0)
+        masses += inside(row, j, exp_of_negative(_logits(j, x, mask, scale) - peak), 0.0)
     share = 1 / row_sum(row, 1, 0, masses)
     for j in columns(row):
-        store(y, j, exp_to_one(_logits(j, x, mask, scale) - peak) * share)
+        store(y, j, exp_of_negative(_logits(j, x, mask, scale) - peak) * share)
 
 
 @inlined

@@ -75,7 +75,7 @@ def run_rows(
 ) -> None:
     """Call `kernel(row, *operands, *sums, *extras)` for each row. A chunk has its own part of each sum.
 
-    With `phases` equal to the period, and not 1, it has only one entry of that part, and the rows that add to it.
+    `phases` is 1 or the period: that many chunks share a part, and take its rows in turn.
     """
     rest, segment = divmod(chunk, cut.segments)
     part, phase = divmod(rest, phases)

@@ -11,7 +11,6 @@ EXPM1_REACH = 0.5
 EXPM1_OVER_X = (1.0, 0.500000056, 0.166661295, 0.0416649961, 0.00840267369, 0.00140089255)
 """expm1(x) / x for |x| <= EXPM1_REACH, to 1.3e-7."""
 
-NORMAL_TAIL_REACH = 14.0
 LOG2_NORMAL_TAIL = (
     -1.0,
     -1.15110604,
@@ -23,4 +22,4 @@ LOG2_NORMAL_TAIL = (
     3.37377507e-05,
     -2.33494372e-06,
 )
-"""log2(Phi(-a)) for a >= 0: a * Phi(-a) comes out within 2e-8, and as exactly 0 by NORMAL_TAIL_REACH."""
+"""log2(Phi(-a)) for a >= 0: a * Phi(-a) comes out within 2e-8, and as exactly 0 from 14 on."""

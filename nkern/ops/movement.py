@@ -58,8 +58,8 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
 def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArray:
     """`table[indices]`: rows of a 2-D floating table, in an array of shape `(*indices.shape, width)`.
 
-    `indices` is a list or an integer array, and runs from 0: negative indices are out of range. Indices on the
-    host are checked, raising IndexError, and uploaded if need be. For one out of range on a GPU or in a
+    `indices` is an integer, a list or an integer array, and runs from 0: negative indices are out of range. Indices
+    on the host are checked, raising IndexError, and uploaded if need be. For one out of range on a GPU or in a
     replayed graph, the row is NaN.
 
     >>> nk.take(np.array([[0.0, 1.0], [2.0, 3.0]]), [1, 1, 0])

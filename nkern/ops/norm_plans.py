@@ -12,7 +12,7 @@ from nkern.tasks import Operand, Operands, Task
 Maybe = Operand | None
 
 _STATISTICS = ("means", "drifts", "scales")
-_MANY_IMAGES = 16
+_MANY_IMAGES, _MANY_GROUPS = 16, 256
 
 
 def rms_norm(
@@ -89,8 +89,10 @@ def group_norm_bwd(
     parameters = _parameters(plan, x, 1, weight=weight, bias=bias)
     _gradients(plan, x, grad, None)
     pixels, real = _pixels(x), arithmetic(x.dtype)
-    # Sums for each pixel would be too large a share of a few images. A second kernel then reads grad and x again.
-    second_pass = bool(weight or bias) and pixels != 1 and (x.shape[0] < _MANY_IMAGES or not x.size)
+    # Sums for each pixel would be a large share of a few images, and leave few threads any work.
+    # A second kernel then reads grad and x again.
+    few = x.shape[0] < _MANY_IMAGES or x.shape[0] * groups < _MANY_GROUPS or not x.size
+    second_pass = bool(weight or bias) and pixels != 1 and few
     d_x = _group_rows(plan, checks.result_like(plan, x, in_place=not second_pass), groups, written=True)
     sums = _parameter_results(plan, weight=weight, bias=bias)
     grad_rows, x_rows = _group_rows(plan, grad, groups), _group_rows(plan, x, groups)
@@ -100,6 +102,8 @@ def group_norm_bwd(
     if second_pass:
         plan.rows(replace(task, sums=dict.fromkeys(sums)))
         _sum_channels(plan, x, {"grad": grad_rows, "x": x_rows} | statistics, sums)
+    elif not (weight or bias):
+        plan.rows(replace(task, sums=sums))
     elif pixels == 1:
         plan.rows(replace(task, sums=sums, period=groups))
     else:

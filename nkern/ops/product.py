@@ -1,6 +1,5 @@
 """Matrix products."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -68,10 +67,8 @@ def _plan_linear(
 
 def _one_matrix(operand: Operand, staged: Callable[[Operand], Operand]) -> Operand:
     """`operand` with all its rows on one axis, by way of a copy if no single stride walks them."""
-    outer, (steps,) = strides.merged(operand.shape[:-1], [operand.strides[:-1]])
-    if len(outer) > 1 and operand.size:
-        return _one_matrix(staged(operand), staged)
-    return operand.view((1, 1, math.prod(outer), operand.shape[-1]), (0, 0, steps[-1], operand.strides[-1]))
+    rows = operand.flattened(0, -1)
+    return rows.view((1, 1, *rows.shape), (0, 0, *rows.strides)) if rows else _one_matrix(staged(operand), staged)
 
 
 def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) -> None:

@@ -122,7 +122,10 @@ def _plan_dequantize(
 
 _INT8 = Op("quantize_int8", _plan_int8, "weight", results=5)
 _NF4 = Op("quantize_nf4", _plan_nf4, "weight", results=2)
-_DEQUANTIZE = {kind: Op("dequantize", partial(_plan_dequantize, kind), part_names(kind, "matrix")) for kind in FORMATS}
+_DEQUANTIZE = {
+    kind: Op("dequantize", partial(_plan_dequantize, kind), part_names(kind, "matrix"), variant=kind._FORMAT)
+    for kind in FORMATS
+}
 
 
 def quantize_int8(weight: AnyArray) -> Int8Matrix:

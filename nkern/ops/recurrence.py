@@ -14,7 +14,7 @@ from nkern.ops import recurrence_plans as plans
 from nkern.sequences import Sequences
 
 _SHIFT = Op("token_shift", partial(plans.shift, False), "x mix state seqs?")
-_SHIFT_AND_UPDATE = Op("token_shift", partial(plans.shift, True), "x mix state! seqs?")
+_SHIFT_AND_UPDATE = Op("token_shift", partial(plans.shift, True), "x mix state! seqs?", variant="update")
 _SHIFTS = Op("token_shifts", plans.shifts, "x mixes state! seqs?")
 _CHANNEL_MIX = Op("channel_mix", plans.channel_mix, "r v x state! seqs?")
 _V4, _V5, _V6 = (

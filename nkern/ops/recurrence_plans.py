@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from nkern import strides
 from nkern.errors import ShapeError
 from nkern.ops import checks
 from nkern.plan import Plan
@@ -118,12 +117,8 @@ class _Batch:
         return stand_in
 
     def _by_token(self, operand: Operand, first: int) -> Maybe:
-        last = first + self.axes
-        tokens, (steps,) = strides.merged(operand.shape[first:last], [operand.strides[first:last]])
-        if len(tokens) > 1:
-            return None
-        shape = (*operand.shape[:first], *tokens, *operand.shape[last:])
-        return _contiguous(operand.view(shape, (*operand.strides[:first], *steps, *operand.strides[last:])))
+        tokens = operand.flattened(first, first + self.axes)
+        return tokens and _contiguous(tokens)
 
 
 def _contiguous(operand: Operand) -> Maybe:

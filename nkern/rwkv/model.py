@@ -92,10 +92,10 @@ class Model:
         fed, state, slots = self._batch(op, prompts, state, slots, may_be_empty=False)
         # With a generator each, what a sequence draws does not depend on how many others there are.
         generators = parent.spawn(len(fed))
-        unused = nk.zeros(len(fed), device=self.device)
+        uniforms = nk.zeros(len(fed), device=self.device)
 
         def draw(logits: nk.Array, sequences: list[int]) -> nk.Array:
-            uniform = unused[: len(sequences)]
+            uniform = uniforms[: len(sequences)]
             if temperature:
                 nk.copy(np.array([generators[each].random(dtype=np.float32) for each in sequences]), out=uniform)
             return nk.sample(logits, uniform, temperature=temperature, top_p=top_p)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NoReturn
 
 import numpy as np
 
@@ -40,6 +41,9 @@ class State:
 
     def __repr__(self) -> str:
         return f"State(slots={self._slots}, device={self._network.device!r})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a State cannot be pickled or copied; move its slots with get and set")
 
     def reset(self, slots: int | Iterable[int] | None = None) -> None:
         """Make these slots, by default all, ready for new sequences."""

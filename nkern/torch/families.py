@@ -15,7 +15,7 @@ import nkern as nk
 
 
 class _Norm:
-    kind = "rms_norm"
+    _kind = "rms_norm"
     weight: Tensor
     variance_epsilon: float
 
@@ -25,7 +25,7 @@ class _Norm:
 
 
 class _OffsetNorm:
-    kind = "rms_norm"
+    _kind = "rms_norm"
     weight: Tensor
     eps: float
 
@@ -34,7 +34,7 @@ class _OffsetNorm:
 
 
 class _GatedMLP:
-    kind = "gated_mlp"
+    _kind = "gated_mlp"
 
     def forward(self: Any, x: Tensor) -> Tensor:
         a, b, gate = self.gate_proj(x), self.up_proj(x), gate_of(self.act_fn)

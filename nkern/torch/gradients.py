@@ -47,7 +47,13 @@ def blend(wanted: Wanted, grad: Tensor, alpha: float, beta: float) -> tuple[Mayb
 
 
 def _each_scaled(wanted: Wanted, grad: Tensor, *factors: Tensor | float) -> tuple[Maybe, ...]:
-    return tuple(primal and _summed_to(primal, nk.mul(grad, factor)) for primal, factor in zip(wanted, factors))
+    def scaled(shape: torch.Size, factor: Tensor | float) -> Tensor:
+        if shape == grad.shape or grad.dtype != torch.float16:
+            return nk.mul(grad, factor)
+        # Terms may overflow float16 although their sum does not.
+        return nk.mul(grad.float(), factor.float() if isinstance(factor, Tensor) else factor)
+
+    return tuple(primal and _summed_to(primal, scaled(primal[0], factor)) for primal, factor in zip(wanted, factors))
 
 
 def softmax(wanted: Wanted, grad: Tensor, y: Tensor, axis: int, scale: float) -> tuple[Maybe, Maybe]:
@@ -92,7 +98,8 @@ def linear(
     inner = grad
     if activation:
         name, options = ("gelu", ("tanh",)) if activation == "gelu_tanh" else (activation, ())
-        inner = getattr(nk, f"{name}_bwd")(grad, nk.linear(x, weight, bias, out_dtype=grad.dtype), *options)
+        unrounded = nk.linear(x, weight, bias, out_dtype=torch.promote_types(grad.dtype, torch.float32))
+        inner = getattr(nk, f"{name}_bwd")(grad, unrounded, *options).to(grad.dtype)
     return (
         wanted[0] and nk.linear(inner, weight.T, out_dtype=x.dtype),
         wanted[1] and nk.matmul(_as_matrix(inner).T, _as_matrix(x), out_dtype=weight.dtype),

@@ -45,7 +45,7 @@ def _replacement(module: torch.nn.Module) -> tuple[str, type] | None:
         return _NORMS.get(own)
     if hasattr(module, "act_fn") and not families.gate_of(module.act_fn):
         return None
-    return layer.kind, families.fused(own.__name__)
+    return layer._kind, families.fused(own.__name__)
 
 
 def _is_plain(module: torch.nn.Module) -> bool:
