@@ -17,6 +17,9 @@ Access = Literal["contiguous", "broadcast", "strided", "repeated"]
 ROUND_BYTES = 32
 """Room for what one segment of a row adds to one round of reduction: up to four float64 numbers."""
 
+ROWS_A_PART = 16
+"""The fewest rows that add to one part of a sum. It keeps the parts well under the input's size."""
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -148,7 +151,7 @@ class Task:
 
     @property
     def lies_across(self) -> bool:
-        """Whether four or more rows lie side by side, as in a softmax over any axis but the last."""
+        """Whether rows lie side by side, as in a softmax over any axis but the last, with room for four or more."""
         read = any(x and x.is_transposed and abs(x.strides[-1]) >= 4 * x.dtype.itemsize for x in self.inputs.values())
         written = all(y.is_transposed or y.access == "broadcast" for y in self.outputs.values() if y)
         return read and written and not self.summing

@@ -122,6 +122,8 @@ def test_the_tilings_of_a_hardware_adapter(device, gpu, monkeypatch, case):
         Case("rms_norm_bwd", (3, 50_000), F16),
         Case("group_norm", (2, 6, 70, 301), num_groups=2),
         Case("group_norm_bwd", (2, 6, 70, 301), num_groups=2),
+        Case("group_norm_bwd", (32, 8, 3000), num_groups=8),
+        Case("group_norm_bwd", (2, 8, 3000), num_groups=8, weight=None, bias=None),
         Case("group_norm_bwd", (333, 600), num_groups=3),
         Case("group_norm_bwd", (333, 600), num_groups=3, weight=None),
     ],

@@ -103,7 +103,7 @@ def load_levels(typing: Any, cursor: Any, column: Any, table: Any) -> Typed:
         levels = []
         for run in access.read():
             codes = [word.cast("zext", I32) >> shift for word in run for shift in range(0, word.element.width, 4)]
-            levels += [ptx.shared(shuffle, F32, entry, code >> first) for code in codes[: tile.lanes]]
+            levels += [ptx.convergent(shuffle, F32, entry, code >> first) for code in codes[: tile.lanes]]
         return tile.pack(levels)
 
     return tile(cursor, types.int64, table), emit

@@ -61,7 +61,7 @@ def start_moving(typing: Any, source: Any, target: Any) -> Typed:
 
 
 @intrinsic
-def start_copy(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
+def start_moving_bytes(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
     """The same between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What `launch` needs of a GPU: kernels that can be bound to their arguments."""
+"""What launches need of a GPU: kernels that can be bound to their arguments."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol

@@ -11,13 +11,12 @@ from nkern import cache, shelter
 from nkern.cuda.driver import Context, beside_captures, check
 from nkern.cuda.kernels import Block, TensorMap
 from nkern.cuda.parameters import Parameters
-from nkern.cuda.records import HOPPER
+from nkern.cuda.records import HOPPER, PORTABLE_CLUSTER
 from nkern.jit.arguments import Arguments, Signature
 from nkern.tasks import Launch
 
 _COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
 _MOST_BLOCKS = 2**31 - 1
-_PORTABLE_CLUSTER = 8
 _USUAL_SHARED_BYTES = 48 << 10
 
 
@@ -65,7 +64,7 @@ def _load(code: bytes) -> Any:
 class DriverKernel:
     def __init__(self, context: Context, function: Any, block: Block) -> None:
         self._context, self._function, self._block = context, function, block
-        if block.cluster > _PORTABLE_CLUSTER:
+        if block.cluster > PORTABLE_CLUSTER:
             self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         if block.shared_bytes > _USUAL_SHARED_BYTES:
             self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))

@@ -6,7 +6,7 @@ A row is either fetched into the L2 cache, or queued in shared memory, which spa
 from typing import Any
 
 from nkern.cuda.cursors import seek
-from nkern.cuda.fetching import await_batches, close_batch, prefetch, prefetch_sector, start_copy
+from nkern.cuda.fetching import await_batches, close_batch, prefetch, prefetch_sector, start_moving_bytes
 from nkern.cuda.memory import is_streamed, itemsize
 from nkern.cuda.records import RUN_BYTES, SECTOR_BYTES, SLOTS, Cursor, Row, Slots, View
 from nkern.cuda.threads import shared_memory, sync_block, thread_index
@@ -63,7 +63,7 @@ def _fill_slot(slots: Slots, view: View, row: Row, number: int, slot: int) -> No
     """Moves start on 16 bytes, so a row that does not brings a little of what lies before it."""
     start, nbytes = _segment(view, row, number)
     lead, first, steps = start & slots.skews, row.member * RUN_BYTES, ramp(slots.moves) * row.team.threads * RUN_BYTES
-    start_copy(start - lead + first, _slot(slots, row, slot) + first, steps, lead + nbytes - first)
+    start_moving_bytes(start - lead + first, _slot(slots, row, slot) + first, steps, lead + nbytes - first)
 
 
 @inlined

@@ -19,7 +19,7 @@ def pure(text: str, result: ir.Type, *arguments: Value, builder: ir.IRBuilder | 
     return _valued(builder or arguments[0].builder, text, result, arguments, False)
 
 
-def shared(text: str, result: ir.Type, *arguments: Value) -> Value:
+def convergent(text: str, result: ir.Type, *arguments: Value) -> Value:
     """The same, for one that the whole warp must reach together."""
     return _valued(arguments[0].builder, text, result, arguments, True)
 

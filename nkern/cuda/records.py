@@ -9,7 +9,14 @@ Tile = Any
 """In a kernel: one thread's `runs` x `lanes` numbers, in registers, with NumPy's operators and broadcasting."""
 
 Space = Literal["streamed", "reused", "once", "ahead", "shared"]
-"""An op's data; its parameters; what must not push those out of L1; what brings its neighbours; shared memory."""
+"""How memory is read.
+
+streamed  an op's data
+reused    its parameters, which the L1 cache keeps
+once      a product's weight, which must not push anything out of that cache
+ahead     what should bring its neighbours into the L2 cache
+shared    shared memory
+"""
 
 PAIRS = {FLOAT16: "float16x2", BFLOAT16: "bfloat16x2"}
 """As a Form's arithmetic, these load two elements to a word, as the tensor cores take them."""
@@ -25,6 +32,8 @@ AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, a copy engine and overlapped launches."""
 
 WARP = 32
+PORTABLE_CLUSTER = 8
+"""The most blocks in a cluster that every GPU with clusters allows."""
 RUN_BYTES = 16
 """The widest load."""
 SECTOR_BYTES = 32
@@ -140,8 +149,9 @@ class Team(NamedTuple):
     by_segments: Any
     """The same, as a Divisor."""
     clustered: Any
-    """Whether the segments run at once and share memory. If not, they take a launch a round: see `Task.totals`."""
+    """Whether the segments run at once and share memory."""
     staged: Any
+    """Whether they take a launch a round instead: see `Task.totals`."""
     stage: Any
     totals: Any
     rounds: Any

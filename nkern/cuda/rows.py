@@ -11,9 +11,8 @@ from nkern.cuda.views import USUAL_RANK, grid_of, template_call, view_of
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
-from nkern.tasks import Launch, Operand, Task
+from nkern.tasks import ROWS_A_PART, Launch, Operand, Task
 
-_ROWS_A_PART = 16  # At least; it keeps partial sums well under the input's size.
 _SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
 
 Views = tuple[View | None, ...]
@@ -56,7 +55,7 @@ def _compiled_rank(task: Task) -> int:
 
 def _summing_teams(task: Task, resident: int) -> int:
     """As many as can run at once, or fewer where their parts would be a large share of the input."""
-    most = min(resident, task.rows, max(task.rows // _ROWS_A_PART, _SMALL_SUMS // task.width))
+    most = min(resident, task.rows, max(task.rows // ROWS_A_PART, _SMALL_SUMS // task.width))
     return max(most // task.period, 1) * task.period
 
 

@@ -38,7 +38,7 @@ def warp_index(typing: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         own = ptx.pure("mov.u32 $0, %tid.x;", I32, builder=builder) >> 5
-        return ptx.shared("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+        return ptx.convergent("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
 
     return types.int64(), emit
 

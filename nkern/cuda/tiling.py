@@ -1,10 +1,10 @@
-"""How a task is shared among threads. The choices depend on widths and dtypes, never on the number of rows."""
+"""How a task is shared among threads. The choices depend on widths, dtypes and strides, not on the number of rows."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nkern.cuda.records import AMPERE, HOPPER, RUN_BYTES, SECTOR_BYTES, SLOTS, WARP
+from nkern.cuda.records import AMPERE, HOPPER, PORTABLE_CLUSTER, RUN_BYTES, SECTOR_BYTES, SLOTS, WARP
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Operand, Task
 
@@ -24,19 +24,17 @@ class _Appetite(NamedTuple):
 
 
 _ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
-_SCATTERED_WEIGHTS = _Appetite(16, 64)
-"""For short runs that each have a weight of their own, and so two more addresses."""
 _GRADIENTS = _Appetite(16, 128, ((512, 1), (512, 8), (512, 16)))
 _WIDE_TWO_ROUNDS = _Appetite(64, 128, ((256, 16),))
 _WIDE_TWO_ROUND_GRADIENTS = _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))
-"""For rows that take a large cluster, or any if they are summed. Its rounds are slow, so fewer threads take them."""
+"""A cluster's rounds are slow, so these give a wide row to fewer threads."""
 _ACROSS = _Appetite(16, 64), _Appetite(32, 128)
 """For short rows that lie side by side, and for long ones."""
 _MAP_REGISTERS = 64
-_STAGED_BLOCK = 256
 _FOLD_BLOCK = 256
 _MAP_RUNS = 2
-_ACROSS_BLOCK = 512
+_SMALL_BLOCK, _LARGE_BLOCK = 256, 512
+_WIDEST_ACROSS = 1 << 16  # Each segment gathers every other's total, which costs the square of their count.
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def for_fold(task: Task, multiprocessors: int) -> Tiling:
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
-    if task.lies_across:
+    if task.lies_across and task.width <= _WIDEST_ACROSS:
         return _across(task)
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
@@ -109,7 +107,7 @@ def for_rows(task: Task, capability: int) -> Tiling:
     if team > WARP:
         most_threads, clustered = _wide_team(appetite, needed, capability)
         segments = ceil_div(needed, most_threads)
-        if clustered and task.summing:  # Such blocks fill a multiprocessor each, and those come in groups of 16 or 18.
+        if clustered and task.summing:  # Each block fills a multiprocessor, and a cluster lies in one GPC of 16 or 18.
             segments = ceil_power(segments)
         team = ceil_div(needed, segments * WARP) * WARP
     bucket = max(most_runs // 4, 1) if count > team * 4 else 1
@@ -121,8 +119,12 @@ def for_rows(task: Task, capability: int) -> Tiling:
 
 
 def fetches_ahead(task: Task, tiles: Tiling) -> bool:
-    """Whether a team that takes one row should fetch a later one. Small teams are many, and some are always loading."""
-    is_large = tiles.threads > 256 or tiles.segments > 8
+    """Whether a team that takes one row should fetch a later one.
+
+    Small teams are many, and some are always loading. That is not enough where they spend long on other work, as
+    with runs of one element, or with layer norm's two rounds and two parameters.
+    """
+    is_large = tiles.threads > _SMALL_BLOCK or tiles.segments > PORTABLE_CLUSTER
     return tiles.clustered and (is_large or tiles.lanes == 1 or task.kernel == "norm.layer_norm")
 
 
@@ -138,22 +140,22 @@ def check_alignment(operand: Operand) -> None:
 def _appetite(task: Task, lanes: int) -> _Appetite:
     words, two_rounds = task.width * task.arithmetic.itemsize // 4, task.rounds > 1 and lanes > 1
     if task.kernel.endswith("norm_bwd"):
-        is_wide = task.summing and words > _GRADIENTS.elements * 512
+        is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_ROUND_GRADIENTS if is_wide and two_rounds else _GRADIENTS
-    if lanes < 4 and any(operand.access == "repeated" for operand in task.present):
-        return _SCATTERED_WEIGHTS
-    if sum(map(_is_streamed, task.inputs.values())) > 1:
+    # Short runs that each have a weight of their own take as many registers as a second input.
+    is_scattered = lanes < 4 and any(operand.access == "repeated" for operand in task.present)
+    if is_scattered or sum(map(_is_streamed, task.inputs.values())) > 1:
         return _SEVERAL_INPUTS
-    is_wide = _ONE_INPUT.elements * 512 * 8 < words <= _ONE_INPUT.elements * 512 * 16
+    is_wide = PORTABLE_CLUSTER < words / (_ONE_INPUT.elements * _LARGE_BLOCK) <= 2 * PORTABLE_CLUSTER
     return _WIDE_TWO_ROUNDS if is_wide and two_rounds and _largest_item(task) == 2 else _ONE_INPUT
 
 
 def _across(task: Task) -> Tiling:
     """A block has 16 or more teams, so that a warp's load takes whole sectors."""
-    appetite = _ACROSS[task.width > _ACROSS[0].elements * _ACROSS_BLOCK // WARP]
+    appetite = _ACROSS[task.width > _ACROSS[0].elements * _LARGE_BLOCK // WARP]
     most_runs = appetite.elements * 4 // task.arithmetic.itemsize
     team = min(ceil_power(ceil_div(task.width, most_runs)), WARP)
-    runs, threads = min(ceil_power(ceil_div(task.width, team)), most_runs), min(max(team * WARP, _BLOCK), _ACROSS_BLOCK)
+    runs, threads = min(ceil_power(ceil_div(task.width, team)), most_runs), min(max(team * WARP, _BLOCK), _LARGE_BLOCK)
     segments, least_blocks = ceil_div(task.width, team * runs), _REGISTERS // (appetite.registers * threads)
     return Tiling(1, runs, threads, team, segments, least_blocks=least_blocks, across=True)
 
@@ -162,7 +164,7 @@ def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
     """Only a team that takes many rows can have a queue. Narrow rows ran slower with it, and so did some of float32."""
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
-    room = (200 if capability == HOPPER else 96) << 10  # Of a multiprocessor's shared memory.
+    room = (200 if capability == HOPPER else 90) << 10  # Of a multiprocessor's shared memory; rounds take 8 KiB more.
     nbytes = sum(map(tiles.slot_bytes, queueable(task)))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
     return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and not tiles.clustered))
@@ -171,9 +173,13 @@ def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:
     """The most threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
     for threads, blocks in appetite.teams:
-        if threads * blocks >= needed and (blocks == 1 or capability >= HOPPER):
+        if threads * blocks >= needed and blocks <= _largest_cluster(capability):
             return threads, blocks > 1
-    return _STAGED_BLOCK, False
+    return _SMALL_BLOCK, False
+
+
+def _largest_cluster(capability: int) -> int:
+    return 2 * PORTABLE_CLUSTER if capability == HOPPER else PORTABLE_CLUSTER if capability > HOPPER else 1
 
 
 def _widest_run(task: Task) -> int:

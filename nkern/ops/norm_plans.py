@@ -1,5 +1,6 @@
 """Checks and tasks for the norms. Every one of them runs on the RMS or the layer norm kernels."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from nkern.tasks import Operand, Operands, Task
 Maybe = Operand | None
 
 _STATISTICS = ("means", "drifts", "scales")
-_MANY_IMAGES, _MANY_GROUPS = 16, 256
+_MANY_IMAGES, _MANY_GROUPS = 32, 256
 
 
 def rms_norm(
@@ -92,7 +93,8 @@ def group_norm_bwd(
     # Sums for each pixel would be a large share of a few images, and leave few threads any work.
     # A second kernel then reads grad and x again.
     few = x.shape[0] < _MANY_IMAGES or x.shape[0] * groups < _MANY_GROUPS or not x.size
-    second_pass = bool(weight or bias) and pixels != 1 and few
+    too_long = 2 * x.shape[1] * pixels * real.itemsize > (plan.device.window or math.inf)
+    second_pass = bool(weight or bias) and pixels != 1 and (few or too_long)
     d_x = _group_rows(plan, checks.result_like(plan, x, in_place=not second_pass), groups, written=True)
     sums = _parameter_results(plan, weight=weight, bias=bias)
     grad_rows, x_rows = _group_rows(plan, grad, groups), _group_rows(plan, x, groups)

@@ -8,6 +8,7 @@
 Then functions that `main` does not reach are dropped, so one file can hold kernels with different operands.
 Last, a loop written `for (var j = 0u; j < N; j++) {`, with N a literal or a constant, is unrolled. wgpu puts a guard
 against hangs in every loop, and an array stays in registers only if a driver sees through that to constant indices.
+A loop that should stay one is written with `!=`.
 """
 
 import functools

@@ -23,7 +23,7 @@ def start_moving(source, target):
     move(source, target._replace(mask=source.mask))
 
 
-def start_copy(source, target, steps, nbytes):
+def start_moving_bytes(source, target, steps, nbytes):
     shared = threading.current_thread().state.shared
     for step in map(int, steps[steps < nbytes]):
         count = min(nbytes - step, 16)

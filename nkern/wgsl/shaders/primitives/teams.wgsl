@@ -1,8 +1,9 @@
-// Reductions over a team: LANES threads in a row of the workgroup. The order is fixed, and so are the result's bits.
+// Reductions over a team: LANES of the workgroup's threads. The order is fixed, and so are the result's bits.
 
 const THREADS = ${threads}u;
 const LANES = ${lanes}u;
 
+// Counted team by team, which need not be the workgroup's own order.
 var<private> thread: u32;
 
 // One segment's share of one round of one row, which is ROUND_BYTES long.

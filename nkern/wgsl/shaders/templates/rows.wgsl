@@ -20,7 +20,7 @@ var<private> live: bool;
 // With 1, the row's first quad is short, and the others then start on a word of `paired`.
 var<private> lead: u32;
 
-fn reach(j: u32) -> Spot {
+fn readable(j: u32) -> Spot {
   let start = segment * LENGTH + 4u * (j * LANES + thread % LANES);
   // These are inside every row which this shader is used for.
   if (j >= ${int(bool(paired))}u && j + 1u <= ${whole}u) {
@@ -32,7 +32,7 @@ fn reach(j: u32) -> Spot {
 }
 
 fn spot(j: u32) -> Spot {
-  let at = reach(j);
+  let at = readable(j);
   return Spot(at.place, at.column, select(0u, at.count, live || TEAMS == 1u));
 }
 
@@ -46,14 +46,14 @@ fn bits_of_${x.name}(j: u32) -> Bits {
   #if x.name in read_ahead
   return ${x.name}_held[j];
   #else
-  return read_${x.name}(reach(j), 0u);
+  return read_${x.name}(readable(j), 0u);
   #end
 }
 #end
 
 // `v`, with `fill` in the lanes that lie past the row's end.
 fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
-  return select(vec4f(fill), v, LANE_NUMBERS < vec4u(reach(j).count));
+  return select(vec4f(fill), v, LANE_NUMBERS < vec4u(readable(j).count));
 }
 
 fn row_reduce(turn: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
@@ -124,7 +124,7 @@ fn start_reading(number: u32, wanted: bool) {
   seek(number, wanted);
   for (var j = 0u; j < QUADS; j++) {
     #for name in read_ahead
-    ${name}_next[j] = read_${name}(reach(j), 0u);
+    ${name}_next[j] = read_${name}(readable(j), 0u);
     #end
   }
 }
