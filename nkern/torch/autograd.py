@@ -66,8 +66,14 @@ def tracked(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], prepare: Ca
     for name, array in zip(op.inputs, arrays):
         if array is not None and not isinstance(array, torch.Tensor):
             raise TypeError(f"{op.name}: {name} is {kind_of(array)}, expected a tensor, as another requires grad")
-    apply, call, program = _function(op).apply, _Call.of(op, arrays, options, 1), prepare()
-    return lambda given, addresses: apply(*given, (call, program, addresses))
+    function, call, program = _function(op), _Call.of(op, arrays, options, 1), prepare()
+    # `Function.apply` is a Python wrapper that costs half a launch, and only torch.func has a use for it.
+    direct, is_transforming = super(torch.autograd.Function, function).apply, torch._C._are_functorch_transforms_active
+
+    def run(given: Sequence[Any], addresses: list[int]) -> Any:
+        return (function.apply if is_transforming() else direct)(*given, (call, program, addresses))
+
+    return run
 
 
 @functools.cache
