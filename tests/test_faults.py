@@ -121,10 +121,10 @@ def memory_after_each_fifth(device, calls):
 
     def held_by_the_device():
         if device.startswith("cuda"):
-            from numba import cuda
+            from cuda.bindings import driver  # The GPU's own count would take in other tests' processes.
 
-            free, total = cuda.current_context().get_memory_info()
-            return total - free
+            reserved = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+            return int(driver.cuMemPoolGetAttribute(targets.resolve(device)._pool, reserved)[1])
         return targets.resolve(device).runtime.pool.nbytes if device == "webgpu" else 0
 
     values, random, peaks = noise((200, 256)), np.random.default_rng(0), []
