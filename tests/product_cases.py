@@ -104,6 +104,7 @@ TINY = [
     Linear((40, 9, 40), BF16, residual=A()),
     Matmul((2, 5, 11), (2, 11, 7)),
     Dequantize(NF4, (3, 75)),
+    Dequantize(INT8, (544, 8)),
 ]
 """For the simulator."""
 
@@ -112,6 +113,10 @@ LARGE = [
     *(Linear((700, 1300, 1024), BF16, weight=weight, activation="silu", **FUSED) for weight in (A(), INT8, NF4)),
     *(Linear((rows, 264, 14336), F16, out_dtype=F32) for rows in (1, 32, 200)),
     Linear((2500, 2304, 256), F16),
+    # Seventeen whole tiles down make two bands of nine, which leaves a job over.
+    *(Dequantize(form, (544, 256), BF16) for form in (INT8, NF4)),
+    *(Linear((70, 544, 256), BF16, weight=form) for form in (INT8, NF4)),
+    *(Linear((2176, 128, 64), dtype) for dtype in (F32, BF16)),
     Linear((2, 50257, 128), F16),
     Linear((515, 1030, 1028)),
     Matmul((3, 304, 320), (3, 320, 520), BF16),

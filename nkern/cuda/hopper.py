@@ -28,6 +28,8 @@ copy_box = ptx.instruction(
     "rrlrrrr",
 )
 """(to, the mailbox that counts the bytes, tensor map, four coordinates from the innermost). Outside, it copies 0."""
+prefetch_box = ptx.instruction("cp.async.bulk.prefetch.tensor.4d.L2.global [$0, {$1, $2, $3, $4}];", "lrrrr")
+"""The same into the L2 cache, from (tensor map, four coordinates)."""
 
 
 @intrinsic

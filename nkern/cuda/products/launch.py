@@ -194,10 +194,21 @@ def _piped(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     ]
     sums = patch([_QUAD_ROWS, (WARP, groups * GROUP // WARP, 16)], [_QUAD_COLUMNS], runs)
     kind = Tag((product.x.dtype.name, bool(x.transposed.value), bool(weight.transposed.value)))
-    ring, shape = Ring(stages, stage_bytes, Fixed(groups), blocks), Tag((real.arithmetic, choice.columns // 4, 2))
+    early_depth = _EARLY_BYTES // (blocks * weight_bytes) * BOX
+    ring, shape = (
+        Ring(stages, stage_bytes, Fixed(groups), blocks, early_depth),
+        Tag((real.arithmetic, choice.columns // 4, 2)),
+    )
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MAILBOX_BYTES) + overrun)
     tree = work, ring, x, weight, kind, shape, sums, epilogue
-    return bound(loader, calling("products.piped.run_piped", tree), block, blocks, x_map, weight_map)
+    return bound(
+        loader,
+        calling("products.piped.run_piped", tree, "products.piped.fetch_early"),
+        block,
+        blocks,
+        x_map,
+        weight_map,
+    )
 
 
 def _feed(operand: Operand, number: int, offset: int, rows: int) -> tuple[Feed, TensorMap, int]:

@@ -11,6 +11,7 @@ from nkern.cuda.hopper import (
     await_products,
     copy_box,
     elected,
+    prefetch_box,
     publish_mailboxes,
     start_product,
     tensor_maps,
@@ -50,6 +51,18 @@ def run_piped(
 
 
 @inlined
+def fetch_early(
+    work: Work, ring: Ring, x: Feed, weight: Feed, kind: Any, shape: Any, patch: Any, epilogue: Any
+) -> None:
+    """The start of the block's first weights."""
+    if warp_index() == 0 and elected():
+        job = job_of(work, block_index())
+        for k in range(job.start, min(job.stop, job.start + ring.early_depth), BOX):
+            for box in range(weight.boxes):
+                prefetch_box(*_box(weight, job, job.column + box * BOX, k))
+
+
+@inlined
 def _fill(work: Work, ring: Ring, x: Feed, weight: Feed) -> None:
     number, stage, lap = block_index(), 0, 0
     while number < work.count:
@@ -67,10 +80,16 @@ def _fill(work: Work, ring: Ring, x: Feed, weight: Feed) -> None:
 @inlined
 def _copy(feed: Feed, ring: Ring, stage: int, job: Job, row: int, k: int) -> None:
     for box in range(feed.boxes):
-        inner, outer = (row + box * BOX, k) if feed.transposed else (k, row)
         target = _memory(ring, stage) + feed.offset + box * BOX_BYTES
-        head, batch = job.head * feed.heads, job.batch * feed.batches
-        copy_box(target, _full(ring, stage), tensor_maps() + feed.map, inner, outer, head, batch)
+        tensor_map, inner, outer, head, batch = _box(feed, job, row + box * BOX, k)
+        copy_box(target, _full(ring, stage), tensor_map, inner, outer, head, batch)
+
+
+@inlined
+def _box(feed: Feed, job: Job, row: int, k: int) -> tuple[int, int, int, int, int]:
+    """Its tensor map and its coordinates."""
+    inner, outer = (row, k) if feed.transposed else (k, row)
+    return tensor_maps() + feed.map, inner, outer, job.head * feed.heads, job.batch * feed.batches
 
 
 @inlined

@@ -171,3 +171,5 @@ class Ring(NamedTuple):
     stage_bytes: Any
     groups: Any
     blocks: Any
+    early_depth: Any
+    """How far into its weights a block fetches while earlier kernels finish."""

@@ -113,5 +113,7 @@ def _finish_together(work: Work, stream: Stream, epilogue: Epilogue, job: Job, s
 def run_decode(work: Work, patch: Patch, weights: Weights, y: Matrix) -> None:
     """Write the weights themselves. A thread has one run of each of a few rows."""
     job = job_of(work, block_index())
+    if job.row >= work.rows:
+        return
     n, k = placed(patch.rows, job.row), placed(patch.columns, job.column).first
     store(at(y, n, single(k)), weights.decoder(n, k, weights.codes, *decoder_arguments(weights, n)))
