@@ -109,7 +109,7 @@ SHAPES = [
     Case("rms_norm_bwd", (3, 5120), BF16),
     Case("layer_norm", (2, 3, 5, 3), BF16),
     Case("layer_norm", (5, 1001), F16),
-    Case("layer_norm_bwd", (19, 1001), BF16),
+    *(Case("layer_norm_bwd", (rows, 1001), BF16) for rows in (9, 19)),
     Case("layer_norm_bwd", (67, 4096)),
     Case("softmax", (7, 1)),
     Case("softmax", (5, 1001), BF16),

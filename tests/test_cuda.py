@@ -88,7 +88,7 @@ def test_compiling_leaves_numpy_as_it_was():
 def test_a_divisor_is_exact(divisor, bits):
     multiplier, shift, short = Divisor.of(divisor := min(divisor, 2**bits), 2**bits)
     last = 2**bits // divisor * divisor
-    for number in (0, divisor - 1, divisor % 2**bits, 2**30, last - 1, 2**bits - 1):
+    for number in (0, divisor - 1, divisor % 2**bits, 2**30, 2**32 % 2**bits, last - 1, 2**bits - 1):
         assert number * multiplier >> bits + shift == number // divisor
     assert multiplier < 2 ** (bits + 1)
     assert short.value == (bits == 31)

@@ -4,7 +4,7 @@ from typing import Any
 
 from nkern import strides
 from nkern.cuda import tiling
-from nkern.cuda.kernels import Block, Loader
+from nkern.cuda.kernels import Block, Loader, bound
 from nkern.cuda.records import Form, Sweep, View
 from nkern.cuda.tiling import Tiling
 from nkern.cuda.views import USUAL_RANK, grid_of, template_call, view_of
@@ -25,20 +25,17 @@ def _prepare_map(loader: Loader, task: Task) -> Launch:
     whole = task.width - task.width % tiles.lanes
     body = _sweep(loader, task, 0, whole, tiles)
     tail = _sweep(loader, task, whole, task.width, Tiling(1, 1, tiles.threads)) if tiles.lanes > 1 else None
-    bound = template_call("run_map", body, tail, Function(task.kernel), arguments.extras(task))
-    kernel = loader.kernel(bound.signature, Block(tiles.threads, tiles.least_blocks))
-    return kernel.bind(body.blocks + (tail.blocks if tail else 0), bound)
+    call = template_call("run_map", body, tail, Function(task.kernel), arguments.extras(task))
+    return bound(loader, call, Block(tiles.threads, tiles.least_blocks), body.blocks + (tail.blocks if tail else 0))
 
 
 def _prepare_fold(loader: Loader, task: Task) -> Launch:
     tiles = tiling.for_fold(task, loader.multiprocessors)
     sweep = _sweep(loader, task, 0, task.width, tiles)
     form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.lanes, space="shared")
-    bound = template_call(
-        "run_fold", sweep, Fixed(tiles.team), Tag(form), Function(task.kernel), arguments.extras(task)
-    )
+    call = template_call("run_fold", sweep, Fixed(tiles.team), Tag(form), Function(task.kernel), arguments.extras(task))
     block = Block(tiles.threads, shared_bytes=tiles.threads * tiles.lanes * task.arithmetic.itemsize)
-    return loader.kernel(bound.signature, block).bind(ceil_div(sweep.grid.count * tiles.team, tiles.threads), bound)
+    return bound(loader, call, block, ceil_div(sweep.grid.count * tiles.team, tiles.threads))
 
 
 def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> Sweep:

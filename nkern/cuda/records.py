@@ -64,7 +64,7 @@ class Divisor(NamedTuple):
     multiplier: Any
     shift: Any
     short: Any
-    """Whether it serves only numbers below 2**31, at a fifth of the cost. Otherwise they may reach 2**62."""
+    """Whether it serves only numbers below 2**31, in fewer instructions. Otherwise they may reach 2**62."""
 
     @classmethod
     def of(cls, divisor: int, limit: int = 1 << 62) -> "Divisor":

@@ -90,7 +90,7 @@ def _shared(task: Task, tiles: Tiling, inputs: Views) -> tuple[Views, Block]:
     views = []
     for operand, view in zip(task.inputs.values(), inputs):
         if operand and view and tiles.queued and operand in tiling.queueable(task):
-            nbytes, skews = tiles.slot_bytes(operand), -tiles.lanes * operand.dtype.itemsize % RUN_BYTES
+            nbytes, skews = tiles.slot_bytes(operand), tiles.skews(operand)
             moves, form = ceil_div(nbytes, tiles.team * RUN_BYTES), view.form.value._replace(space="shared")
             view = view._replace(slots=Slots(Fixed(used), Fixed(nbytes), Fixed(skews), Tag(moves), Tag(form)))
             used += tiles.threads // tiles.team * SLOTS * nbytes

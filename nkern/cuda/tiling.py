@@ -65,10 +65,13 @@ class Tiling:
             return self.threads
         return self.team // WARP * (self.segments if self.clustered else 1)
 
+    def skews(self, operand: Operand) -> int:
+        """Runs of less than 16 bytes may start this far into 16."""
+        return -self.lanes * operand.dtype.itemsize % RUN_BYTES
+
     def slot_bytes(self, operand: Operand) -> int:
-        """Runs of less than 16 bytes may start anywhere within 16."""
-        run = self.lanes * operand.dtype.itemsize
-        return ceil_div(self.team * self.runs * run + -run % RUN_BYTES, RUN_BYTES) * RUN_BYTES
+        row_bytes = self.team * self.runs * self.lanes * operand.dtype.itemsize
+        return ceil_div(row_bytes + self.skews(operand), RUN_BYTES) * RUN_BYTES
 
 
 def for_map(task: Task) -> Tiling:

@@ -7,6 +7,7 @@ from typing import Any
 from nkern.dtypes import FLOAT32, DTypeLike, arithmetic
 from nkern.errors import ShapeError
 from nkern.ops import checks
+from nkern.ops.reduction import sum_first_axis
 from nkern.plan import Plan
 from nkern.tasks import Operand, Operands, Task
 
@@ -118,8 +119,7 @@ def _sum_pixels(plan: Plan, task: Task, pixels: int) -> None:
     plan.rows(replace(task, sums=each))
     for part, total in zip(each.values(), task.sums.values()):
         if part and total:
-            rows = part.split(0, total.size, pixels)
-            plan.rows(Task("movement.row_total", rows.shape, {"x": rows}, {"y": total.unsqueezed()}, rounds=1))
+            sum_first_axis(plan, part.split(0, total.size, pixels).permuted([1, 0]), total)
 
 
 def _sum_channels(plan: Plan, x: Operand, inputs: Operands, sums: Operands) -> None:

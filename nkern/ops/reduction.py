@@ -29,11 +29,11 @@ def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: 
     x = x.view(sizes + shape, steps + x.strides[len(summed) :])
     for left in reversed(range(len(sizes))):
         total = plan.scratch(x.shape[1:], plan.arithmetic) if left else y
-        _sum_first_axis(plan, x, total)
+        sum_first_axis(plan, x, total)
         x = total
 
 
-def _sum_first_axis(plan: Plan, x: Operand, y: Operand) -> None:
+def sum_first_axis(plan: Plan, x: Operand, y: Operand) -> None:
     """Neighbouring threads should read neighbouring elements, whether those meet in one sum or not."""
     pitch = abs(x.strides[0])
     across = min((abs(step) for size, step in zip(x.shape[1:], x.strides[1:]) if size > 1), default=math.inf)

@@ -26,15 +26,19 @@ class _Call(NamedTuple):
 
     @classmethod
     def of(cls, op: Op, arrays: Sequence[Any], options: Sequence[Any], others: int) -> "_Call":
-        saves = [[*op.inputs, "0", "1"].index(name) for name in RULES[op.key].saves.split()]
         wanted = [(x.shape, x.dtype) if x is not None and x.requires_grad else None for x in arrays]
-        return cls(op, saves, wanted, options, (None,) * others)
+        return cls(op, _saves(op), wanted, options, (None,) * others)
 
     def note(self, ctx: Any, arrays: Sequence[Any], output: Any) -> None:
         tensors = (*arrays, *output) if self.op.results > 1 else (*arrays, output)
         ctx.save_for_backward(*[tensors[slot] for slot in self.saves])
         ctx.set_materialize_grads(False)
         ctx.call = self
+
+
+@functools.cache
+def _saves(op: Op) -> list[int]:
+    return [[*op.inputs, "0", "1"].index(name) for name in RULES[op.key].saves.split()]
 
 
 def recorder(op: Op) -> Callable[[Any, Sequence[Any], Any], None]:

@@ -7,18 +7,7 @@ from nkern.cuda.kernels import Block, Loader, TensorMap, bound, calling
 from nkern.cuda.products import layouts
 from nkern.cuda.products.choice import DECODED_ROWS, Choice, choose, decoded_run, lines_of, widest_run
 from nkern.cuda.products.layouts import Digits, patch, spread
-from nkern.cuda.products.records import (
-    BOX,
-    BOX_BYTES,
-    CHUNK_COLUMNS,
-    GROUP,
-    Feed,
-    Queue,
-    Ring,
-    Staging,
-    Stream,
-    Work,
-)
+from nkern.cuda.products.records import BOX, BOX_BYTES, CHUNK_COLUMNS, GROUP, Feed, Queue, Ring, Staging, Stream, Work
 from nkern.cuda.records import HOPPER, MAILBOX_BYTES, MAP_BYTES, PAIRS, QUEUED, RUN_BYTES, SINK_BYTES, WARP, Form
 from nkern.dtypes import FLOAT32, UINT8
 from nkern.jit.arguments import Fixed, Tag
@@ -194,21 +183,12 @@ def _piped(loader: Loader, product: Product, choice: Choice, work: Work) -> Laun
     ]
     sums = patch([_QUAD_ROWS, (WARP, groups * GROUP // WARP, 16)], [_QUAD_COLUMNS], runs)
     kind = Tag((product.x.dtype.name, bool(x.transposed.value), bool(weight.transposed.value)))
-    early_depth = _EARLY_BYTES // (blocks * weight_bytes) * BOX
-    ring, shape = (
-        Ring(stages, stage_bytes, Fixed(groups), blocks, early_depth),
-        Tag((real.arithmetic, choice.columns // 4, 2)),
-    )
+    ring = Ring(stages, stage_bytes, Fixed(groups), blocks, early_depth=_EARLY_BYTES // (blocks * weight_bytes) * BOX)
+    shape = Tag((real.arithmetic, choice.columns // 4, 2))
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MAILBOX_BYTES) + overrun)
     tree = work, ring, x, weight, kind, shape, sums, epilogue
-    return bound(
-        loader,
-        calling("products.piped.run_piped", tree, "products.piped.fetch_early"),
-        block,
-        blocks,
-        x_map,
-        weight_map,
-    )
+    call = calling("products.piped.run_piped", tree, "products.piped.fetch_early")
+    return bound(loader, call, block, blocks, x_map, weight_map)
 
 
 def _feed(operand: Operand, number: int, offset: int, rows: int) -> tuple[Feed, TensorMap, int]:

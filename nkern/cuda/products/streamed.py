@@ -46,7 +46,7 @@ def run_streamed(
 
 @inlined
 def fetch_early(work: Work, stream: Stream, queue: Any, x: Matrix, weights: Weights, epilogue: Epilogue) -> None:
-    """Memory would be idle between two kernels, and all through a small one."""
+    """Memory would be idle between two kernels."""
     if block_index() < stream.first_wave and thread_index() < work.tile_columns:
         job, codes = job_of(work, block_index()), weights.codes
         row = at(selected(codes, job), single(job.column + thread_index()), single(job.start // stream.packing))
