@@ -121,33 +121,18 @@ class Plan:
         columns = task.period * task.width
         partials = {name: total and self.scratch((0, columns), task.arithmetic) for name, total in task.sums.items()}
         parts = self._run_rows(replace(task, sums=partials)) if math.prod(task.shape) else 0
+        folds, adding = [], functools.partial(_fold, "movement.fold", {})
         for name, total in task.sums.items():
-            if total and (partial := partials[name]):
+            if total and total.size and (partial := partials[name]):
                 self.allocations[partial.slot] = partial = replace(partial, shape=(parts, columns))
-                self.fold_columns(partial, total)
+                folds.append(_settled(self._last_fold(partial, total, adding), keep_rows=False))
+        self._steps += self.device.prepare_folds(folds) if folds else []
 
     def fold_columns(
         self, x: Operand, y: Operand, kernel: str = "movement.fold", scalars: dict[str, float] | None = None
     ) -> None:
         """Reduce the first axis of `x`, in a fixed order. The usual kernel adds."""
-        fold = functools.partial(_fold, kernel, scalars or {})
-        rows, *columns = x.shape
-        limit = min(self.device.fold_depth, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
-        if rows <= limit:
-            self.map(fold(x.split(0, 1, rows), y))
-            if y.size and y.dtype != x.dtype:
-                # More rows would need the fold that keeps its dtype, and a new row count must not compile.
-                unused = replace(x.sliced(0, 0, 1), slot=y.slot)
-                self.device.prepare_map(_settled(fold(x.split(0, 1, rows), unused), keep_rows=False))
-            return
-        # A depth that divides the rows spares a launch for the remainder.
-        depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
-        bands, left = divmod(rows, depth)
-        halfway = self.scratch((bands + bool(left), *columns), arithmetic(x.dtype))
-        self.map(fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
-        if left:
-            self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
-        self.fold_columns(halfway, y, kernel, scalars)
+        self.map(self._last_fold(x, y, functools.partial(_fold, kernel, scalars or {})))
 
     @property
     def nbytes(self) -> int:
@@ -166,6 +151,25 @@ class Plan:
         while self._write_backs:
             self.copy(*self._write_backs.pop())
         return [self.device.prepare_map(step) if isinstance(step, Task) else step for step in self._steps]
+
+    def _last_fold(self, x: Operand, y: Operand, fold: Callable[[Operand, Operand], Task]) -> Task:
+        """The task that writes `y`. Where `x` is too deep for one, those that come before it are added here."""
+        rows, *columns = x.shape
+        limit = min(self.device.fold_depth, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
+        if rows <= limit:
+            if y.size and y.dtype != x.dtype:
+                # More rows would need the fold that keeps its dtype, and a new row count must not compile.
+                unused = replace(x.sliced(0, 0, 1), slot=y.slot)
+                self.device.prepare_map(_settled(fold(x.split(0, 1, rows), unused), keep_rows=False))
+            return fold(x.split(0, 1, rows), y)
+        # A depth that divides the rows spares a launch for the remainder.
+        depth = next((depth for depth in range(limit, max(limit // 6, 1), -1) if rows % depth == 0), limit)
+        bands, left = divmod(rows, depth)
+        halfway = self.scratch((bands + bool(left), *columns), arithmetic(x.dtype))
+        self.map(fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
+        if left:
+            self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
+        return self._last_fold(halfway, y, fold)
 
     def _run_rows(self, task: Task) -> int:
         task = _settled(self._staged(task, self._is_scattered), keep_rows=True)

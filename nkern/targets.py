@@ -96,6 +96,10 @@ class Device(ABC):
     def sample(self, plan: "Plan", sampling: Sampling) -> None:
         """Add the steps that draw tokens."""
 
+    def prepare_folds(self, tasks: list[Task]) -> list[Launch]:
+        """The launches of folds that have one kernel, and may run in any order."""
+        return [self.prepare_map(task) for task in tasks]
+
     def prefers_copy(self, task: Task, operand: Operand) -> bool:
         """Whether a row task goes faster by way of a contiguous copy of this operand."""
         return False

@@ -17,9 +17,6 @@ Access = Literal["contiguous", "broadcast", "strided", "repeated"]
 ROUND_BYTES = 32
 """Room for what one segment of a row adds to one round of reduction: up to four float64 numbers."""
 
-ROWS_A_PART = 16
-"""The fewest rows that add to one part of a sum. It keeps the parts well under the input's size."""
-
 
 @dataclass(frozen=True)
 class Operand:
@@ -144,6 +141,12 @@ class Task:
     @property
     def summing(self) -> bool:
         return any(self.sums.values())
+
+    @property
+    def most_parts(self) -> int:
+        """Of each sum. Together they then take at most half the bytes of the smallest input."""
+        item = min(x.dtype.itemsize for x in self.inputs.values() if x and not x.parameter)
+        return self.rows * item // (2 * self.arithmetic.itemsize * sum(map(bool, self.sums.values())))
 
     @property
     def arithmetic(self) -> DType:

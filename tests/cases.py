@@ -64,6 +64,7 @@ OPTIONS = [
     Case("softmax_bwd", (37, 2, 3), axis=-3, scale=0.3),
     Case("softmax_bwd", (2, 21, 37), BF16, axis=1),
     Case("softmax", (2, 1100, 17), F16, axis=1),
+    Case("softmax_bwd", (8000, 19), axis=0),
 ]
 
 DTYPES = [

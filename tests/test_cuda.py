@@ -52,6 +52,7 @@ PATHS = [
     Case("layer_norm_bwd", (2, 32768), BF16),
     Case("softmax", (2, 50257), F16),
     Case("softmax", (1, 2**20), F32),
+    Case("softmax", (2, 1100, 17), F16, axis=1),
     Case("gelu_mul_bwd", (3, 200), F64),
     Case("layer_norm", (3, 20000), F64),
     Case("copy", (3, 200), F64, dtype=BF16),

@@ -6,6 +6,7 @@ Every result is checked; a * marks a figure that misses its goal.
 import argparse
 import fnmatch
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -27,11 +28,15 @@ from benchmarks.peers.workers import Failure, Job, Worker, fill_cache
 from nkern.cli import DTYPES
 from nkern.cli.workloads import WORKLOADS
 
-SECTIONS = ("bandwidth", "calls", "products", "import")
+SECTIONS = ("bandwidth", "rows", "calls", "products", "import")
 WIDTHS = (64, 256, 1001, 1024, 4096, 5120, 14336, 32768, 50257, 131072, 262144)
 MAP_WIDTHS = (4096,)
 GPU_ELEMENTS = 2**26
 CPU_SHAPES = ((256, 1024), (4096, 4096))
+ROW_COUNTS = (1, 16, 256, 4096, 65536, 2**20)
+ROW_WIDTHS = (128, 4096)
+ROW_OPS = ("rms_norm", "layer_norm", "softmax", "rms_norm_bwd", "layer_norm_bwd", "softmax_bwd")
+MOST_ROW_ELEMENTS = 2**28
 CALL_OPS = ("rms_norm", "layer_norm", "softmax", "gelu", "silu_mul")
 CALL_WIDTH = 4096
 _OWN_BUSINESS = r"\s?--(json|publish|jobs|patience)[ =]('[^']*'|\S+)"  # Flags that change no figure.
@@ -45,6 +50,7 @@ def main() -> int:
     if options.device == "cpu":
         os.environ.update(NO_PAGE_FAULTS)
     sweep = list(_bandwidth_cases(options)) if "bandwidth" in options.only else []
+    by_rows = list(_row_cases(options)) if "rows" in options.only else []
     calls = list(_call_cases(options)) if "calls" in options.only else []
     chosen = options.device, options.formats, options.rows, options.shapes, options.x_dtype
     linears = products.chosen(*chosen) if "products" in options.only else []
@@ -55,19 +61,23 @@ def main() -> int:
         description = worker.pool.submit(measure.describe, options.device, peers)
         # A WebGPU driver compiles quickly, and keeps nothing in nkern's cache.
         if options.jobs > 1 and options.device != "webgpu":
-            jobs: list[Job] = [(measure.compile_kernels, case) for case in sweep + calls]
+            jobs: list[Job] = [(measure.compile_kernels, case) for case in sweep + by_rows + calls]
             if options.device == "cuda":  # Compiling a product runs it at full size, which takes a CPU too long.
                 jobs += [(product_races.compile_kernels, product) for product in linears]
                 if {"compile", "liger"} & set(peers):
-                    jobs += [(functools.partial(measure.compile_rivals, peers), case) for case in sweep]
+                    jobs += [(functools.partial(measure.compile_rivals, peers), case) for case in sweep + by_rows]
             fill_cache(jobs, options.jobs, fatal, options.patience)
         try:
             record = Record(description.result(), re.sub(_OWN_BUSINESS, "", shlex.join(sys.argv[1:])).strip())
         except (nk.DeviceError, ImportError) as error:
             sys.exit(f"peers: {error}")
         print(f"{record.machine}; ready in {time.perf_counter() - started:.0f} s; * misses its goal", flush=True)
-        sections = [(record.bandwidth, functools.partial(measure.bandwidth, peers), sweep)]
-        sections += [(record.calls, measure.call_cost, calls), (record.products, product_races.race, linears)]
+        sections = [
+            (record.bandwidth, functools.partial(measure.bandwidth, peers), sweep),
+            (record.rows, functools.partial(measure.device_time, peers), by_rows),
+            (record.calls, measure.call_cost, calls),
+            (record.products, product_races.race, linears),
+        ]
         for outcomes, function, cases in sections:
             for case in tqdm(cases, leave=False, disable=None):
                 outcomes[case] = worker.run(function, case)
@@ -95,6 +105,14 @@ def _bandwidth_cases(options: argparse.Namespace) -> Iterator[Case]:
             for op in _chosen(options) or WORKLOADS:
                 if on_cpu or options.widths or WORKLOADS[op].sees_rows or width in MAP_WIDTHS:
                     yield Case(options.device, op, dtype, rows, width)
+
+
+def _row_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for dtype, width, rows in itertools.product(
+        options.dtypes, options.widths or ROW_WIDTHS, options.rows or ROW_COUNTS
+    ):
+        if options.rows or rows * width <= (options.elements or MOST_ROW_ELEMENTS):
+            yield from (Case(options.device, op, dtype, rows, width) for op in _chosen(options) or ROW_OPS)
 
 
 def _call_cases(options: argparse.Namespace) -> Iterator[Case]:
@@ -159,6 +177,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--peers", nargs="+", choices=rivals.RIVALS, default=rivals.RIVALS, help="default: all that are installed")
     add("--dtypes", nargs="+", choices=DTYPES, default=("bfloat16", "float32"), help="default: bfloat16 float32")
     add("--widths", nargs="+", type=_positive, help="default: 11 for the ops that see rows, and 4096 for the rest")
+    add("--rows", nargs="+", type=_positive, default=(), help="of x, for the sections rows and products")
     add("--elements", type=_positive, help="in each input (default: 2**26 on a GPU; two shapes on the CPU)")
     add(
         "--jobs",
@@ -171,7 +190,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--publish", type=_section, metavar="SECTION", help="replace its tables and charts in docs/performance.md")
     add = parser.add_argument_group("products", "By default, those that have goals and a few more.").add_argument
     add("--formats", nargs="+", choices=products.FORMATS, default=(), help="fused has a bias, GELU and a residual")
-    add("--rows", nargs="+", type=_positive, default=(), help="of x")
     add("--shapes", nargs="+", type=_shape, default=(), metavar="NxK", help="of the weight")
     add("--x-dtype", choices=DTYPES, help="for fused, int8 and nf4 (default: bfloat16 on CUDA, otherwise float16)")
     return parser

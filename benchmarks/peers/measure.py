@@ -12,6 +12,8 @@ from nkern.cli.problem import Problem, Timing
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import WORKLOADS, Call, Inputs
 
+_ON_TORCHS_STREAM = ("eager", "compile", "liger")
+
 
 class Case(NamedTuple):
     device: str
@@ -75,6 +77,14 @@ def bandwidth(peers: tuple[str, ...], case: Case) -> Timing:
     return problem.time(workload, ours, **rivals.checked(problem, workload, peers))
 
 
+def device_time(peers: tuple[str, ...], case: Case) -> Timing:
+    """`bandwidth` for inputs of any size: on a GPU, calls are recorded beforehand, so that the host is no limit."""
+    problem, workload = _problem(case._replace(op=""), recorded=True), WORKLOADS[case.op]
+    recordable = [name for name in peers if case.device == "cpu" or name in _ON_TORCHS_STREAM]
+    ours = problem.checked(workload, allocating=bool(peers))
+    return problem.time(workload, ours, **rivals.checked(problem, workload, recordable))
+
+
 def call_cost(case: Case) -> dict[str, float]:
     """Seconds for a repeated call: nkern's, by the library whose arrays it is given, and torch's own as "eager"."""
     problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]
@@ -89,15 +99,15 @@ def call_cost(case: Case) -> dict[str, float]:
 
 
 @functools.lru_cache(1)
-def _problem(case: Case) -> Problem:
-    return Problem(rig_for(case.device), case.rows, case.width, case.dtype)
+def _problem(case: Case, recorded: bool = False) -> Problem:
+    return Problem(rig_for(case.device, recorded), case.rows, case.width, case.dtype)
 
 
-def rig_for(device: str) -> Rig:
+def rig_for(device: str, recorded: bool = False) -> Rig:
     if device == "webgpu":
-        from benchmarks.peers.webgpu_rig import WebGpuRig
+        from benchmarks.peers.webgpu_rig import EncodedRig, WebGpuRig
 
-        return WebGpuRig(device)
-    from benchmarks.peers.torch_rigs import CpuRig, CudaRig
+        return (EncodedRig if recorded else WebGpuRig)(device)
+    from benchmarks.peers.torch_rigs import CpuRig, CudaRig, GraphRig
 
-    return CudaRig(device) if device == "cuda" else CpuRig(device)
+    return (CpuRig if device == "cpu" else GraphRig if recorded else CudaRig)(device)

@@ -13,7 +13,7 @@ from benchmarks.peers.report import Outcomes
 from benchmarks.peers.workers import Failure
 from nkern.cli.problem import Timing
 
-_SECTIONS = {"bandwidth": (Case, Timing), "calls": (Case, dict), "products": (Product, Race)}
+_SECTIONS = {"bandwidth": (Case, Timing), "rows": (Case, Timing), "calls": (Case, dict), "products": (Product, Race)}
 
 
 @dataclasses.dataclass
@@ -22,6 +22,7 @@ class Record:
     arguments: str
     """Those of the command that measures the same again."""
     bandwidth: Outcomes = dataclasses.field(default_factory=dict)
+    rows: Outcomes = dataclasses.field(default_factory=dict)
     calls: Outcomes = dataclasses.field(default_factory=dict)
     products: Outcomes = dataclasses.field(default_factory=dict)
     imports: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -35,7 +36,7 @@ class Record:
         for dtype in dict.fromkeys(case.dtype for case in self.bandwidth):
             some = {case: timing for case, timing in self.bandwidth.items() if case.dtype == dtype}
             yield report.speed_ups(some) if next(iter(some)).device == "cpu" else report.shares(some)
-        rest = [(report.call_costs, self.calls), (report.product_races, self.products)]
+        rest = [(report.row_counts, self.rows), (report.call_costs, self.calls), (report.product_races, self.products)]
         for tabulate, found in [*rest, (report.import_times, self.imports), (report.failures, self.failures)]:
             if found:
                 yield tabulate(found)
@@ -48,7 +49,8 @@ class Record:
     def load(cls, path: Path) -> Self:
         stored = json.loads(path.read_text("utf-8"))
         return cls(
-            **stored | {name: dict(_pair(each, *_SECTIONS[name]) for each in stored[name]) for name in _SECTIONS}
+            **stored
+            | {name: dict(_pair(each, *_SECTIONS[name]) for each in stored.get(name, ())) for name in _SECTIONS}
         )
 
 

@@ -67,6 +67,13 @@ def speed_ups(outcomes: Outcomes) -> str:
     return f"{title}\n{table(lines)}"
 
 
+def row_counts(outcomes: Outcomes) -> str:
+    has_peers = next(iter(outcomes)).device != "webgpu"
+    ratio = f"the best peer's time over it {_key(outcomes)}" if has_peers else "its share of a copy's bandwidth"
+    lines = _grid(outcomes, lambda case: str(case.rows), _time_and_ratio, lambda c: f"{c.op} {c.dtype} {c.width}")
+    return f"By width and rows: nkern's time in us, and {ratio}\n{table(lines)}"
+
+
 def product_races(outcomes: Outcomes) -> str:
     title = f"linear by N x K, weights not in cache: {_PEERS[next(iter(outcomes)).device]} (nkern's GB/s or TFLOP/s)"
     lines = _grid(outcomes, lambda case: "{}x{}".format(*case.shape), _race, lambda case: f"{case.format} x{case.rows}")
@@ -111,13 +118,16 @@ def _grid(
     return [["", *headings], *([op, *(row.get(each, "") for each in headings)] for op, row in cells.items())]
 
 
-def _best_of(outcomes: Outcomes) -> str:
-    """The key to the letters that say which peer was fastest."""
+def _key(outcomes: Outcomes) -> str:
+    """To the letters that say which peer was fastest."""
     timings = [timing for timing in outcomes.values() if isinstance(timing, Timing)]
-    names = list(dict.fromkeys(name for timing in timings for name in timing.rivals))
-    key = ", ".join(f"{_LETTERS[name]} {name}" for name in names)
-    on_gpu = next(iter(outcomes)).device != "cpu"
-    return f"{', nkern/the best peer' * on_gpu} ({key})" if names else ""
+    names = dict.fromkeys(name for timing in timings for name in timing.rivals)
+    return f"({', '.join(f'{_LETTERS[name]} {name}' for name in names)})" if names else ""
+
+
+def _best_of(outcomes: Outcomes) -> str:
+    on_gpu, key = next(iter(outcomes)).device != "cpu", _key(outcomes)
+    return key and f"{', nkern/the best peer' * on_gpu} {key}"
 
 
 def _share(case: Case, timing: Timing) -> str:
@@ -136,6 +146,12 @@ def _speed_up(case: Case, timing: Timing) -> str:
     name = min(timing.rivals, key=timing.rivals.__getitem__)
     ratio = timing.rivals[name] / timing.seconds
     return f"{_marked(f'{ratio:.2f}', ratio < _LEAST_SPEED_UP)}{_LETTERS[name]}"
+
+
+def _time_and_ratio(case: Case, timing: Timing) -> str:
+    ratio = f"{timing.share:.2f}" if case.device == "webgpu" else _speed_up(case, timing)
+    microseconds = timing.seconds * 1e6
+    return f"{microseconds:.{int(microseconds < 100)}f} {ratio:>6}"
 
 
 def _race(product: Product, race: Race) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 import nkern as nk
-from nkern.cli.rig import Rig
+from nkern.cli.rig import Name, Rig
 from nkern.cli.workloads import Call
 from nkern.dtypes import BFLOAT16
 from nkern.ops import AnyArray
 
+_RECORDED_CALLS = 20
 _JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next entrant.
 
 
@@ -85,6 +86,14 @@ class CudaRig(CpuRig):
         stop.record()
         stop.synchronize()
         return start.elapsed_time(stop) / 1e3 / repeats
+
+
+class GraphRig(CudaRig):
+    """Races CUDA graphs of the calls, for those that cost the host more than the GPU."""
+
+    def race(self, calls: dict[Name, Call]) -> dict[Name, float]:
+        graphs = {name: recorded(call, _RECORDED_CALLS) for name, call in calls.items()}
+        return {name: seconds / _RECORDED_CALLS for name, seconds in super().race(graphs).items()}
 
 
 def recorded(call: Call, repeats: int) -> Call:

@@ -12,11 +12,12 @@ from nkern.cpu.records import Bands, Cut, Form, Grid, Line
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
-from nkern.tasks import ROWS_A_PART, Launch, Operand, Task
+from nkern.tasks import Launch, Operand, Task
 
 _CHUNK = 1 << 15  # Elements that are worth a thread's while.
 _MOST_CHUNKS = 256
 _MOST_PARTS = 64
+_ROWS_A_PART = 16  # The fewest rows that add to one part of a sum, as a thread must clear it first.
 _WIDEST_WHOLE_ROW = 1 << 18  # Wider rows no longer fit in a core's cache, and may be too few to go round.
 _SEGMENT = 1 << 15
 _USUAL_RANK = 3
@@ -53,7 +54,7 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
         return _prepare_across(task), 0
     lanes = _lanes(task, task.width)
     pieces = segments(task)
-    most = min(_MOST_PARTS, task.rows // (ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
+    most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
     share = ceil_div(share, task.period) * task.period
     parts = ceil_div(task.rows, share)

@@ -13,15 +13,16 @@ from numba.cuda import dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.extending import intrinsic
 
+from nkern.cuda.lookahead import fetch_span
 from nkern.cuda.records import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS, MAPS_PARAMETER
 from nkern.cuda.threads import admit_next_kernel, await_earlier_kernels
-from nkern.cuda.tile import TileType, inlined
+from nkern.cuda.tile import TileType, each, inlined
 from nkern.jit import lowering
 from nkern.jit.arguments import Signature
 
 
 def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: int) -> str:
-    """The kernel for a tree of `(its template's arguments, the template, any prelude)`."""
+    """The kernel for a tree of `(its template's arguments, the template, any prelude, Spans to fetch)`."""
     entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cuda", TileType)), capability)
     words = types.UniTuple(types.int64, signature.constants + signature.addresses)
     version = divmod(capability, 10)
@@ -47,9 +48,10 @@ def _entry(unpack: Any, capability: int) -> Callable[..., None]:
     overlapped = capability >= HOPPER
 
     def entry(words: Any) -> None:
-        arguments, template, prelude = unpack(words)
+        arguments, template, prelude, spans = unpack(words)
         if overlapped:
             admit_next_kernel()
+            each(fetch_span, spans, ())
             _call_any(arguments, prelude)
             await_earlier_kernels()
         template(*arguments)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from nkern.cuda.maths import high_product, short_quotient
-from nkern.cuda.records import Cursor, Divisor, Grid, Tile, View
-from nkern.cuda.tile import inlined
+from nkern.cuda.records import Cursor, Divisor, Entry, Grid, Tile, View
+from nkern.cuda.tile import as_tile, each, inlined
 
 
 @inlined
@@ -17,12 +17,23 @@ def quotient(number: Tile, divisor: Divisor | None) -> Tile:
 
 
 @inlined
-def seek(view: View, grid: Grid, number: Tile, mask: Tile) -> Cursor:
-    """`view` at entry `number` of the grid."""
-    address = view.address + number * view.jumps[0]
-    if grid.rank > 1:
-        for axis in range(len(grid.spans)):
-            address += quotient(number, grid.spans[axis]) * view.jumps[axis + 1]
+def entry_of(grid: Grid, number: int) -> Entry:
+    """The divisions that every operand's `seek` needs, and that a grid of one axis is spared."""
+    tile = as_tile(number)
+    return Entry(tile, each(_quotient_by, grid.spans, (tile, grid.rank > 1)), grid.rank)
+
+
+@inlined
+def _quotient_by(span: Divisor, number: Tile, wanted: bool) -> Tile:
+    return quotient(number, span) if wanted else number
+
+
+@inlined
+def seek(view: View, entry: Entry, mask: Tile) -> Cursor:
+    address = view.address + entry.number * view.jumps[0]
+    if entry.rank > 1:
+        for axis in range(len(entry.quotients)):
+            address += entry.quotients[axis] * view.jumps[axis + 1]
     return Cursor(address, mask, view.depth, view.pitch, view.form)
 
 

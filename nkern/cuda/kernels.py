@@ -1,11 +1,17 @@
 """What launches need of a GPU: kernels that can be bound to their arguments."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nkern.jit.arguments import Arguments, Function, Signature, split
+from nkern import strides
+from nkern.cuda.records import HOPPER, Form, Span
+from nkern.dtypes import FLOAT32, UINT8
+from nkern.jit.arguments import Address, Arguments, Function, Signature, Tag, split
 from nkern.strides import Shape
-from nkern.tasks import Launch
+from nkern.tasks import Launch, Operand
+
+_LONGEST_SPAN = 2 << 20  # A kernel may need little of a longer one: of a state with many slots, say.
 
 
 @dataclass(frozen=True)
@@ -45,14 +51,22 @@ class Loader(Protocol):
     def kernel(self, signature: Signature, block: Block) -> Kernel: ...
 
 
-def calling(template: str, tree: Any, prelude: str | None = None) -> Arguments:
+def calling(template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = ()) -> Arguments:
     """A kernel that is `template(*tree)`.
 
-    On Hopper, `prelude(*tree)` runs before the stream's earlier kernels have finished. All that it may do with
-    memory is to prefetch into the L2 cache, which their stores reach too.
+    On Hopper, it fetches each small `early` operand and runs `prelude(*tree)` before the stream's earlier
+    kernels have finished. All that a prelude may do with memory is to prefetch into the L2 cache, which their stores
+    reach too.
     """
-    return split((tree, Function(template), prelude and Function(prelude)))
+    return split((tree, Function(template), prelude and Function(prelude), tuple(_span(x) for x in early if x)))
 
 
 def bound(loader: Loader, arguments: Arguments, block: Block, blocks: int, *maps: TensorMap) -> Launch:
     return loader.kernel(arguments.signature, block).bind(blocks, arguments, *maps)
+
+
+def _span(operand: Operand) -> Span:
+    low, high = strides.extent(operand)
+    nbytes = high - low + max((operand.depth - 1) * operand.pitch, 0)
+    form = Form(UINT8.name, FLOAT32.name, HOPPER)
+    return Span(Address(operand.slot, operand.offset + low), nbytes if nbytes <= _LONGEST_SPAN else 0, Tag(form))

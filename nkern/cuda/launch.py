@@ -20,6 +20,9 @@ class Launcher(Device):
     def prepare_map(self, task: Task) -> Launch:
         return maps.prepare(self.loader, task)
 
+    def prepare_folds(self, tasks: list[Task]) -> list[Launch]:
+        return [maps.prepare_folds(self.loader, tasks)]
+
     def segments(self, task: Task) -> int:
         tiles = tiling.for_rows(task, self.loader.capability)
         return tiles.segments if tiles.staged else 1

@@ -1,16 +1,25 @@
-"""Starts on a team's later rows, as memory is otherwise idle while one is reduced.
+"""Starts on what will be needed later, as memory is otherwise idle between kernels and while a row is reduced.
 
 A row is either fetched into the L2 cache, or queued in shared memory, which spares the wait for that cache too.
 """
 
 from typing import Any
 
-from nkern.cuda.cursors import seek
+from nkern.cuda.cursors import entry_of, seek
 from nkern.cuda.fetching import await_batches, close_batch, prefetch, prefetch_sector, start_moving_bytes
 from nkern.cuda.memory import is_streamed, itemsize
-from nkern.cuda.records import RUN_BYTES, SECTOR_BYTES, SLOTS, Cursor, Row, Slots, View
-from nkern.cuda.threads import shared_memory, sync_block, thread_index
+from nkern.cuda.records import RUN_BYTES, SECTOR_BYTES, SLOTS, SPAN_PIECE, Cursor, Row, Slots, Span, View
+from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index
 from nkern.cuda.tile import as_integer, as_tile, each, first_given, inlined, ramp
+
+
+@inlined
+def fetch_span(span: Span) -> None:
+    """The first blocks each take a piece."""
+    skipped = block_index() * SPAN_PIECE
+    if thread_index() == 0 and skipped < span.nbytes:
+        start = Cursor(as_tile(span.address + skipped), as_tile(skipped) >= 0, 1, 0, span.form)
+        prefetch(start, min(span.nbytes - skipped, SPAN_PIECE))
 
 
 @inlined
@@ -83,7 +92,7 @@ def _slot(slots: Slots, row: Row, slot: int) -> int:
 def _segment(view: View, row: Row, number: int) -> tuple[int, int]:
     """The address and the size of this block's part of a contiguous row."""
     first = row.segment * _length(row)
-    start = as_integer(seek(view, row.grid, as_tile(number), row.mask).address) + first * view.step
+    start = as_integer(seek(view, entry_of(row.grid, number), row.mask).address) + first * view.step
     return start, min(_length(row), row.team.width - first) * view.step
 
 

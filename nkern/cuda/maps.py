@@ -5,7 +5,7 @@ from typing import Any
 from nkern import strides
 from nkern.cuda import tiling
 from nkern.cuda.kernels import Block, Loader, bound
-from nkern.cuda.records import Form, Sweep, View
+from nkern.cuda.records import Fold, Form, Sweep, View
 from nkern.cuda.tiling import Tiling
 from nkern.cuda.views import USUAL_RANK, grid_of, template_call, view_of
 from nkern.jit import arguments
@@ -17,7 +17,7 @@ _FOLDS = ("movement.fold", "quantize.column_peaks")
 
 
 def prepare(loader: Loader, task: Task) -> Launch:
-    return (_prepare_fold if task.kernel in _FOLDS else _prepare_map)(loader, task)
+    return prepare_folds(loader, [task]) if task.kernel in _FOLDS else _prepare_map(loader, task)
 
 
 def _prepare_map(loader: Loader, task: Task) -> Launch:
@@ -29,13 +29,19 @@ def _prepare_map(loader: Loader, task: Task) -> Launch:
     return bound(loader, call, Block(tiles.threads, tiles.least_blocks), body.blocks + (tail.blocks if tail else 0))
 
 
-def _prepare_fold(loader: Loader, task: Task) -> Launch:
-    tiles = tiling.for_fold(task, loader.multiprocessors)
-    sweep = _sweep(loader, task, 0, task.width, tiles)
-    form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.lanes, space="shared")
-    call = template_call("run_fold", sweep, Fixed(tiles.team), Tag(form), Function(task.kernel), arguments.extras(task))
-    block = Block(tiles.threads, shared_bytes=tiles.threads * tiles.lanes * task.arithmetic.itemsize)
-    return bound(loader, call, block, ceil_div(sweep.grid.count * tiles.team, tiles.threads))
+def prepare_folds(loader: Loader, tasks: list[Task]) -> Launch:
+    """They share a launch, which is most of what a small one costs."""
+    folds, blocks, shared_bytes = [], 0, 0
+    for task in tasks:
+        tiles = tiling.for_fold(task, loader.multiprocessors)
+        sweep = _sweep(loader, task, 0, task.width, tiles)
+        sweep = sweep._replace(blocks=ceil_div(sweep.grid.count * tiles.team, tiles.threads))
+        form = Form(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.lanes, space="shared")
+        folds.append(Fold(sweep, blocks, Fixed(tiles.team), Tag(form)))
+        blocks += sweep.blocks
+        shared_bytes = max(shared_bytes, tiles.threads * tiles.lanes * task.arithmetic.itemsize)
+    call = template_call("run_folds", tuple(folds), Function(task.kernel), arguments.extras(task))
+    return bound(loader, call, Block(tiles.threads, shared_bytes=shared_bytes), blocks)
 
 
 def _sweep(loader: Loader, task: Task, start: int, stop: int, tiles: Tiling) -> Sweep:

@@ -7,7 +7,7 @@ from nkern.cuda.memory import load, load_index, move, store, zeros
 from nkern.cuda.records import Cursor, Row, Tile
 from nkern.cuda.reductions import row_sums
 from nkern.cuda.templates import store_once
-from nkern.cuda.tile import inlined
+from nkern.cuda.tile import as_integer, inlined
 
 
 @inlined
@@ -17,10 +17,11 @@ def copy(x: Cursor, y: Cursor) -> None:
 
 @inlined
 def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
-    index = load_index(indices)
-    found = (index >= 0) & (index < table.depth)
-    move(only(shifted(table, index * table.pitch), found), only(y, found))
-    store(only(y, ~found), math.nan)
+    index = as_integer(load_index(indices))  # A thread's runs are all in one row.
+    if 0 <= index < table.depth:
+        move(shifted(table, index * table.pitch), y)
+    else:
+        store(y, math.nan)
 
 
 @inlined

@@ -39,6 +39,7 @@ RUN_BYTES = 16
 SECTOR_BYTES = 32
 SINK_BYTES = 4 * WARP
 MAILBOX_BYTES = 8
+SPAN_PIECE = 32 << 10
 SLOTS = 2
 """Rows that a team has in shared memory, or on their way there. A third gained nothing."""
 PLACES = 4
@@ -123,6 +124,15 @@ class Grid(NamedTuple):
     """A Tag of how many runs a thread has."""
 
 
+class Entry(NamedTuple):
+    """One entry of a Grid."""
+
+    number: Any
+    quotients: Any
+    """By each of the grid's spans, if it has several axes."""
+    rank: Any
+
+
 class Sweep(NamedTuple):
     """Part of a map, and how many blocks work on it. Each entry of the grid is a stretch of one row, for one team."""
 
@@ -133,6 +143,24 @@ class Sweep(NamedTuple):
     room: Any
     """A View whose address is how many runs are left in the row, from the start of the stretch."""
     operands: Any
+
+
+class Fold(NamedTuple):
+    """A Sweep whose threads each reduce one of `slices` shares of the depth. Its blocks start at `first_block`."""
+
+    sweep: Any
+    first_block: Any
+    slices: Any
+    form: Any
+    """Of the shares' results, in shared memory."""
+
+
+class Span(NamedTuple):
+    """Memory that a kernel has fetched before it starts."""
+
+    address: Any
+    nbytes: Any
+    form: Any
 
 
 class Team(NamedTuple):
@@ -166,6 +194,8 @@ class Team(NamedTuple):
     """Whether rows come by way of shared memory."""
     pooled: Any
     """Whether threads queue other elements than those that they load, and so must wait for one another."""
+    merged: Any
+    """How many teams of a warp add their sums together, to write one part."""
 
 
 class Row(NamedTuple):

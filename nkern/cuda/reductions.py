@@ -66,6 +66,8 @@ def _reduce(row: Row, turn: int, own: Tile, combine: Any, identity: float) -> Ti
     total = own if team.across else across_warp(own, team.threads, combine)
     if team.across and team.threads > 1:
         total = _gather(_exchange_across(row, turn, total), 0, 1, combine, identity)
+        if team.clustered:
+            total = _gather(_exchange_segments(row, turn, total), 0, 1, combine, identity)
     elif team.threads > WARP:
         shares = _exchange(row, row.exchanges + turn, total)
         reach = team.reach
@@ -101,23 +103,17 @@ def _exchange(row: Row, count: int, share: Tile) -> Cursor:
 
     Two buffers take turns. Nobody can write to one again before all have given their next share, and so have read it.
     """
-    team, size, buffer = row.team, itemsize(row.team.form), count & 1
+    team, size = row.team, itemsize(row.team.form)
     warp, lane, warps = row.member >> 5, row.member & (WARP - 1), team.threads // WARP
     entries = warps * team.segments if team.clustered else warps
-    places = (buffer * PLACES + ramp(share)) * entries * size
+    places = ((count & 1) * PLACES + ramp(share)) * entries * size
     shares = Cursor(shared_memory() + 2 * MAILBOX_BYTES + places, places >= 0, entries, size, team.form)
-    if not team.clustered:
+    if team.clustered:
+        own = shifted(shares, (row.segment * warps + warp) * size)
+        _broadcast(team, count, own, share, lane, entries)
+    else:
         store(only(shifted(shares, warp * size), lane == 0), share)
         sync_block()
-        return shares
-    mailbox = shared_memory() + buffer * MAILBOX_BYTES
-    if count == 0:
-        await_cluster()
-    if row.member == 0:
-        expect_bytes(mailbox, entries * len(share) * size)
-    if lane < team.segments:
-        post(shares.address + (row.segment * warps + warp) * size, share, mailbox, lane)
-    await_mailbox(mailbox, count >> 1 & 1)
     return shares
 
 
@@ -126,8 +122,32 @@ def _exchange_across(row: Row, count: int, share: Tile) -> Cursor:
     """The same where a warp's threads are in different teams, and so each has a share to give."""
     team, size, teams = row.team, itemsize(row.team.form), row.grid.threads // row.team.threads
     places = ((count & 1) * PLACES + ramp(share)) * row.grid.threads * size
-    first = shared_memory() + thread_index() % teams * size
+    first = shared_memory() + 2 * MAILBOX_BYTES + thread_index() % teams * size
     shares = Cursor(first + places, places >= 0, team.threads, teams * size, team.form)
     store(shifted(shares, row.member * shares.pitch), share)
     sync_block()
     return shares
+
+
+@inlined
+def _exchange_segments(row: Row, count: int, share: Tile) -> Cursor:
+    """What follows that in a cluster: each block gives the others a share for each of its teams."""
+    team, size, teams = row.team, itemsize(row.team.form), row.grid.threads // row.team.threads
+    places = (2 * PLACES * row.grid.threads + ((count & 1) * PLACES + ramp(share)) * team.segments * teams) * size
+    first = shared_memory() + 2 * MAILBOX_BYTES + thread_index() % teams * size
+    shares = Cursor(first + places, places >= 0, team.segments, teams * size, team.form)
+    _broadcast(team, count, shifted(shares, row.segment * shares.pitch), share, row.member, team.segments * teams)
+    return shares
+
+
+@inlined
+def _broadcast(team: Team, count: int, place: Cursor, share: Tile, block: int, entries: int) -> None:
+    """Post `share` to `place` in one of the cluster's blocks, if there is such a one, and wait for `entries` here."""
+    mailbox = shared_memory() + (count & 1) * MAILBOX_BYTES
+    if count == 0:
+        await_cluster()
+    if thread_index() == 0:
+        expect_bytes(mailbox, entries * len(share) * itemsize(team.form))
+    if block < team.segments:
+        post(place.address, share, mailbox, block)
+    await_mailbox(mailbox, count >> 1 & 1)

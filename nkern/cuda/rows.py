@@ -11,7 +11,7 @@ from nkern.cuda.views import USUAL_RANK, grid_of, template_call, view_of
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
-from nkern.tasks import ROWS_A_PART, Launch, Operand, Task
+from nkern.tasks import Launch, Operand, Task
 
 _SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
 
@@ -28,21 +28,20 @@ def prepare(loader: Loader, task: Task) -> tuple[Launch, int]:
     outputs = views(task.outputs.values(), task.writing)
     sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
     grid, team = grid_of(task.shape[:-1], tiles, rank)._replace(rank=Fixed(rank)), _team(loader, task, tiles)
+    kernel_and_inputs, early = (Function(task.kernel), inputs), [x for x in task.present if x.parameter]
 
     def described(teams: int) -> Arguments:
         if any(sums):
-            return template_call(
-                "run_summing_rows", grid, team, teams, Function(task.kernel), inputs, outputs, sums, extras
-            )
+            return template_call("run_summing_rows", grid, team, teams, *kernel_and_inputs, outputs, sums, extras)
         ahead = teams if tiling.fetches_ahead(task, tiles) else None
-        return template_call("run_rows", grid, team, ahead, Function(task.kernel), inputs, outputs + sums, extras)
+        return template_call("run_rows", grid, team, ahead, *kernel_and_inputs, outputs + sums, extras, early=early)
 
     kernel = loader.kernel(described(0).signature, block)
     side_by_side = tiles.threads // tiles.team
     teams = max(kernel.resident() * side_by_side // tiles.segments, 1)
-    teams = _summing_teams(task, teams) if any(sums) else teams
+    teams = _summing_teams(task, tiles, teams) if any(sums) else teams
     blocks = ceil_div(teams if any(sums) else task.rows, side_by_side) * tiles.segments
-    return kernel.bind(blocks, described(teams)), teams // task.period
+    return kernel.bind(blocks, described(teams)), ceil_div(teams // task.period, _merged(task, tiles))
 
 
 def _compiled_rank(task: Task) -> int:
@@ -53,10 +52,14 @@ def _compiled_rank(task: Task) -> int:
     return 1 if rank == 1 else max(rank, USUAL_RANK)
 
 
-def _summing_teams(task: Task, resident: int) -> int:
+def _summing_teams(task: Task, tiles: Tiling, resident: int) -> int:
     """As many as can run at once, or fewer where their parts would be a large share of the input."""
-    most = min(resident, task.rows, max(task.rows // ROWS_A_PART, _SMALL_SUMS // task.width))
+    most = min(resident, task.rows, max(task.most_parts, _SMALL_SUMS // task.width) * _merged(task, tiles))
     return max(most // task.period, 1) * task.period
+
+
+def _merged(task: Task, tiles: Tiling) -> int:
+    return max(WARP // tiles.team, 1) if task.summing and task.period == 1 else 1
 
 
 def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
@@ -81,6 +84,7 @@ def _team(loader: Loader, task: Task, tiles: Tiling) -> Team:
         across=Fixed(tiles.across),
         queued=Fixed(tiles.queued),
         pooled=Fixed(any(tiles.lanes * x.dtype.itemsize != RUN_BYTES for x in tiling.queueable(task))),
+        merged=Fixed(_merged(task, tiles)),
     )
 
 

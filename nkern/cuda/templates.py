@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from nkern.cuda.cursors import along, only, quotient, seek, shifted
+from nkern.cuda.cursors import along, entry_of, only, quotient, seek, shifted
 from nkern.cuda.lookahead import arrived, await_row, fetch_row, queue_row
 from nkern.cuda.memory import run_bytes, store, zeros
-from nkern.cuda.records import Cursor, Grid, Row, Sum, Sweep, Team, Tile, View
+from nkern.cuda.records import Cursor, Entry, Fold, Grid, Row, Sum, Sweep, Team, Tile, View
 from nkern.cuda.reductions import open_exchange
-from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index
+from nkern.cuda.threads import block_index, shared_memory, swapped, sync_block, thread_index
 from nkern.cuda.tile import as_integer, as_tile, below, each, inlined, ramp, where
 
 
@@ -23,29 +23,34 @@ def run_map(body: Sweep, tail: Sweep | None, kernel: Any, extras: Any) -> None:
 @inlined
 def _sweep(sweep: Sweep, block: int, kernel: Any, extras: Any) -> None:
     grid, bits = sweep.grid, sweep.team_bits
-    number, member = as_tile(block * grid.threads + thread_index() >> bits), thread_index() & (1 << bits) - 1
-    steps, exists = ramp(grid.runs) << bits, number < grid.count
-    mask = below(steps, seek(sweep.room, grid, number, exists).address - member) & exists
-    kernel(*(each(_seek_stretch, sweep.operands, (grid, number, member, steps, mask)) + extras))
+    number, member = block * grid.threads + thread_index() >> bits, thread_index() & (1 << bits) - 1
+    entry, steps, exists = entry_of(grid, number), ramp(grid.runs) << bits, as_tile(number) < grid.count
+    mask = below(steps, seek(sweep.room, entry, exists).address - member) & exists
+    kernel(*(each(_seek_stretch, sweep.operands, (entry, member, steps, mask)) + extras))
 
 
 @inlined
-def _seek_stretch(view: View, grid: Grid, number: Tile, member: int, steps: Tile, mask: Tile) -> Cursor:
-    return shifted(seek(view, grid, number, mask), along(view.step, None, member, steps))
+def _seek_stretch(view: View, entry: Entry, member: int, steps: Tile, mask: Tile) -> Cursor:
+    return shifted(seek(view, entry, mask), along(view.step, None, member, steps))
 
 
 @inlined
-def run_fold(sweep: Sweep, slices: int, form: Any, kernel: Any, extras: Any) -> None:
-    """Call `kernel(x, y, *extras)`, which reduces the depth of `x`: on `slices` shares of it, and on their results."""
-    grid, (source, target) = sweep.grid, sweep.operands
-    across = grid.threads // slices
-    own, number = thread_index() // across, as_tile(block_index() * across + thread_index() % across)
-    x, y = seek(source, grid, number, number < grid.count), seek(target, grid, number, number < grid.count)
+def run_folds(folds: tuple[Fold, ...], kernel: Any, extras: Any) -> None:
+    """For each, call `kernel(x, y, *extras)`, which reduces the depth of `x`: on its slices, and on their results."""
+    each(_fold, folds, (extras, kernel))
+
+
+@inlined
+def _fold(fold: Fold, extras: Any, kernel: Any) -> None:
+    block, grid, slices = block_index() - fold.first_block, fold.sweep.grid, fold.slices
+    if not 0 <= block < fold.sweep.blocks:
+        return
+    across, size = grid.threads // slices, run_bytes(fold.form)
+    own, entry = thread_index() // across, entry_of(grid, block * across + thread_index() % across)
+    x, y = each(seek, fold.sweep.operands, (entry, entry.number < grid.count))
     share = Cursor(x.address + own * x.pitch, x.mask, (x.depth - own + slices - 1) // slices, x.pitch * slices, x.form)
-    size = run_bytes(form)
-    results = Cursor(
-        as_tile(shared_memory() + thread_index() * size), x.mask, min(slices, x.depth), across * size, form
-    )
+    place = as_tile(shared_memory() + thread_index() * size)
+    results = Cursor(place, x.mask, min(slices, x.depth), across * size, fold.form)
     kernel(share, results, *extras)
     sync_block()
     if own == 0:
@@ -67,7 +72,7 @@ def run_rows(grid: Grid, team: Team, teams: int | None, kernel: Any, inputs: Any
 def run_summing_rows(
     grid: Grid, team: Team, teams: int, kernel: Any, inputs: Any, outputs: Any, parts: Any, extras: Any
 ) -> None:
-    """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums; each team has its own part."""
+    """As `run_rows`, but `teams` share the rows. The kernel takes and returns sums; a team or a few have a part."""
     open_exchange(team)
     own, segment = _place(grid, team)
     first = _row(grid, team, own, segment, 0)
@@ -88,8 +93,7 @@ def run_summing_rows(
         cursors = each(_seek_input, inputs, (row, slot)) + each(_seek_row, outputs, (row,))
         sums = kernel(row, *(cursors + sums + extras))
         leader, exchanges, slot = leader + teams, exchanges + team.rounds, slot ^ 1
-    if own < teams:
-        each(_finish_sum, sums, (first,))
+    each(_finish_sum, sums, (first, own < teams))
 
 
 @inlined
@@ -151,7 +155,7 @@ def _row(grid: Grid, team: Team, number: int, segment: int, exchanges: int) -> R
 
 @inlined
 def _seek_row(view: View, row: Row) -> Cursor:
-    start = seek(view, row.grid, as_tile(row.number), row.mask)
+    start = seek(view, entry_of(row.grid, row.number), row.mask)
     return shifted(start, along(view.step, view.repeat, row.first, row.steps))
 
 
@@ -166,5 +170,10 @@ def _start_sum(part: View, row: Row) -> Sum:
 
 
 @inlined
-def _finish_sum(total: Sum, row: Row) -> None:
-    store(shifted(_seek_row(total.part, row), row.number * total.part.pitch), total.value)
+def _finish_sum(total: Sum, row: Row, has_part: bool) -> None:
+    value, team = total.value, row.team
+    for level in range(5):
+        if team.threads <= 1 << level < team.threads * team.merged:
+            value = value + swapped(value, 1 << level)
+    if has_part and row.number % team.merged == 0:
+        store(shifted(_seek_row(total.part, row), row.number // team.merged * total.part.pitch), value)

@@ -169,6 +169,7 @@ def as_tile(typing: Any, number: Any) -> Typed:
 
 @intrinsic
 def as_integer(typing: Any, tile: Any) -> Typed:
+    """That of the first run."""
     return types.int64(tile), lambda context, builder, _, values: builder.extract_value(values[0], 0)
 
 

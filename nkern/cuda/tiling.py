@@ -28,11 +28,13 @@ _GRADIENTS = _Appetite(16, 128, ((512, 1), (512, 8), (512, 16)))
 _WIDE_TWO_ROUNDS = _Appetite(64, 128, ((256, 16),))
 _WIDE_TWO_ROUND_GRADIENTS = _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))
 """A cluster's rounds are slow, so these give a wide row to fewer threads."""
-_ACROSS = _Appetite(16, 64), _Appetite(32, 128)
+_ACROSS = _Appetite(16, 64), _Appetite(32, 80)
 """For short rows that lie side by side, and for long ones."""
+_ACROSS_TEAM = 16  # A small block then has 16 or more teams, so that a warp's load takes whole sectors.
 _MAP_REGISTERS = 64
-_FOLD_BLOCK = 256
-_MAP_RUNS = 2
+_MAP_BYTES = 32  # Of each operand, for one thread. Fewer would not repay the work of finding them.
+_FOLD_BLOCK, _FOLD_SLICES = 256, 32
+_FOLD_THREADS = 64  # For each multiprocessor.
 _SMALL_BLOCK, _LARGE_BLOCK = 256, 512
 _WIDEST_ACROSS = 1 << 16  # Each segment gathers every other's total, which costs the square of their count.
 
@@ -60,9 +62,9 @@ class Tiling:
 
     @property
     def shares(self) -> int:
-        """How many warps meet in each round; or threads, across rows."""
+        """How many warps meet in each round; or across rows, how many threads and then teams of a cluster."""
         if self.across:
-            return self.threads
+            return self.threads + self.threads // self.team * self.segments * self.clustered
         return self.team // WARP * (self.segments if self.clustered else 1)
 
     def skews(self, operand: Operand) -> int:
@@ -76,11 +78,8 @@ class Tiling:
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    return Tiling(
-        lanes,
-        max(_MAP_RUNS, 32 // task.arithmetic.itemsize // lanes),
-        least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK),
-    )
+    runs = max(_MAP_BYTES // (lanes * max(_largest_item(task), 2)), 2)
+    return Tiling(lanes, runs, least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
 def map_team(task: Task, count: int, tiles: Tiling) -> int:
@@ -92,14 +91,14 @@ def map_team(task: Task, count: int, tiles: Tiling) -> int:
 def for_fold(task: Task, multiprocessors: int) -> Tiling:
     """The `team` shares the depth of one run of columns."""
     lanes = math.gcd(_widest_run(task), task.width)
-    wanted = ceil_power(multiprocessors) * _FOLD_BLOCK
-    slices = min(max(wanted // ceil_power(task.width // lanes), 1), _FOLD_BLOCK // 4)
+    wanted = ceil_power(multiprocessors) * _FOLD_THREADS
+    slices = min(max(wanted // ceil_power(task.width // lanes), 1), _FOLD_SLICES)
     return Tiling(lanes, 1, _FOLD_BLOCK, slices)
 
 
 def for_rows(task: Task, capability: int) -> Tiling:
     if task.lies_across and task.width <= _WIDEST_ACROSS:
-        return _across(task)
+        return _across(task, capability)
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
     most_runs = max(appetite.elements * 4 // (task.arithmetic.itemsize * lanes), 1)
@@ -125,10 +124,12 @@ def fetches_ahead(task: Task, tiles: Tiling) -> bool:
     """Whether a team that takes one row should fetch a later one.
 
     Small teams are many, and some are always loading. That is not enough where they spend long on other work, as
-    with runs of one element, or with layer norm's two rounds and two parameters.
+    with runs of one element, or with layer norm's two rounds and two parameters. Wider elements keep memory busy as
+    it is, and ran slower.
     """
     is_large = tiles.threads > _SMALL_BLOCK or tiles.segments > PORTABLE_CLUSTER
-    return tiles.clustered and (is_large or tiles.lanes == 1 or task.kernel == "norm.layer_norm")
+    is_slow = is_large or tiles.lanes == 1 or task.kernel == "norm.layer_norm"
+    return is_slow and tiles.clustered and not tiles.across and _largest_item(task) == 2
 
 
 def queueable(task: Task) -> list[Operand]:
@@ -145,32 +146,42 @@ def _appetite(task: Task, lanes: int) -> _Appetite:
     if task.kernel.endswith("norm_bwd"):
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_ROUND_GRADIENTS if is_wide and two_rounds else _GRADIENTS
-    # Short runs that each have a weight of their own take as many registers as a second input.
-    is_scattered = lanes < 4 and any(operand.access == "repeated" for operand in task.present)
-    if is_scattered or sum(map(_is_streamed, task.inputs.values())) > 1:
+    if _is_scattered(task, lanes) or sum(map(_is_streamed, task.inputs.values())) > 1:
         return _SEVERAL_INPUTS
-    is_wide = PORTABLE_CLUSTER < words / (_ONE_INPUT.elements * _LARGE_BLOCK) <= 2 * PORTABLE_CLUSTER
-    return _WIDE_TWO_ROUNDS if is_wide and two_rounds and _largest_item(task) == 2 else _ONE_INPUT
+    blocks = words / (_ONE_INPUT.elements * _LARGE_BLOCK)
+    is_wide = (PORTABLE_CLUSTER if _largest_item(task) == 2 else 1) < blocks <= 2 * PORTABLE_CLUSTER
+    return _WIDE_TWO_ROUNDS if is_wide and two_rounds else _ONE_INPUT
 
 
-def _across(task: Task) -> Tiling:
-    """A block has 16 or more teams, so that a warp's load takes whole sectors."""
-    appetite = _ACROSS[task.width > _ACROSS[0].elements * _LARGE_BLOCK // WARP]
+def _is_scattered(task: Task, lanes: int) -> bool:
+    """Whether short runs each load a weight, which takes as many registers as a second input.
+
+    Where that would spread a row over a cluster, only a weight that each run must divide to find is worth it.
+    """
+    fits = task.width <= _SEVERAL_INPUTS.elements * _LARGE_BLOCK
+    return lanes < 4 and any(x.access == "repeated" or (x.parameter and fits) for x in task.present)
+
+
+def _across(task: Task, capability: int) -> Tiling:
+    appetite = _ACROSS[task.width > _ACROSS[0].elements * _ACROSS_TEAM]
     most_runs = appetite.elements * 4 // task.arithmetic.itemsize
-    team = min(ceil_power(ceil_div(task.width, most_runs)), WARP)
-    runs, threads = min(ceil_power(ceil_div(task.width, team)), most_runs), min(max(team * WARP, _BLOCK), _LARGE_BLOCK)
-    segments, least_blocks = ceil_div(task.width, team * runs), _REGISTERS // (appetite.registers * threads)
-    return Tiling(1, runs, threads, team, segments, least_blocks=least_blocks, across=True)
+    team = min(ceil_power(ceil_div(task.width, most_runs)), _ACROSS_TEAM)
+    segments, bucket = ceil_div(task.width, team * most_runs), min(most_runs // 4, ceil_power(task.width))
+    runs = ceil_div(task.width, team * segments * bucket) * bucket
+    threads, clustered = min(max(team * WARP, _BLOCK), _SMALL_BLOCK), 1 < segments <= _largest_cluster(capability)
+    return Tiling(
+        1, runs, threads, team, segments, clustered, _REGISTERS // (appetite.registers * threads), across=True
+    )
 
 
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
-    """Only a team that takes many rows can have a queue. Narrow rows ran slower with it, and so did some of float32."""
+    """Only a team that takes many rows can have a queue. Narrow rows ran slower with it, and so did float32."""
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
     room = (200 if capability == HOPPER else 90) << 10  # Of a multiprocessor's shared memory; rounds take 8 KiB more.
     nbytes = sum(map(tiles.slot_bytes, queueable(task)))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
-    return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and not tiles.clustered))
+    return fits and tiles.team >= WARP and _largest_item(task) == 2
 
 
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:

@@ -1,6 +1,7 @@
 """What the launches of maps and of rows share: a task's operands and axes, as the records that kernels take."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from nkern import strides
@@ -15,8 +16,8 @@ from nkern.tasks import Operand, Task
 USUAL_RANK = 3
 
 
-def template_call(template: str, *tree: Any) -> Arguments:
-    return calling(f"templates.{template}", tree)
+def template_call(template: str, *tree: Any, early: Iterable[Operand] = ()) -> Arguments:
+    return calling(f"templates.{template}", tree, early=early)
 
 
 def grid_of(shape: Shape, tiles: Tiling, rank: int = USUAL_RANK) -> Grid:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nkern import strides
 from nkern.dtypes import FLOAT32
 from nkern.strides import Shape, ceil_div, ceil_power
-from nkern.tasks import ROWS_A_PART, Operand, Operands, Task
+from nkern.tasks import Operand, Operands, Task
 from nkern.wgsl import windows
 from nkern.wgsl.adapter import MOST_THREADS
 from nkern.wgsl.steps import QUAD, Step, in_quads
@@ -148,7 +148,8 @@ def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:
     rows = task.rows // task.period
     filling = ceil_div(tuning.summing_threads, tiles.lanes * tiles.segments * task.period)
     fitting = window // 2 // (task.period * task.width * FLOAT32.itemsize)
-    parts = min(max(filling, ceil_div(rows, _MOST_TRIPS) + 1), rows // ROWS_A_PART, fitting)
+    allowed = task.most_parts * 15 // (16 * task.period)  # The rest is for the results of the first fold.
+    parts = min(max(filling, ceil_div(rows, _MOST_TRIPS) + 1), allowed, fitting)
     return max(parts - parts % 2, 1)  # With an even number, all of a team's rows start alike in a word.
 
 

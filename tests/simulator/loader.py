@@ -70,7 +70,7 @@ class SimulatedKernel:
 
     def bind(self, blocks, arguments):
         def launch(addresses, stream):
-            given, template, _ = _unpacked(arguments, addresses)
+            given, template, *_ = _unpacked(arguments, addresses)
             states = [threads.BlockState(self.block) for _ in range(blocks)]
 
             def entry():

@@ -44,7 +44,7 @@ def as_tile(number):
 
 
 def as_integer(tile):
-    return tile.item()
+    return tile[0].item()
 
 
 def folded(combine, tiles):

@@ -33,7 +33,7 @@ def multiply(loader: Loader, plan: Plan, product: Product) -> None:
         return
     choice = choose(product, loader)
     work = layouts.work(choice, product.y.shape, product.sizes[2])
-    prepare, slices = _TEMPLATES[choice.template], work.radices[3].size
+    prepare, slices = _TEMPLATES[choice.template], work.slices.size
     if slices == 1:
         plan.launch(prepare(loader, product, choice, work))
         return

@@ -40,11 +40,22 @@ def work(choice: Choice, shape: Shape, depth: int) -> Work:
     """`shape` is that of `y`."""
     batches, heads, rows, columns = shape
     down, slice_depth = ceil_div(rows, choice.rows), ceil_div(depth, choice.span * choice.slices) * choice.span
-    bands = ceil_div(down, _BAND)
-    sizes = ceil_div(down, bands), ceil_div(columns, choice.columns), bands, ceil_div(depth, slice_depth), heads
-    count = batches * sizes[0] * sizes[1] * sizes[2] * sizes[3] * sizes[4]
-    radices = tuple(map(radix, sizes))
-    return Work(count, radices, Fixed(choice.rows), Fixed(choice.columns), slice_depth, rows, depth)
+    along, slices = ceil_div(columns, choice.columns), ceil_div(depth, slice_depth)
+    height = ceil_div(down, ceil_div(down, _BAND))
+    return Work(
+        count=batches * heads * slices * down * along,
+        heads=radix(heads),
+        slices=radix(slices),
+        tiles=radix(down * along),
+        band_tiles=radix(height * along),
+        band_height=radix(height),
+        whole_bands=down // height,
+        last_height=radix(down % height or height),
+        tile_rows=Fixed(choice.rows),
+        tile_columns=Fixed(choice.columns),
+        slice_depth=slice_depth,
+        depth=depth,
+    )
 
 
 def matrix(operand: Operand, form: Form, tile: Tile = (0, 0)) -> Matrix:

@@ -67,13 +67,12 @@ def _fill(work: Work, ring: Ring, x: Feed, weight: Feed) -> None:
     number, stage, lap = block_index(), 0, 0
     while number < work.count:
         job = job_of(work, number)
-        if job.row < work.rows:
-            for k in range(job.start, job.stop, BOX):
-                await_mailbox(_free(ring, stage), lap ^ 1)
-                expect_bytes(_full(ring, stage), ring.stage_bytes)
-                _copy(x, ring, stage, job, job.row, k)
-                _copy(weight, ring, stage, job, job.column, k)
-                stage, lap = _next(ring, stage, lap)
+        for k in range(job.start, job.stop, BOX):
+            await_mailbox(_free(ring, stage), lap ^ 1)
+            expect_bytes(_full(ring, stage), ring.stage_bytes)
+            _copy(x, ring, stage, job, job.row, k)
+            _copy(weight, ring, stage, job, job.column, k)
+            stage, lap = _next(ring, stage, lap)
         number += ring.blocks
 
 
@@ -98,20 +97,19 @@ def _drain(work: Work, ring: Ring, weight_offset: int, kind: Any, shape: Any, pa
     x_offset, leads = warp_index() * WARP // GROUP * BOX_BYTES, thread_index() % WARP == 0
     while number < work.count:
         job = job_of(work, number)
-        if job.row < work.rows:
-            sums = blank(shape)
-            for k in range(job.start, job.stop, BOX):
-                await_mailbox(_full(ring, stage), lap)
-                sums = start_product(sums, _memory(ring, stage) + x_offset, _memory(ring, stage) + weight_offset, kind)
-                await_earlier_products()
-                if leads and k > job.start:
-                    arrive(_free(ring, last))
-                last = stage
-                stage, lap = _next(ring, stage, lap)
-            sums = await_products(sums)
-            if leads:
+        sums = blank(shape)
+        for k in range(job.start, job.stop, BOX):
+            await_mailbox(_full(ring, stage), lap)
+            sums = start_product(sums, _memory(ring, stage) + x_offset, _memory(ring, stage) + weight_offset, kind)
+            await_earlier_products()
+            if leads and k > job.start:
                 arrive(_free(ring, last))
-            carried(_finish_chunk, cut(sums, _CHUNK_RUNS), job.column, (epilogue, job, patch))
+            last = stage
+            stage, lap = _next(ring, stage, lap)
+        sums = await_products(sums)
+        if leads:
+            arrive(_free(ring, last))
+        carried(_finish_chunk, cut(sums, _CHUNK_RUNS), job.column, (epilogue, job, patch))
         number += ring.blocks
 
 

@@ -9,13 +9,12 @@ from nkern.cuda.tile import as_integer, as_tile, below, constants, inlined
 
 @inlined
 def job_of(work: Work, number: int) -> Job:
-    """The last band may have jobs whose row is past the end."""
-    number, down = divided(number, work.radices[0])
-    number, along = divided(number, work.radices[1])
-    number, band = divided(number, work.radices[2])
-    number, part = divided(number, work.radices[3])
-    batch, head = divided(number, work.radices[4])
-    row, start = (band * work.radices[0].size + down) * work.tile_rows, part * work.slice_depth
+    number, tile = divided(number, work.tiles)
+    band, tile = divided(tile, work.band_tiles)
+    along, down = divided(tile, work.band_height if band < work.whole_bands else work.last_height)
+    number, part = divided(number, work.slices)
+    batch, head = divided(number, work.heads)
+    row, start = (band * work.band_height.size + down) * work.tile_rows, part * work.slice_depth
     return Job(batch, head, part, row, along * work.tile_columns, start, min(start + work.slice_depth, work.depth))
 
 

@@ -65,12 +65,18 @@ class Work(NamedTuple):
     """
 
     count: Any
-    radices: Any
-    """Tiles down a band, tiles along it, bands, slices and heads."""
+    heads: Any
+    slices: Any
+    tiles: Any
+    """Of one matrix."""
+    band_tiles: Any
+    band_height: Any
+    whole_bands: Any
+    last_height: Any
+    """Of any band that follows the whole ones. All these but the two counts are Radixes."""
     tile_rows: Any
     tile_columns: Any
     slice_depth: Any
-    rows: Any
     depth: Any
 
 

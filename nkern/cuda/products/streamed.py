@@ -26,8 +26,6 @@ def run_streamed(
     work: Work, stream: Stream, queue: Queue | None, x: Matrix, weights: Weights, epilogue: Epilogue
 ) -> None:
     job = job_of(work, block_index())
-    if job.row >= work.rows:
-        return
     codes, stride = selected(weights.codes, job), stream.threads // WARP * stream.warp_span
     k, memory = job.start + warp_index() * stream.warp_span, shared_memory() + warp_index() * stream.shares.jumps[2]
     x, m, n = selected(x, job), placed(stream.rows, job.row), placed(stream.columns, job.column)
@@ -113,7 +111,5 @@ def _finish_together(work: Work, stream: Stream, epilogue: Epilogue, job: Job, s
 def run_decode(work: Work, patch: Patch, weights: Weights, y: Matrix) -> None:
     """Write the weights themselves. A thread has one run of each of a few rows."""
     job = job_of(work, block_index())
-    if job.row >= work.rows:
-        return
     n, k = placed(patch.rows, job.row), placed(patch.columns, job.column).first
     store(at(y, n, single(k)), weights.decoder(n, k, weights.codes, *decoder_arguments(weights, n)))

@@ -19,8 +19,6 @@ def run_tiled(
 ) -> None:  # fmt: skip
     """A turn covers `span` of the depth, in `steps`. Two buffers take turns, so that one barrier is enough."""
     job = job_of(work, block_index())
-    if job.row >= work.rows:
-        return
     sums, k, buffer = blank(shape), job.start, 0
     next_x, next_weights = _fetched(x, job, job.row, k), _fetched(weight, job, job.column, k)
     while k < job.stop:

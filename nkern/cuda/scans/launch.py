@@ -29,7 +29,7 @@ def shift(loader: Loader, shift: Shift) -> Launch:
     batch = _batch(form, shift.packing, shift.packing.marks, tokens, width // lanes, _CHANNEL_THREADS)
     shifts = Tag(tuple(range(shift.y.shape[0] if shift.y else 0)))
     tree = batch, Fixed(lanes), x, state, mix, y, shifts, Fixed(shift.update)
-    return _by_thread(loader, "scans.channels.token_shift", tree, batch)
+    return _by_thread(loader, "scans.channels.token_shift", tree, batch, shift.mix, shift.state)
 
 
 def scan(loader: Loader, scan: Scan) -> Launch:
@@ -65,7 +65,7 @@ def _channels(loader: Loader, scan: Scan) -> Launch:
     state = state._replace(jumps=(state.jumps[0], Fixed(0), Fixed(0)))
     batch = _batch(form, scan.packing, scan.packing.table, scan.packing.count, scan.y.shape[1], _CHANNEL_THREADS)
     tree = batch, tuple(map(Fixed, range(CHUNK))), (r, k, v), tuple(constant), state, matrix(scan.y, form, (1, 1))
-    return _by_thread(loader, "scans.channels.time_mix_v4", tree, batch)
+    return _by_thread(loader, "scans.channels.time_mix_v4", tree, batch, scan.state)
 
 
 def _heads(loader: Loader, scan: Scan) -> Launch:
@@ -103,7 +103,7 @@ def _heads(loader: Loader, scan: Scan) -> Launch:
     state = matrix(scan.state, form._replace(lanes=state_lanes), (padded, padded))
     tree = batch, head, Function(f"scans.heads.time_mix_v{scan.version}"), vectors, state, by_head(scan.y, y_lanes)
     block = Block(threads, max(512 * 4 // (threads * dtype.itemsize), 1), 2 * head.buffer_bytes.value)
-    return bound(loader, calling("scans.heads.run_heads", tree), block, batch.count)
+    return bound(loader, calling("scans.heads.run_heads", tree, early=[scan.state]), block, batch.count)
 
 
 def _batch(form: Form, packing: Packing, table: Operand | None, count: int, parts: int, threads: int) -> Batch:
@@ -115,5 +115,7 @@ def _form(loader: Loader, arithmetic: DType, lanes: int) -> Form:
     return Form(arithmetic.name, arithmetic.name, loader.capability, lanes)
 
 
-def _by_thread(loader: Loader, template: str, tree: Any, batch: Batch) -> Launch:
-    return bound(loader, calling(template, tree), Block(_CHANNEL_THREADS), ceil_div(batch.count, _CHANNEL_THREADS))
+def _by_thread(loader: Loader, template: str, tree: Any, batch: Batch, *early: Operand | None) -> Launch:
+    return bound(
+        loader, calling(template, tree, early=early), Block(_CHANNEL_THREADS), ceil_div(batch.count, _CHANNEL_THREADS)
+    )
