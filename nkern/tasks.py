@@ -17,6 +17,9 @@ Access = Literal["contiguous", "broadcast", "strided", "repeated"]
 ROUND_BYTES = 32
 """Room for what one segment of a row adds to one round of reduction: up to four float64 numbers."""
 
+LONGEST_CHAIN = 512
+"""The most terms to add one after another. Like terms all round the same way, so the error grows with their count."""
+
 
 @dataclass(frozen=True)
 class Operand:

@@ -65,6 +65,7 @@ OPTIONS = [
     Case("softmax_bwd", (2, 21, 37), BF16, axis=1),
     Case("softmax", (2, 1100, 17), F16, axis=1),
     Case("softmax_bwd", (8000, 19), axis=0),
+    Case("softmax", (600, 9), F64, axis=0),
 ]
 
 DTYPES = [
@@ -112,6 +113,7 @@ SHAPES = [
     Case("layer_norm", (5, 1001), F16),
     *(Case("layer_norm_bwd", (rows, 1001), BF16) for rows in (9, 19)),
     Case("layer_norm_bwd", (67, 4096)),
+    *(Case("layer_norm_bwd", (rows, 24), BF16, bias=A(F32, layout=shifted)) for rows in (13, 3003)),
     Case("softmax", (7, 1)),
     Case("softmax", (5, 1001), BF16),
     Case("softmax", (3, 4096)),
@@ -132,6 +134,7 @@ EXTREME_SHAPES = [
     Case("group_norm_bwd", (35, 16, 16, 32), BF16, num_groups=8),
     Case("rms_norm", (3, 32768), BF16),
     Case("layer_norm", (3, 32768)),
+    Case("softmax", (2, 200_000)),
     Case("rms_norm_bwd", (19, 32768), BF16),
     Case("layer_norm_bwd", (67, 14336), BF16),
     Case("fused_add_rms_norm_bwd", (35, 50257), F16, grad_pre_norm=A()),
@@ -158,6 +161,8 @@ LAYOUTS = [
     Case("rms_norm", (5, 1024), BF16, pitched),
     Case("rms_norm", (5, 256), F16, shifted, weight=A(layout=shifted)),
     Case("rms_norm", (5, 37), F32, transposed, weight=A(layout=flipped)),
+    Case("layer_norm", (21, 1100), F32, transposed, out="x"),
+    Case("layer_norm_bwd", (21, 1100), F16, transposed, weight=None, bias=None, out="grad"),
     Case("rms_norm_bwd", (5, 37), BF16, flipped, out=(A(), A(layout=stepped))),
     Case("fused_add_rms_norm", (5, 256), F16, ragged),
     Case("layer_norm", (2, 3, 2, 3, 9), F16, stepped),

@@ -130,3 +130,16 @@ def test_slopes_at_zero(device):
 
 def test_an_offset_without_a_weight_scales_nothing(device):
     assert_reads(nk.rms_norm(on(device, [2, -2]), eps=0, weight_offset=1), [1, -1])
+
+
+@pytest.mark.on(*HARDWARE)
+def test_equal_terms_do_not_drift(device):
+    """Each is rounded the same way as it joins a float32 sum, so that a long chain of them is off by 1e-4."""
+    wide, tall = (on(device, np.full(shape, 0.3)) for shape in [(2, 262144), (2**20, 8)])
+    assert_close(nk.rms_norm(wide, eps=0), np.ones(wide.shape))
+    assert_close(nk.sum(wide, axis=1), [0.3 * 262144] * 2)
+    assert_close(nk.sum(tall, axis=0), [0.3 * 2**20] * 8)
+    assert_close(nk.rms_norm_bwd(tall, tall, tall[0], eps=0)[1], [0.3 * 2**20] * 8)
+    logits = np.full((8000, 8), 0.3, F32)
+    logits[0] = 2
+    assert_close(nk.softmax(on(device, logits), axis=0), reference.softmax(logits, axis=0))

@@ -78,13 +78,14 @@ class Own(Library):
 
 # An ndarray's data pointer follows its object header: NumPy's own PyArray_DATA macro fixes that in every
 # extension. Reading it there takes a tenth of the time of `.ctypes.data`, which would dominate a small call.
-_pointer_at = ctypes.c_size_t.from_address
-_DATA = object.__basicsize__
+_DATA_POINTERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+"""Entry `id(array) // _WORD` is that array's."""
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 class NumPy(Library):
     def probe(self, array: np.ndarray) -> tuple[Hashable, int]:
-        return (array.dtype, array.shape, array.strides), _pointer_at(id(array) + _DATA).value
+        return (array.dtype, array.shape, array.strides), _DATA_POINTERS[id(array) // _WORD]
 
     def layout(self, array: np.ndarray, subject: str) -> Layout:
         return Layout(targets.opened("cpu"), as_dtype(array.dtype, subject), array.shape, array.strides)
@@ -94,7 +95,7 @@ class NumPy(Library):
 
         def allocate(stream: int) -> tuple[np.ndarray, int]:
             array = empty(shape, dtype)
-            return array, _pointer_at(id(array) + _DATA).value
+            return array, _DATA_POINTERS[id(array) // _WORD]
 
         return allocate
 

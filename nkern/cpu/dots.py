@@ -5,7 +5,8 @@ from nkern.cpu.decoders import decoded, dense, fetch_weights
 from nkern.cpu.memory import load, store
 from nkern.cpu.records import Block, Line, Row, Stored, Tile
 from nkern.cpu.registers import add_outer
-from nkern.cpu.templates import columns, entry, inside, row_sum, vector_of
+from nkern.cpu.templates import columns, entry, inside, row_sum
+from nkern.cpu.totals import new_total
 from nkern.cpu.vector import each, inlined, lane_sum
 
 Maybe = Line | None
@@ -37,7 +38,7 @@ def dots(block: Block, x: Line, weight: Stored, sums: Line, tile: Tile, cells: L
 @inlined
 def int8_inputs(row: Row, x: Line, mx: Line, rx: Line, scaled: Maybe, totals: Maybe, offsets: Maybe) -> None:
     """Takes int8's scales and minima out of the loop over weights: see `Factors`."""
-    terms = products = vector_of(row, 0.0)
+    terms = products = new_total(row)
     for j in columns(row):
         v = inside(row, j, load(x, j), 0.0)
         terms += v

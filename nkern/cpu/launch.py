@@ -12,7 +12,7 @@ from nkern.cpu.records import Bands, Cut, Form, Grid, Line
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
-from nkern.tasks import Launch, Operand, Task
+from nkern.tasks import LONGEST_CHAIN, Launch, Operand, Task
 
 _CHUNK = 1 << 15  # Elements that are worth a thread's while.
 _MOST_CHUNKS = 256
@@ -23,13 +23,14 @@ _SEGMENT = 1 << 15
 _USUAL_RANK = 3
 _TILE_ROWS = 64
 _LEAST_ACROSS = 4
-_LONGEST_CHAIN = 1 << 13  # Terms that one lane adds up, which is as many as in the widest whole row.
+_WIDEST_ACROSS = 1 << 13  # A Vector of wider rows no longer fits in a core's cache.
 _VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
+_HOPPING = ("movement.take", "movement.fold")
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 def prepare_map(task: Task) -> Launch:
-    size, lanes = task.rows * task.width, _VECTOR_BYTES // task.arithmetic.itemsize
+    size, lanes = task.rows * task.width, _map_lanes(task)
     operands = tuple(operand and _line(task, operand, lanes) for operand in task.operands.values())
     if any(x.is_transposed for x in task.present):
         template, share = "run_tiles", ceil_div(_CHUNK, task.width * _TILE_ROWS) * _TILE_ROWS
@@ -56,15 +57,15 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     pieces = segments(task)
     most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
-    share = ceil_div(share, task.period) * task.period
+    share = min(ceil_div(share, task.period), LONGEST_CHAIN if task.summing else share) * task.period
     parts = ceil_div(task.rows, share)
     # Where the parts are few, each entry of their period is a chunk of its own.
     phases = task.period if parts < _MOST_PARTS and share // task.period * task.width >= _CHUNK // 4 else 1
     if task.totals:
         length = ceil_div(task.width, pieces * lanes) * lanes
-        cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals))
+        cut = Cut(pieces, length, Fixed(1), Fixed(task.stage), Address.of(task.totals), long=Fixed(1))
     else:
-        cut = _uncut(task)
+        cut = _uncut(task, lanes)
     operands = (
         *(x and _line(task, x, lanes) for x in task.inputs.values()),
         *(_line(task, y, lanes) if y and task.writing else None for y in task.outputs.values()),
@@ -88,13 +89,13 @@ def _prepare_across(task: Task) -> Launch:
 
     operands = tuple(x and line(x) for x in (task.operands | task.sums).values())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), _grid(task, 1, share)
-    tree = (grid, _uncut(task), bands, reciprocal, Function(task.kernel), operands, arguments.extras(task))
+    tree = (grid, _uncut(task, 1), bands, reciprocal, Function(task.kernel), operands, arguments.extras(task))
     return bind("templates.run_across", tree, lanes, ceil_div(bands.count, share))
 
 
 def _runs_across(task: Task) -> bool:
     """Stricter than `Task.lies_across`: to be a Vector's lanes, rows must be neighbours in every operand."""
-    if task.summing or task.width > _LONGEST_CHAIN or task.shape[-2] < _LEAST_ACROSS:
+    if task.summing or task.width > _WIDEST_ACROSS or task.shape[-2] < _LEAST_ACROSS:
         return False
     side_by_side = all(x.repeat == 1 and _across(x).access != "strided" for x in task.present)
     return side_by_side and any(x.is_transposed for x in task.present)
@@ -108,6 +109,13 @@ def _lanes(task: Task, length: int) -> int:
     return min(_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(length), 8))
 
 
+def _map_lanes(task: Task) -> int:
+    """Twice as many where each Vector is first looked up or comes from another row, which hides that cost."""
+    lanes = _VECTOR_BYTES // task.arithmetic.itemsize
+    hops = task.kernel in _HOPPING and all(x.access != "strided" for x in task.present)
+    return 2 * lanes if hops and task.width >= 2 * lanes else lanes
+
+
 def _folded(task: Task) -> int:
     """How many elements a map reads for each that it writes."""
     x = task.inputs.get("x")
@@ -118,8 +126,8 @@ def _chunks(size: int) -> int:
     return min(max(size // _CHUNK, 1), _MOST_CHUNKS)
 
 
-def _uncut(task: Task) -> Cut:
-    return Cut(Fixed(1), task.width, Fixed(0), Fixed(0), Fixed(0))
+def _uncut(task: Task, lanes: int) -> Cut:
+    return Cut(Fixed(1), task.width, Fixed(0), Fixed(0), Fixed(0), long=Fixed(task.width > lanes * LONGEST_CHAIN))
 
 
 def _grid(task: Task, lanes: int, share: int) -> Grid:
@@ -165,10 +173,8 @@ class _Kernel:
     def __init__(self, bound: Arguments, lanes: int, chunks: int) -> None:
         function = compiler.compiled(bound.signature, lanes).address
         assert function is not None
-        self._function, self._serially, self._chunks, self._pick = function, _RUN(function), chunks, bound.pick
-        self._run = self._serially if chunks == 1 else self._in_parallel
-        if chunks > 1:
-            threads.prepare()
+        self._chunks, self._pick = chunks, bound.pick
+        self._run = _RUN(function) if chunks == 1 else threads.shared_out(function, _RUN(function))
         self._pack = partial(
             struct.Struct(f"{len(bound.constants)}s{bound.signature.addresses}Q").pack, bound.constants
         )
@@ -179,7 +185,3 @@ class _Kernel:
     def at(self, addresses: list[int]) -> Callable[[], None]:
         """The launch with its words already packed."""
         return partial(self._run, self._pack(*self._pick(addresses)), 0, self._chunks)
-
-    def _in_parallel(self, words: bytes, first: int, stop: int) -> None:
-        if not threads.run(self._function, words, stop):
-            self._serially(words, first, stop)

@@ -4,7 +4,8 @@ import math
 
 from nkern.cpu.memory import load, load_index, move, store
 from nkern.cpu.records import Line, Row
-from nkern.cpu.templates import columns, inside, row_sum, shifted, vector_of
+from nkern.cpu.templates import columns, inside, row_sum, shifted
+from nkern.cpu.totals import new_total
 from nkern.cpu.vector import inlined
 
 
@@ -24,7 +25,7 @@ def take(j: int, indices: Line, table: Line, y: Line) -> None:
 
 @inlined
 def row_total(row: Row, x: Line, y: Line | None) -> None:
-    terms = vector_of(row, 0.0)
+    terms = new_total(row)
     for j in columns(row):
         terms += inside(row, j, load(x, j), 0.0)
     store(y, 0, row_sum(row, 0, 0, terms))

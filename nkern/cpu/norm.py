@@ -3,7 +3,8 @@
 from nkern.cpu.maths import rsqrt
 from nkern.cpu.memory import load, load_or, prefetch, rounded, store
 from nkern.cpu.records import Line, Row, Vector
-from nkern.cpu.templates import accumulate, columns, inside, row_mean, row_sum, vector_of
+from nkern.cpu.templates import accumulate, columns, inside, row_mean, row_sum
+from nkern.cpu.totals import new_total
 from nkern.cpu.vector import at_least, inlined
 
 Maybe = Line | None
@@ -33,7 +34,7 @@ def _read_again(j: int, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
 @inlined
 def _rough_mean(row: Row, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
     """The mean, but for its rounding: a large one is off by a `drift` that the next round measures."""
-    total = vector_of(row, 0.0)
+    total = new_total(row)
     for j in columns(row):
         total += inside(row, j, _first_read(j, x, residual, pre_norm), 0.0)
     return row_mean(row, 0, 0, total)
@@ -43,7 +44,7 @@ def _rough_mean(row: Row, x: Line, residual: Maybe, pre_norm: Maybe) -> Vector:
 def rms_norm(
     row: Row, x: Line, residual: Maybe, weight: Maybe, y: Maybe, pre_norm: Maybe, eps: Vector, weight_offset: Vector
 ) -> None:
-    squares = vector_of(row, 0.0)
+    squares = new_total(row)
     for j in columns(row):
         v = inside(row, j, _first_read(j, x, residual, pre_norm), 0.0)
         squares += v * v
@@ -60,7 +61,7 @@ def layer_norm(
     row: Row, x: Line, residual: Maybe, weight: Maybe, bias: Maybe, y: Maybe, pre_norm: Maybe, eps: Vector
 ) -> None:
     mean = _rough_mean(row, x, residual, pre_norm)
-    offsets = squares = vector_of(row, 0.0)
+    offsets = squares = new_total(row)
     for j in columns(row):
         prefetch(x, j)
         centred = inside(row, j, _read_again(j, x, residual, pre_norm) - mean, 0.0)
@@ -86,7 +87,7 @@ def rms_norm_bwd(
     eps: Vector,
     weight_offset: Vector,
 ) -> None:
-    squares = products = vector_of(row, 0.0)
+    squares = products = new_total(row)
     for j in columns(row):
         v = inside(row, j, load(x, j), 0.0)
         squares += v * v
@@ -118,7 +119,7 @@ def layer_norm_bwd(
     eps: Vector,
 ) -> None:
     mean = _rough_mean(row, x, None, None)
-    offsets = squares = grads = products = vector_of(row, 0.0)
+    offsets = squares = grads = products = new_total(row)
     for j in columns(row):
         centred = inside(row, j, load(x, j) - mean, 0.0)
         weighted = inside(row, j, load(grad, j) * load_or(weight, j, 1.0), 0.0)
@@ -147,7 +148,7 @@ def channel_sums(
     row: Row, grad: Line, x: Line, means: Line, drifts: Line, scales: Line, d_weight: Maybe, d_bias: Maybe
 ) -> None:
     """Group norm's parameter gradients for one channel of one image."""
-    products = grads = vector_of(row, 0.0)
+    products = grads = new_total(row)
     for j in columns(row):
         g = inside(row, j, load(grad, j), 0.0)
         products += g * inside(row, j, load(x, j) - load(means, j) - load(drifts, j), 0.0)

@@ -53,6 +53,17 @@ class Cut(NamedTuple):
     split: Any
     stage: Any
     totals: Any
+    long: Any
+    """Whether a lane has more terms than it may add one after another."""
+
+
+class Total(NamedTuple):
+    """A sum of Vectors, which `+=` adds to. A long one is kept in two levels."""
+
+    recent: Any
+    earlier: Any
+    terms: Any
+    long: Any
 
 
 class Bands(NamedTuple):

@@ -6,7 +6,8 @@ from nkern.cpu.activation import sigmoid, tanh
 from nkern.cpu.maths import exp, rsqrt
 from nkern.cpu.memory import load, store
 from nkern.cpu.records import Line, Row, Vector
-from nkern.cpu.templates import columns, entry, inside, row_mean, row_sum, vector_of
+from nkern.cpu.templates import columns, entry, inside, row_mean, row_sum
+from nkern.cpu.totals import new_total
 from nkern.cpu.vector import at_least, inlined
 
 LEAST_LOG_DECAY = -math.exp(-0.5)
@@ -45,7 +46,7 @@ def v7_activations(j: int, x: Line, y: Line) -> None:
 
 @inlined
 def v7_inputs(row: Row, rkv: Line, adapted: Line, first_v: Line, parameters: Line, kvab: Line, log_decay: Line) -> None:
-    squares = vector_of(row, 0.0)
+    squares = new_total(row)
     for j in columns(row):
         key = inside(row, j, _get(rkv, 1, j) * _get(parameters, 3, j), 0.0)
         squares += key * key
@@ -62,7 +63,7 @@ def v7_inputs(row: Row, rkv: Line, adapted: Line, first_v: Line, parameters: Lin
 
 @inlined
 def v7_output(row: Row, x: Line, r: Line, kvab: Line, gate: Line, parameters: Line, y: Line, eps: Vector) -> None:
-    total = products = squares = vector_of(row, 0.0)
+    total = products = squares = new_total(row)
     for j in columns(row):
         total += inside(row, j, load(x, j), 0.0)
         products += inside(row, j, load(r, j) * _get(kvab, 0, j) * _get(parameters, 2, j), 0.0)

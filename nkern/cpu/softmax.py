@@ -6,6 +6,7 @@ from nkern.cpu.maths import exp_of_negative
 from nkern.cpu.memory import load, load_or, prefetch, store
 from nkern.cpu.records import Line, Row, Vector
 from nkern.cpu.templates import columns, inside, row_max, row_sum, vector_of
+from nkern.cpu.totals import new_total
 from nkern.cpu.vector import at_least, fma, inlined
 
 
@@ -21,7 +22,7 @@ def softmax(row: Row, x: Line, mask: Line | None, y: Line | None, scale: Vector)
     for j in columns(row):
         peaks = at_least(peaks, inside(row, j, _logits(j, x, mask, scale), -math.inf))
     peak = row_max(row, 0, peaks)
-    masses = vector_of(row, 0.0)
+    masses = new_total(row)
     for j in columns(row):
         prefetch(x, j)
         masses += inside(row, j, exp_of_negative(_logits(j, x, mask, scale) - peak), 0.0)
@@ -32,7 +33,7 @@ def softmax(row: Row, x: Line, mask: Line | None, y: Line | None, scale: Vector)
 
 @inlined
 def softmax_bwd(row: Row, grad: Line, y: Line, d_x: Line | None, scale: Vector) -> None:
-    products = vector_of(row, 0.0)
+    products = new_total(row)
     for j in columns(row):
         products += inside(row, j, load(grad, j) * load(y, j), 0.0)
     along = row_sum(row, 0, 0, products)

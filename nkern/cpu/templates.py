@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nkern.cpu.memory import first_lanes, load, reals_at, store
-from nkern.cpu.records import Bands, Cut, Grid, Line, Row, Vector
+from nkern.cpu.records import Bands, Cut, Grid, Line, Row, Total, Vector
+from nkern.cpu.totals import value_of
 from nkern.cpu.vector import each, filled, inlined, lane_max, lane_sum
 from nkern.tasks import ROUND_BYTES
 
@@ -138,14 +139,15 @@ def accumulate(total: Line | None, j: int, term: Vector) -> None:
 
 
 @inlined
-def row_sum(row: Row, turn: int, place: int, terms: Vector) -> Vector:
-    """The sum of `terms` over the whole row: number `place` of the kernel's round `turn`."""
+def row_sum(row: Row, turn: int, place: int, total: Total) -> Vector:
+    """`total` over the whole row: number `place` of the kernel's round `turn`."""
+    terms = value_of(total)
     return terms if row.across else vector_of(row, _join_segments(row, turn, place, lane_sum(terms), False))
 
 
 @inlined
-def row_mean(row: Row, turn: int, place: int, terms: Vector) -> Vector:
-    return row_sum(row, turn, place, terms) * row.reciprocal
+def row_mean(row: Row, turn: int, place: int, total: Total) -> Vector:
+    return row_sum(row, turn, place, total) * row.reciprocal
 
 
 @inlined

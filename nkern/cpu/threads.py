@@ -24,6 +24,9 @@ from nkern.jit.lowering import Typed
 from nkern.jit.values import I64, VOID
 from nkern.targets import FIRST_PROCESS
 
+Run = Callable[[bytes, int, int], None]
+"""Takes a kernel's words, its first chunk and the one to stop at."""
+
 # Numba's fallback threading layer aborts if two threads enter it, and under any layer the cores are taken.
 _pool = threading.Lock()
 _NO_EXEC_SINCE_FORK = 0x40  # Among a Linux process's flags.
@@ -38,8 +41,10 @@ def _may_have_inherited_openmp() -> bool:
         return False
 
 
-# The one process that may start threads: OpenMP hangs or kills a forked child that uses it.
-_THREADED = None if _may_have_inherited_openmp() else FIRST_PROCESS
+# OpenMP hangs or kills a forked child that uses it, so there the kernels made before the fork find the pool taken.
+_INHERITED = _may_have_inherited_openmp()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=functools.partial(_pool.acquire, False))
 
 
 @intrinsic
@@ -94,18 +99,18 @@ def worth(shares: int) -> int:
     return min(max(shares, 1), numba.config.NUMBA_NUM_THREADS)
 
 
-def prepare() -> None:
-    """Compile the loop now, so that a profile does not charge it to an op."""
-    if os.getpid() == _THREADED:
-        _started()
+def shared_out(function: int, serially: Run) -> Run:
+    """What runs a kernel's chunks in parallel, when it can. The loop is compiled now, and not in a profiled op."""
+    if _INHERITED or os.getpid() != FIRST_PROCESS:
+        return serially
+    share_out, acquire, release = _started(), _pool.acquire, _pool.release
 
+    def run(words: bytes, first: int, stop: int) -> None:
+        if not acquire(False):
+            return serially(words, first, stop)
+        try:
+            share_out(function, words, stop)
+        finally:
+            release()
 
-def run(function: int, words: bytes, chunks: int) -> bool:
-    """Run the chunks in parallel, or return False if the caller must run them itself."""
-    if os.getpid() != _THREADED or not _pool.acquire(blocking=False):
-        return False
-    try:
-        _started()(function, words, chunks)
-    finally:
-        _pool.release()
-    return True
+    return run

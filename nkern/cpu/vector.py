@@ -60,7 +60,7 @@ def shuffled(a: Value, b: Value, order: Sequence[int]) -> Value:
 def _lanewise(formula: Callable[..., Value], compares: bool, *kinds: Any) -> Typed | None:
     """The signature and the emitter of `formula` on arguments of these types, if one is a Vector."""
     vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
-    if not vectors:
+    if not vectors or any(isinstance(kind, types.BaseTuple) for kind in kinds):
         return None
     model = next((vector for vector in vectors if vector.dtype != "bool"), vectors[0])
 

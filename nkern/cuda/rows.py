@@ -11,7 +11,7 @@ from nkern.cuda.views import USUAL_RANK, grid_of, template_call, view_of
 from nkern.jit import arguments
 from nkern.jit.arguments import Address, Arguments, Fixed, Function, Real, Tag, padded
 from nkern.strides import ceil_div, ceil_power
-from nkern.tasks import Launch, Operand, Task
+from nkern.tasks import LONGEST_CHAIN, Launch, Operand, Task
 
 _SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
 
@@ -53,8 +53,9 @@ def _compiled_rank(task: Task) -> int:
 
 
 def _summing_teams(task: Task, tiles: Tiling, resident: int) -> int:
-    """As many as can run at once, or fewer where their parts would be a large share of the input."""
-    most = min(resident, task.rows, max(task.most_parts, _SMALL_SUMS // task.width) * _merged(task, tiles))
+    """Whole waves of as many as can run at once, or fewer where their parts would be a large share of the input."""
+    waves = ceil_div(task.rows, resident * LONGEST_CHAIN)
+    most = min(waves * resident, task.rows, max(task.most_parts, _SMALL_SUMS // task.width) * _merged(task, tiles))
     return max(most // task.period, 1) * task.period
 
 

@@ -78,7 +78,8 @@ class Tiling:
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    runs = max(_MAP_BYTES // (lanes * max(_largest_item(task), 2)), 2)
+    most_runs = 16 if len(task.present) <= 3 else 8  # More would not fit in the registers.
+    runs = min(max(_MAP_BYTES // (lanes * _largest_item(task)), 2), most_runs)
     return Tiling(lanes, runs, least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
@@ -175,13 +176,16 @@ def _across(task: Task, capability: int) -> Tiling:
 
 
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
-    """Only a team that takes many rows can have a queue. Narrow rows ran slower with it, and so did float32."""
+    """Only a team that takes many rows can have a queue.
+
+    Narrow rows ran slower with it. So did wider elements, but where two blocks share a multiprocessor.
+    """
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
     room = (200 if capability == HOPPER else 90) << 10  # Of a multiprocessor's shared memory; rounds take 8 KiB more.
     nbytes = sum(map(tiles.slot_bytes, queueable(task)))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
-    return fits and tiles.team >= WARP and _largest_item(task) == 2
+    return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and tiles.least_blocks == 2))
 
 
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:

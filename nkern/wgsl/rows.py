@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nkern import strides
 from nkern.dtypes import FLOAT32
 from nkern.strides import Shape, ceil_div, ceil_power
-from nkern.tasks import Operand, Operands, Task
+from nkern.tasks import LONGEST_CHAIN, Operand, Operands, Task
 from nkern.wgsl import windows
 from nkern.wgsl.adapter import MOST_THREADS
 from nkern.wgsl.steps import QUAD, Step, in_quads
@@ -19,7 +19,6 @@ _LINE_LANES = 8  # Lanes whose quads make up a cache line. A thread takes a seco
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
 _ACROSS_LANES = 16  # It leaves a workgroup enough teams for each load to take whole sectors.
 _AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
-_MOST_TRIPS = 1 << 14  # Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all.
 
 
 class Tiling(NamedTuple):
@@ -149,7 +148,8 @@ def _parts(task: Task, tiles: Tiling, tuning: Tuning, window: int) -> int:
     filling = ceil_div(tuning.summing_threads, tiles.lanes * tiles.segments * task.period)
     fitting = window // 2 // (task.period * task.width * FLOAT32.itemsize)
     allowed = task.most_parts * 15 // (16 * task.period)  # The rest is for the results of the first fold.
-    parts = min(max(filling, ceil_div(rows, _MOST_TRIPS) + 1), allowed, fitting)
+    # A short chain also suits Mesa 22's software driver, which silently leaves a thread's loops after 65535 turns.
+    parts = min(max(filling, ceil_div(rows, LONGEST_CHAIN) + 1), allowed, fitting)
     return max(parts - parts % 2, 1)  # With an even number, all of a team's rows start alike in a word.
 
 
