@@ -22,6 +22,7 @@ Overlaps = tuple[tuple[int, int, int], ...]
 InPlace = bool | Operand
 """Whether each element of a result is written only after the inputs' same element is last read; or for which input."""
 
+_ADDING = "movement.fold"
 _FOLD_REACH = 32 << 20  # Bytes that the rows of one fold may span, well inside any WebGPU binding.
 
 
@@ -121,18 +122,18 @@ class Plan:
         columns = task.period * task.width
         partials = {name: total and self.scratch((0, columns), task.arithmetic) for name, total in task.sums.items()}
         parts = self._run_rows(replace(task, sums=partials)) if math.prod(task.shape) else 0
-        folds, adding = [], functools.partial(_fold, "movement.fold", {})
+        folds = []
         for name, total in task.sums.items():
             if total and total.size and (partial := partials[name]):
                 self.allocations[partial.slot] = partial = replace(partial, shape=(parts, columns))
-                folds.append(_settled(self._last_fold(partial, total, adding), keep_rows=False))
+                folds.append(_settled(self._last_fold(partial, total, _ADDING, {}), keep_rows=False))
         self._steps += self.device.prepare_folds(folds) if folds else []
 
     def fold_columns(
-        self, x: Operand, y: Operand, kernel: str = "movement.fold", scalars: dict[str, float] | None = None
+        self, x: Operand, y: Operand, kernel: str = _ADDING, scalars: dict[str, float] | None = None
     ) -> None:
         """Reduce the first axis of `x`, in a fixed order. The usual kernel adds."""
-        self.map(self._last_fold(x, y, functools.partial(_fold, kernel, scalars or {})))
+        self.map(self._last_fold(x, y, kernel, scalars or {}))
 
     @property
     def nbytes(self) -> int:
@@ -152,8 +153,9 @@ class Plan:
             self.copy(*self._write_backs.pop())
         return [self.device.prepare_map(step) if isinstance(step, Task) else step for step in self._steps]
 
-    def _last_fold(self, x: Operand, y: Operand, fold: Callable[[Operand, Operand], Task]) -> Task:
+    def _last_fold(self, x: Operand, y: Operand, kernel: str, scalars: dict[str, float]) -> Task:
         """The task that writes `y`. Where `x` is too deep for one, those that come before it are added here."""
+        fold = functools.partial(_fold, kernel, scalars)
         rows, *columns = x.shape
         limit = min(self.device.fold_depth, max(_FOLD_REACH // max(abs(x.strides[0]), 1), 2))
         if rows <= limit:
@@ -169,7 +171,7 @@ class Plan:
         self.map(fold(x.split(0, bands, depth), halfway.sliced(0, 0, bands)))
         if left:
             self.map(fold(x.sliced(0, rows - left, rows).split(0, 1, left), halfway.sliced(0, bands, bands + 1)))
-        return self._last_fold(halfway, y, fold)
+        return self._last_fold(halfway, y, kernel, scalars)
 
     def _run_rows(self, task: Task) -> int:
         task = _settled(self._staged(task, self._is_scattered), keep_rows=True)

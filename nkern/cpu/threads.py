@@ -41,7 +41,7 @@ def _may_have_inherited_openmp() -> bool:
         return False
 
 
-# OpenMP hangs or kills a forked child that uses it, so there the kernels made before the fork find the pool taken.
+# OpenMP hangs or kills a forked child that uses it. Kernels that were bound before the fork find the pool taken.
 _INHERITED = _may_have_inherited_openmp()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=functools.partial(_pool.acquire, False))

@@ -66,7 +66,6 @@ def bound(loader: Loader, arguments: Arguments, block: Block, blocks: int, *maps
 
 
 def _span(operand: Operand) -> Span:
-    low, high = strides.extent(operand)
-    nbytes = high - low + max((operand.depth - 1) * operand.pitch, 0)
-    form = Form(UINT8.name, FLOAT32.name, HOPPER)
+    low, high = strides.extent(operand.view((operand.depth, *operand.shape), (operand.pitch, *operand.strides)))
+    nbytes, form = high - low, Form(UINT8.name, FLOAT32.name, HOPPER)
     return Span(Address(operand.slot, operand.offset + low), nbytes if nbytes <= _LONGEST_SPAN else 0, Tag(form))

@@ -28,13 +28,13 @@ def prepare(loader: Loader, task: Task) -> tuple[Launch, int]:
     outputs = views(task.outputs.values(), task.writing)
     sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
     grid, team = grid_of(task.shape[:-1], tiles, rank)._replace(rank=Fixed(rank)), _team(loader, task, tiles)
-    kernel_and_inputs, early = (Function(task.kernel), inputs), [x for x in task.present if x.parameter]
+    function, early = Function(task.kernel), [x for x in task.present if x.parameter and x.access == "contiguous"]
 
     def described(teams: int) -> Arguments:
         if any(sums):
-            return template_call("run_summing_rows", grid, team, teams, *kernel_and_inputs, outputs, sums, extras)
+            return template_call("run_summing_rows", grid, team, teams, function, inputs, outputs, sums, extras)
         ahead = teams if tiling.fetches_ahead(task, tiles) else None
-        return template_call("run_rows", grid, team, ahead, *kernel_and_inputs, outputs + sums, extras, early=early)
+        return template_call("run_rows", grid, team, ahead, function, inputs, outputs + sums, extras, early=early)
 
     kernel = loader.kernel(described(0).signature, block)
     side_by_side = tiles.threads // tiles.team

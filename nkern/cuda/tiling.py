@@ -30,7 +30,8 @@ _WIDE_TWO_ROUND_GRADIENTS = _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))
 """A cluster's rounds are slow, so these give a wide row to fewer threads."""
 _ACROSS = _Appetite(16, 64), _Appetite(32, 80)
 """For short rows that lie side by side, and for long ones."""
-_ACROSS_TEAM = 16  # A small block then has 16 or more teams, so that a warp's load takes whole sectors.
+_SHORT_ACROSS = 256
+_TEAMS_ACROSS = 16  # The fewest in a block, so that a warp's load takes whole sectors.
 _MAP_REGISTERS = 64
 _MAP_BYTES = 32  # Of each operand, for one thread. Fewer would not repay the work of finding them.
 _FOLD_BLOCK, _FOLD_SLICES = 256, 32
@@ -125,8 +126,8 @@ def fetches_ahead(task: Task, tiles: Tiling) -> bool:
     """Whether a team that takes one row should fetch a later one.
 
     Small teams are many, and some are always loading. That is not enough where they spend long on other work, as
-    with runs of one element, or with layer norm's two rounds and two parameters. Wider elements keep memory busy as
-    it is, and ran slower.
+    with runs of one element, or with layer norm's two rounds and two parameters. Rows of float32 keep memory busy
+    as it is, and ran slower.
     """
     is_large = tiles.threads > _SMALL_BLOCK or tiles.segments > PORTABLE_CLUSTER
     is_slow = is_large or tiles.lanes == 1 or task.kernel == "norm.layer_norm"
@@ -164,21 +165,22 @@ def _is_scattered(task: Task, lanes: int) -> bool:
 
 
 def _across(task: Task, capability: int) -> Tiling:
-    appetite = _ACROSS[task.width > _ACROSS[0].elements * _ACROSS_TEAM]
+    """Without clusters, a larger block spares more rows the launches that segments take."""
+    appetite, most_blocks = _ACROSS[task.width > _SHORT_ACROSS], _largest_cluster(capability)
     most_runs = appetite.elements * 4 // task.arithmetic.itemsize
-    team = min(ceil_power(ceil_div(task.width, most_runs)), _ACROSS_TEAM)
+    most_threads = _SMALL_BLOCK if most_blocks > 1 else _LARGE_BLOCK
+    team = min(ceil_power(ceil_div(task.width, most_runs)), most_threads // _TEAMS_ACROSS)
     segments, bucket = ceil_div(task.width, team * most_runs), min(most_runs // 4, ceil_power(task.width))
     runs = ceil_div(task.width, team * segments * bucket) * bucket
-    threads, clustered = min(max(team * WARP, _BLOCK), _SMALL_BLOCK), 1 < segments <= _largest_cluster(capability)
-    return Tiling(
-        1, runs, threads, team, segments, clustered, _REGISTERS // (appetite.registers * threads), across=True
-    )
+    threads = min(max(team * WARP, _BLOCK), most_threads)
+    least_blocks = _REGISTERS // (appetite.registers * threads)
+    return Tiling(1, runs, threads, team, segments, 1 < segments <= most_blocks, least_blocks, across=True)
 
 
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
     """Only a team that takes many rows can have a queue.
 
-    Narrow rows ran slower with it. So did wider elements, but where two blocks share a multiprocessor.
+    Narrow rows ran slower with it, and float32 gained only where two blocks share a multiprocessor.
     """
     if not (task.summing and task.writing and capability >= AMPERE):
         return False

@@ -70,7 +70,9 @@ class SimulatedKernel:
 
     def bind(self, blocks, arguments):
         def launch(addresses, stream):
-            given, template, *_ = _unpacked(arguments, addresses)
+            given, template, _, spans = _unpacked(arguments, addresses)
+            for span in spans:
+                memory.check_bounds(span.address, span.nbytes)
             states = [threads.BlockState(self.block) for _ in range(blocks)]
 
             def entry():
