@@ -12,7 +12,7 @@ from nkern.cli.workloads import Call
 from nkern.dtypes import BFLOAT16
 from nkern.ops import AnyArray
 
-_RECORDED_CALLS = 20
+_RECORDED_CALLS = 10
 _JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next entrant.
 
 
