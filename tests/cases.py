@@ -109,6 +109,8 @@ SHAPES = [
     Case("rms_norm_bwd", (7, 3), F16),
     Case("rms_norm_bwd", (3001, 200)),
     Case("rms_norm_bwd", (3, 5120), BF16),
+    Case("rms_norm_bwd", (45, 1536), F16),
+    Case("fused_add_layer_norm_bwd", (45, 768), grad_pre_norm=A()),
     Case("layer_norm", (2, 3, 5, 3), BF16),
     Case("layer_norm", (5, 1001), F16),
     *(Case("layer_norm_bwd", (rows, 1001), BF16) for rows in (9, 19)),

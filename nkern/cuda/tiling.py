@@ -25,6 +25,8 @@ class _Appetite(NamedTuple):
 
 _ONE_INPUT, _SEVERAL_INPUTS = _Appetite(32, 64), _Appetite(16, 64)
 _GRADIENTS = _Appetite(16, 128, ((512, 1), (512, 8), (512, 16)))
+_NARROW_GRADIENTS, _NARROW = _Appetite(8, 64), range(513, 2049)
+"""For rows of so many words, which would otherwise be shared by only a few warps."""
 _WIDE_TWO_ROUNDS = _Appetite(64, 128, ((256, 16),))
 _WIDE_TWO_ROUND_GRADIENTS = _Appetite(32, 250, ((256, 1), (256, 8), (256, 16)))
 """A cluster's rounds are slow, so these give a wide row to fewer threads."""
@@ -79,7 +81,8 @@ class Tiling:
 
 def for_map(task: Task) -> Tiling:
     lanes = _widest_run(task)
-    most_runs = 16 if len(task.present) <= 3 else 8  # More would not fit in the registers.
+    # Many operands have no registers for more, and transposed ones ran slower.
+    most_runs = 8 if len(task.present) > 3 or any(x.is_transposed for x in task.present) else 16
     runs = min(max(_MAP_BYTES // (lanes * _largest_item(task)), 2), most_runs)
     return Tiling(lanes, runs, least_blocks=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
@@ -104,7 +107,8 @@ def for_rows(task: Task, capability: int) -> Tiling:
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
     most_runs = max(appetite.elements * 4 // (task.arithmetic.itemsize * lanes), 1)
-    line_bytes = _LINE_BYTES // 2 if task.summing else _LINE_BYTES  # A loop's overhead wants more runs to a thread.
+    # A loop's overhead wants more 16-bit runs to a thread.
+    line_bytes = _LINE_BYTES // 2 if task.summing and _largest_item(task) == 2 else _LINE_BYTES
     narrowest = min(ceil_power(count), line_bytes // (lanes * _largest_item(task)), WARP)
     needed = ceil_div(count, most_runs)
     team, segments, clustered = max(ceil_power(needed), narrowest), 1, False
@@ -146,6 +150,8 @@ def check_alignment(operand: Operand) -> None:
 def _appetite(task: Task, lanes: int) -> _Appetite:
     words, two_rounds = task.width * task.arithmetic.itemsize // 4, task.rounds > 1 and lanes > 1
     if task.kernel.endswith("norm_bwd"):
+        if task.summing and words in _NARROW and lanes > 1:
+            return _NARROW_GRADIENTS
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_ROUND_GRADIENTS if is_wide and two_rounds else _GRADIENTS
     if _is_scattered(task, lanes) or sum(map(_is_streamed, task.inputs.values())) > 1:
@@ -180,14 +186,16 @@ def _across(task: Task, capability: int) -> Tiling:
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
     """Only a team that takes many rows can have a queue.
 
-    Narrow rows ran slower with it, and float32 gained only where two blocks share a multiprocessor.
+    Narrow rows ran slower with it, and float32 gained only where blocks share a multiprocessor.
     """
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
     room = (200 if capability == HOPPER else 90) << 10  # Of a multiprocessor's shared memory; rounds take 8 KiB more.
     nbytes = sum(map(tiles.slot_bytes, queueable(task)))
     fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
-    return fits and tiles.team >= WARP and (_largest_item(task) == 2 or (tiles.lanes > 1 and tiles.least_blocks == 2))
+    if _largest_item(task) == 2:
+        return fits and tiles.team >= WARP
+    return fits and tiles.team > WARP and tiles.lanes > 1 and tiles.least_blocks > 1
 
 
 def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:
