@@ -21,7 +21,7 @@ PAGE = "Before\n<!-- cpu -->\nStale\n<!-- /cpu -->\nAfter\n"
 
 def test_a_run_is_recorded_and_published(tmp_path):
     flags = (
-        "--device cpu --only bandwidth calls products --peers eager --ops softmax --dtypes float32 "
+        "--device cpu --only bandwidth rows calls products --peers eager --ops softmax --dtypes float32 "
         "--widths 100 200 400 --elements 800 --formats fused --x-dtype float32 --rows 3 --shapes 20x200"
     )
     command = [sys.executable, "-m", "benchmarks.peers", *flags.split(), "--jobs=1", "--json", tmp_path / "a run.json"]
@@ -35,11 +35,18 @@ def test_a_run_is_recorded_and_published(tmp_path):
     assert (record.arguments, case.rows, timing.nbytes, race.flops) == (flags, 8, 2 * 800 * 4, 2 * 3 * 20 * 200)
     assert (case.op, [(each.format, each.shape) for each in record.products]) == ("softmax", [("fused", (20, 200))])
 
+    assert [(each.rows, each.width) for each in record.rows] == [(3, 100), (3, 200), (3, 400)]
+    few = next(iter(record.rows.values()))
+
     page = tmp_path / "performance.md"
     page.write_text(PAGE)
     publish.publish(record, "cpu", page)
     text = page.read_text()
-    for ratio in (timing.rivals["eager"] / timing.seconds, cost["numpy"] / cost["eager"], race.speed_up):
+    for ratio in (
+        *(each.rivals["eager"] / each.seconds for each in (timing, few)),
+        cost["numpy"] / cost["eager"],
+        race.speed_up,
+    ):
         assert f"{ratio:.2f}" in output and f"{ratio:.2f}" in text
     assert text.startswith("Before") and text.endswith("After\n") and "Stale" not in text
     assert "figures/cpu.widths.svg" in text and "torch eager" in (tmp_path / "figures" / "cpu.widths.svg").read_text()

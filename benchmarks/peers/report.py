@@ -18,9 +18,9 @@ from nkern.display import table
 Outcomes = dict[Any, Any]
 """A measurement or a Failure for each case."""
 
-_SHARE_GOALS = {"cuda": (0.90, 0.80), "webgpu": (0.85, 0.70)}  # Forward and backward.
+_SHARE_GOALS = {"cuda": (0.95, 0.80), "webgpu": (0.85, 0.70)}  # Forward and backward.
 _USUAL_WIDTHS = range(1024, 32768 + 1)
-_UNUSUAL_SHARE_GOAL = 0.60
+_UNUSUAL_SHARE_GOAL, _WIDE_CUDA_FORWARD_GOAL = 0.60, 0.80
 _SPEED_UP_GOAL, _LEAST_SPEED_UP = 1.8, 0.95
 _LETTERS = {"eager": "e", "compile": "c", "liger": "l", "cupy": "u", "jax": "j"}
 _FUSED_FAMILIES = ("norm", "softmax", "gate")
@@ -130,10 +130,16 @@ def _best_of(outcomes: Outcomes) -> str:
     return key and f"{', nkern/the best peer' * on_gpu} {key}"
 
 
+def _share_goal(case: Case) -> float:
+    backward = WORKLOADS[case.op].backward
+    if case.width in _USUAL_WIDTHS:
+        return _SHARE_GOALS[case.device][backward]
+    is_wide_forward = case.device == "cuda" and case.width >= _USUAL_WIDTHS.stop and not backward
+    return _WIDE_CUDA_FORWARD_GOAL if is_wide_forward else _UNUSUAL_SHARE_GOAL
+
+
 def _share(case: Case, timing: Timing) -> str:
-    workload = WORKLOADS[case.op]
-    goal = _SHARE_GOALS[case.device][workload.backward] if case.width in _USUAL_WIDTHS else _UNUSUAL_SHARE_GOAL
-    ours = _marked(f"{100 * timing.share:.0f}", timing.share < goal)
+    ours = _marked(f"{100 * timing.share:.0f}", timing.share < _share_goal(case))
     if not timing.rivals:
         return ours
     name = min(timing.rivals, key=timing.rivals.__getitem__)
