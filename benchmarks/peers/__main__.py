@@ -32,11 +32,11 @@ SECTIONS = ("bandwidth", "rows", "calls", "products", "import")
 WIDTHS = (64, 256, 1001, 1024, 4096, 5120, 14336, 32768, 50257, 131072, 262144)
 MAP_WIDTHS = (4096,)
 GPU_ELEMENTS = 2**26
+CPU_ELEMENTS = 2**24
 CPU_SHAPES = ((256, 1024), (4096, 4096))
 ROW_COUNTS = (1, 16, 256, 4096, 65536, 2**20)
 ROW_WIDTHS = (128, 4096)
 ROW_OPS = ("rms_norm", "layer_norm", "softmax", "rms_norm_bwd", "layer_norm_bwd", "softmax_bwd")
-MOST_ROW_ELEMENTS = 2**28
 CALL_OPS = ("rms_norm", "layer_norm", "softmax", "gelu", "silu_mul")
 CALL_WIDTH = 4096
 _OWN_BUSINESS = r"\s?--(json|publish|jobs|patience)[ =]('[^']*'|\S+)"  # Flags that change no figure.
@@ -98,7 +98,7 @@ def _bandwidth_cases(options: argparse.Namespace) -> Iterator[Case]:
     if on_cpu and not (options.widths or options.elements):
         shapes = list(CPU_SHAPES)
     else:
-        elements = options.elements or (CPU_SHAPES[-1][0] * CPU_SHAPES[-1][1] if on_cpu else GPU_ELEMENTS)
+        elements = options.elements or (CPU_ELEMENTS if on_cpu else GPU_ELEMENTS)
         shapes = [(max(elements // width, 1), width) for width in options.widths or WIDTHS]
     for dtype in options.dtypes:
         for rows, width in shapes:
@@ -108,10 +108,9 @@ def _bandwidth_cases(options: argparse.Namespace) -> Iterator[Case]:
 
 
 def _row_cases(options: argparse.Namespace) -> Iterator[Case]:
-    for dtype, width, rows in itertools.product(
-        options.dtypes, options.widths or ROW_WIDTHS, options.rows or ROW_COUNTS
-    ):
-        if options.rows or rows * width <= (options.elements or MOST_ROW_ELEMENTS):
+    most = options.elements or 4 * (CPU_ELEMENTS if options.device == "cpu" else GPU_ELEMENTS)
+    for dtype, width in itertools.product(options.dtypes, options.widths or ROW_WIDTHS):
+        for rows in options.rows or [count for count in ROW_COUNTS if count * width <= most]:
             yield from (Case(options.device, op, dtype, rows, width) for op in _chosen(options) or ROW_OPS)
 
 
@@ -176,9 +175,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--ops", nargs="+", type=_matching, default=[], help=f"names, patterns like '*_bwd', or families: {families}")
     add("--peers", nargs="+", choices=rivals.RIVALS, default=rivals.RIVALS, help="default: all that are installed")
     add("--dtypes", nargs="+", choices=DTYPES, default=("bfloat16", "float32"), help="default: bfloat16 float32")
-    add("--widths", nargs="+", type=_positive, help="default: 11 for the ops that see rows, and 4096 for the rest")
+    add(
+        "--widths",
+        nargs="+",
+        type=_positive,
+        help="default: 11 for the ops that see rows, 4096 for the rest, and 2 in the section rows",
+    )
     add("--rows", nargs="+", type=_positive, default=(), help="of x, for the sections rows and products")
-    add("--elements", type=_positive, help="in each input (default: 2**26 on a GPU; two shapes on the CPU)")
+    add(
+        "--elements",
+        type=_positive,
+        help="in each input (default: 2**26 on a GPU; two shapes on the CPU); for rows, the most",
+    )
     add(
         "--jobs",
         type=_positive,

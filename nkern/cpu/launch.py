@@ -26,6 +26,7 @@ _LEAST_ACROSS = 4
 _WIDEST_ACROSS = 1 << 13  # A Vector of wider rows no longer fits in a core's cache.
 _VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
 _HOPPING = ("movement.take", "movement.fold")
+_HOP_BYTES = min(2 * _VECTOR_BYTES, 256)  # Each of their Vectors is looked up or in another row, so they want fewer.
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -110,10 +111,9 @@ def _lanes(task: Task, length: int) -> int:
 
 
 def _map_lanes(task: Task) -> int:
-    """Twice as many where each Vector is first looked up or comes from another row, which hides that cost."""
-    lanes = _VECTOR_BYTES // task.arithmetic.itemsize
+    size = task.arithmetic.itemsize
     hops = task.kernel in _HOPPING and all(x.access != "strided" for x in task.present)
-    return 2 * lanes if hops and task.width >= 2 * lanes else lanes
+    return (_HOP_BYTES if hops and task.width * size >= _HOP_BYTES else _VECTOR_BYTES) // size
 
 
 def _folded(task: Task) -> int:
