@@ -59,6 +59,13 @@ class Operand:
         """Whether an element is nearer to the next row's than to the next in its own."""
         return 0 < abs(self.strides[-2]) < abs(self.strides[-1])
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The range of bytes that a kernel may touch, measured from the first element."""
+        width = self.shape[-1]
+        columns = min(width, strides.ceil_div(width, self.repeat) + 1)
+        return strides.extent(self.view((max(self.depth, 1), *self.shape[:-1], columns), (self.pitch, *self.strides)))
+
     def view(self, shape: Shape, strides: Shape) -> Self:
         return replace(self, shape=shape, strides=strides)
 

@@ -74,7 +74,7 @@ def main() -> int:
         print(f"{record.machine}; ready in {time.perf_counter() - started:.0f} s; * misses its goal", flush=True)
         sections = [
             (record.bandwidth, functools.partial(measure.bandwidth, peers), sweep),
-            (record.rows, functools.partial(measure.device_time, peers), by_rows),
+            (record.rows, functools.partial(measure.bandwidth, peers, recorded=True), by_rows),
             (record.calls, measure.call_cost, calls),
             (record.products, product_races.race, linears),
         ]

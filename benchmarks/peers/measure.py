@@ -70,19 +70,13 @@ def compile_rivals(peers: tuple[str, ...], case: Case) -> None:
     rivals.checked(_problem(case._replace(op="")), WORKLOADS[case.op], compiling)
 
 
-def bandwidth(peers: tuple[str, ...], case: Case) -> Timing:
-    """Beside rivals, which allocate their results, nkern allocates too."""
-    problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]
+def bandwidth(peers: tuple[str, ...], case: Case, recorded: bool = False) -> Timing:
+    """Beside rivals, which allocate their results, nkern allocates too. A GPU's `recorded` calls leave the host out."""
+    problem, workload = _problem(case._replace(op=""), recorded), WORKLOADS[case.op]
     ours = problem.checked(workload, allocating=bool(peers))
+    if recorded and case.device == "cuda":
+        peers = tuple(name for name in peers if name in _ON_TORCHS_STREAM)
     return problem.time(workload, ours, **rivals.checked(problem, workload, peers))
-
-
-def device_time(peers: tuple[str, ...], case: Case) -> Timing:
-    """`bandwidth` for inputs of any size: on a GPU, calls are recorded beforehand, so that the host is no limit."""
-    problem, workload = _problem(case._replace(op=""), recorded=True), WORKLOADS[case.op]
-    recordable = [name for name in peers if case.device == "cpu" or name in _ON_TORCHS_STREAM]
-    ours = problem.checked(workload, allocating=bool(peers))
-    return problem.time(workload, ours, **rivals.checked(problem, workload, recordable))
 
 
 def call_cost(case: Case) -> dict[str, float]:

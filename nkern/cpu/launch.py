@@ -58,7 +58,9 @@ def prepare_rows(task: Task) -> tuple[Launch, int]:
     pieces = segments(task)
     most = min(_MOST_PARTS, task.rows // (_ROWS_A_PART * task.period)) if task.summing else _MOST_CHUNKS
     share = ceil_div(task.rows, max(min(task.rows * task.width // _CHUNK, most), 1))
-    share = min(ceil_div(share, task.period), LONGEST_CHAIN if task.summing else share) * task.period
+    if task.summing:
+        share = min(share, LONGEST_CHAIN * task.period)
+    share = ceil_div(share, task.period) * task.period
     parts = ceil_div(task.rows, share)
     # Where the parts are few, each entry of their period is a chunk of its own.
     phases = task.period if parts < _MOST_PARTS and share // task.period * task.width >= _CHUNK // 4 else 1

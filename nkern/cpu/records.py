@@ -58,7 +58,7 @@ class Cut(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A sum of Vectors, which `+=` adds to. A long one is kept in two levels."""
+    """A sum of Vectors, which `+=` adds to: see `nkern.cpu.totals`."""
 
     recent: Any
     earlier: Any

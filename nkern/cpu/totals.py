@@ -1,4 +1,4 @@
-"""Running sums along a row, whose error does not grow with its length."""
+"""Running sums along a row. A long one is kept in two levels, as a single chain would drift."""
 
 import operator
 from typing import Any

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nkern import strides
 from nkern.cuda.records import HOPPER, Form, Span
 from nkern.dtypes import FLOAT32, UINT8
 from nkern.jit.arguments import Address, Arguments, Function, Signature, Tag, split
@@ -66,6 +65,6 @@ def bound(loader: Loader, arguments: Arguments, block: Block, blocks: int, *maps
 
 
 def _span(operand: Operand) -> Span:
-    low, high = strides.extent(operand.view((operand.depth, *operand.shape), (operand.pitch, *operand.strides)))
+    low, high = operand.reach
     nbytes, form = high - low, Form(UINT8.name, FLOAT32.name, HOPPER)
     return Span(Address(operand.slot, operand.offset + low), nbytes if nbytes <= _LONGEST_SPAN else 0, Tag(form))

@@ -79,7 +79,7 @@ def _are_plainly_in_range(table: AnyArray, indices: Any) -> bool:
     """For the usual NumPy arrays, where the whole check would take as long as the look-up."""
     if type(table) is not np.ndarray or type(indices) is not np.ndarray or indices.dtype != dtypes.INT64:
         return False
-    unsigned = indices.view(np.uint64)  # `argmax` has a tenth of the overhead of `max`.
+    unsigned = indices.view(np.uint64)  # `argmax` has a third of the overhead of `max`.
     return table.ndim == 2 and indices.size > 0 and unsigned.item(unsigned.argmax()) < len(table)
 
 

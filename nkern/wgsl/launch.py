@@ -14,7 +14,7 @@ from nkern.wgsl.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
 from nkern.wgsl.memory import Pool, as_memory_error, number_of
 from nkern.wgsl.native import Dispatch
 from nkern.wgsl.queue import Queue
-from nkern.wgsl.steps import WIDEST_LOAD, Form, Step, Variant, reach
+from nkern.wgsl.steps import WIDEST_LOAD, Form, Step, Variant
 
 _REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
 
@@ -82,7 +82,7 @@ class Runtime:
     def _window(self, operand: Operand, address: int) -> tuple[dict[str, Any], int]:
         """The binding that covers `operand`, and where in that its first element lies."""
         buffer, offset = self.pool.locate(address)
-        first, (low, high) = offset + operand.offset, reach(operand)
+        first, (low, high) = offset + operand.offset, operand.reach
         # The columns of an operand with no entries reach past its buffer, but a binding cannot be empty.
         start = min(max(first + low, 0), buffer.size - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
         stop = min(ceil_div(first + high, WIDEST_LOAD) * WIDEST_LOAD, buffer.size)

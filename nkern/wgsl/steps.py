@@ -132,14 +132,6 @@ def is_aligned(operand: Operand, size: int) -> bool:
     return aligned and operand.access == "contiguous"
 
 
-def reach(operand: Operand) -> tuple[int, int]:
-    """The range of bytes that a shader may touch, measured from the operand's first element."""
-    width = operand.shape[-1]
-    columns = min(width, ceil_div(width, operand.repeat) + 1)
-    depth = max(operand.depth, 1)
-    return strides.extent(operand.view((depth, *operand.shape[:-1], columns), (operand.pitch, *operand.strides)))
-
-
 def _in_fours(words: Sequence[int], padding: int) -> list[int]:
     """Vectors and structs in a uniform buffer are a multiple of 16 bytes long."""
     return [*words, *[padding] * (-len(words) % 4)]

@@ -7,14 +7,13 @@ from functools import partial
 from nkern.errors import DeviceError
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.tasks import Operand, Task
-from nkern.wgsl.steps import reach
 
 Cut = Callable[[Task], tuple[int, int]]
 """Given a piece that is too large: the axis to cut, and the length that the cut must be a multiple of."""
 
 
 def span(operand: Operand) -> int:
-    low, high = reach(operand)
+    low, high = operand.reach
     return high - low
 
 
