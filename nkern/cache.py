@@ -4,12 +4,19 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
+import re
+import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_MOST_BYTES = 512 << 20  # For each target: several thousand kernels.
+_OURS = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{16})?")  # An entry or a draft. The folder may hold a user's files too.
+
+_room: dict[Path, int] = {}
+"""The bytes that this process may add to a folder before it measures that again."""
 
 
 def folder() -> Path:
@@ -27,18 +34,46 @@ def load(path: Path) -> bytes | None:
         stored = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Marks it as used. Many file systems keep no time of access.
     digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     return code if _digest(path, code) == digest else None
 
 
 def save(path: Path, code: bytes) -> None:
+    stored, draft = _digest(path, code) + code, path.with_suffix(f".{secrets.token_hex(8)}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, so that another process sees the whole file or none of it.
-        with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-            draft = Path(drafts, path.name)
-            draft.write_bytes(_digest(path, code) + code)
-            draft.replace(path)
+        _make_room(path.parent, len(stored))
+        try:
+            draft.write_bytes(stored)
+            draft.replace(path)  # Another process sees the whole file or none of it.
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _make_room(parent: Path, nbytes: int) -> None:
+    """Remove the entries that were used longest ago. Room is made for many more, so that few saves list the folder.
+
+    There is no lock: a process that finds its entry gone compiles it again.
+    """
+    if _room.get(parent, 0) < nbytes:
+        _room[parent] = max(_MOST_BYTES // 16, nbytes)
+        total = _room[parent]
+        for _, size, name in sorted(_listing(parent), reverse=True):
+            if (total := total + size) > _MOST_BYTES:
+                with contextlib.suppress(OSError):
+                    os.unlink(name)
+    _room[parent] -= nbytes
+
+
+def _listing(parent: Path) -> Iterator[tuple[int, int, str]]:
+    """When each entry was last used, its size and its path."""
+    with os.scandir(parent) as files:
+        for file in files:
+            if _OURS.fullmatch(file.name):
+                with contextlib.suppress(OSError):
+                    yield file.stat().st_mtime_ns, file.stat().st_size, file.path
 
 
 def _digest(path: Path, code: bytes) -> bytes:

@@ -59,6 +59,52 @@ def test_processes_fill_one_cache_at_once(device, tmp_path):
     assert children.run(run_ops, device, ops, NKERN_CACHE_DIR=tmp_path) == 0
 
 
+def test_the_entries_used_longest_ago_make_way(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 10_500)
+    first, *later = (tmp_path / f"{number:040x}" for number in range(30))
+    notes, draft = tmp_path / "notes.txt", later[0].with_suffix("." + "a" * 16)
+    for stranger in (notes, draft):  # The draft is from a process that was killed.
+        stranger.write_bytes(bytes(1000))
+        os.utime(stranger, (0, 0))
+    cache.save(first, bytes(968))
+    for second, path in enumerate(later, 1):
+        cache.save(path, bytes(968))
+        os.utime(path, (second, second))
+        os.utime(first, (0, 0))
+        assert cache.load(first) == bytes(968)
+    assert entries(tmp_path) == [first, *later[-9:], notes]
+
+
+def test_few_saves_list_the_folder(monkeypatch, tmp_path):
+    listings, listing = [], cache._listing
+    monkeypatch.setattr(cache, "_listing", lambda parent: listings.append(parent) or listing(parent))
+    for number in range(50):
+        cache.save(tmp_path / f"{number:040x}", bytes(100_000))
+    assert listings == [tmp_path]
+
+
+def churn(folder, step):
+    """Save and load entries in a small cache, and count those that were found."""
+    from pathlib import Path
+
+    from nkern import cache
+
+    cache._MOST_BYTES, found = 32_000, 0
+    for turn in range(1000):
+        path, code = Path(folder, f"{turn * step % 101:040x}"), bytes([turn * step % 101]) * 968
+        cache.save(path, code)
+        loaded = cache.load(path)
+        assert loaded in (code, None)
+        found += loaded is not None
+    return found
+
+
+def test_processes_trim_one_cache_at_once(tmp_path):
+    racers = [children.start(churn, str(tmp_path), step) for step in (1, 2, 3)]
+    assert all(children.finish(racer) > 500 for racer in racers)
+    assert 0 < sum(path.stat().st_size for path in entries(tmp_path)) <= 32_000 + 3 * 2000
+
+
 def test_a_cache_that_cannot_be_written_costs_only_a_compilation(device, tmp_path):
     # Permissions would not stop root, but nobody can make a folder inside a file.
     (tmp_path / "file").touch()
