@@ -166,6 +166,28 @@ def test_torchs_thread_count_is_left_alone(chosen, count):
     assert children.run(torchs_threads_after_an_op, chosen, OMP_NUM_THREADS=1, NUMBA_NUM_THREADS=3) == count
 
 
+def threading_layers_after_an_op():
+    """The one in use, and whether OpenMP's is loaded."""
+    import sys
+
+    import numba
+    import numpy as np
+
+    import nkern as nk
+
+    assert (nk.softmax(np.zeros((4096, 64), np.float32)) == 1 / 64).all()
+    return numba.threading_layer(), "numba.np.ufunc.omppool" in sys.modules
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"NUMBA_THREADING_LAYER": "workqueue"}, {"NUMBA_THREADING_LAYER_PRIORITY": "workqueue omp tbb"}],
+    ids=["by name", "by priority"],
+)
+def test_openmp_is_not_loaded_for_another_threading_layer(setting):
+    assert children.run(threading_layers_after_an_op, NUMBA_NUM_THREADS=2, **setting) == ["workqueue", False]
+
+
 def digest_of_sums():
     import hashlib
 

@@ -6,7 +6,9 @@ Kernels compile in a third of the time without a `prange` of their own, and smal
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -71,14 +73,22 @@ def _share_out(function: int, words: bytes, chunks: int) -> None:
         _call(function, address, chunk, chunk + 1)
 
 
+def _may_start_openmp() -> bool:
+    """By Numba's settings. People choose another layer because a second copy of OpenMP aborts their process."""
+    layer, order = str(numba.config.THREADING_LAYER).lower(), numba.config.THREADING_LAYER_PRIORITY
+    if layer == "default":
+        return "omp" in itertools.takewhile(lambda name: name != "workqueue", order)
+    return layer in ("omp", "threadsafe") or (layer == "forksafe" and sys.platform != "linux")
+
+
 @contextlib.contextmanager
 def _keeping_openmps_count() -> Iterator[None]:
     """Numba resets OpenMP's thread count as it starts. That is torch's too, even if torch is imported later."""
-    try:
-        openmp = ctypes.CDLL(shelter.imported("numba.np.ufunc.omppool").__file__)
-        restore = functools.partial(openmp.omp_set_num_threads, openmp.omp_get_max_threads())
-    except (ImportError, OSError, AttributeError):
-        restore = None
+    restore = None
+    if _may_start_openmp():
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            openmp = ctypes.CDLL(shelter.imported("numba.np.ufunc.omppool").__file__)
+            restore = functools.partial(openmp.omp_set_num_threads, openmp.omp_get_max_threads())
     yield
     if restore:
         restore()
