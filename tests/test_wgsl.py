@@ -18,6 +18,7 @@ from tests.layouts import bits, flipped, packed, pitched, ragged, shifted, stepp
 pytestmark = pytest.mark.on("webgpu")
 
 WINDOW = 1 << 17
+NAME, BACKEND = "WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE"
 
 
 @pytest.fixture
@@ -75,10 +76,39 @@ def test_hardware_is_preferred(device, monkeypatch):
     assert adapter.best().info["backend_type"] == "Metal"
 
 
+@pytest.mark.parametrize(
+    ("variables", "chosen"),
+    [
+        ({NAME: "CPU"}, "A (CPU) via D3D12"),
+        ({BACKEND: " D3D12 "}, "A (IntegratedGPU) via D3D12"),
+        ({NAME: "Vulkan", BACKEND: "D3D12"}, "A (DiscreteGPU) via Vulkan"),
+        ({NAME: "", BACKEND: ""}, "A (DiscreteGPU) via Vulkan"),
+    ],
+)
+def test_wgpus_variables_choose_the_adapter(device, monkeypatch, variables, chosen):
+    offer(monkeypatch, [("D3D12", "CPU"), ("D3D12", "IntegratedGPU"), ("Vulkan", "DiscreteGPU")])
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert adapter.best().summary == chosen
+
+
+@pytest.mark.parametrize(("name", "value"), [(NAME, "Radeon"), (BACKEND, "Metal"), (BACKEND, "OpenGL")])
+def test_a_choice_that_matches_no_adapter_is_told_what_there_is(device, monkeypatch, name, value):
+    offer(monkeypatch, [("Vulkan", "CPU"), ("OpenGL", "DiscreteGPU")])
+    monkeypatch.setenv(name, value)
+    with pytest.raises(nk.DeviceError, match=rf"{name} is '{value}'.*: A \(CPU\) via Vulkan$"):
+        adapter.best()
+
+
 def offer(monkeypatch, kinds):
     import wgpu
 
-    found = [SimpleNamespace(info={"backend_type": backend, "adapter_type": kind}) for backend, kind in kinds]
+    found = [
+        SimpleNamespace(info={"backend_type": backend, "adapter_type": kind}, summary=f"A ({kind}) via {backend}")
+        for backend, kind in kinds
+    ]
+    for variable in (NAME, BACKEND):
+        monkeypatch.delenv(variable, raising=False)
     monkeypatch.setattr(wgpu.gpu, "enumerate_adapters_sync", lambda: found)
 
 

@@ -51,7 +51,7 @@ def _note_fork() -> None:
 
 
 def best() -> Any:
-    """The fastest kind of adapter here. OpenGL's are left out: they lose NaNs."""
+    """The fastest kind of adapter here that wgpu-py's variables allow. OpenGL's are left out: they lose NaNs."""
     refuse_forked()
     try:
         import wgpu
@@ -66,7 +66,21 @@ def best() -> Any:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_note_fork)
     rank = {kind: place for place, kind in enumerate(_PREFERENCE)}
-    return min(usable, key=lambda adapter: rank.get(adapter.info["adapter_type"], rank["Unknown"]))
+    return min(_asked_for(usable), key=lambda adapter: rank.get(adapter.info["adapter_type"], rank["Unknown"]))
+
+
+def _asked_for(adapters: list[Any]) -> list[Any]:
+    """As in wgpu-py, a name is any part of an adapter's summary, and overrules a backend."""
+    if wanted := os.environ.get(variable := "WGPUPY_WGPU_ADAPTER_NAME"):
+        matches = [adapter for adapter in adapters if wanted in adapter.summary]
+    elif wanted := os.environ.get(variable := "WGPU_BACKEND_TYPE", "").strip():
+        matches = [adapter for adapter in adapters if wanted in (adapter.info["backend_type"], "Undefined")]
+    else:
+        return adapters
+    if not matches:
+        summaries = "; ".join(adapter.summary for adapter in adapters)
+        raise DeviceError(f"webgpu: {variable} is {wanted!r}, which matches no adapter that nkern can use: {summaries}")
+    return matches
 
 
 def connect(adapter: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Times ops by the timestamps that the GPU writes at either end of a compute pass."""
+"""Times ops by the timestamps that the GPU writes at either end of their compute passes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nkern.wgsl.adapter import refuse_forked
-from nkern.wgsl.queue import Queue
+from nkern.wgsl.queue import Queue, Timestamps
 
 _READINGS = 1024  # That may be outstanding. One more waits for them all.
 
@@ -27,9 +27,7 @@ class Clock:
                 self._fetch()
             if not (dispatches := self._queue.diverted(run)):
                 return lambda: 0.0
-            first = 2 * len(self._outstanding)
-            places = {"beginning_of_pass_write_index": first, "end_of_pass_write_index": first + 1}
-            self._queue.submit(dispatches, {"query_set": self._queries, **places})
+            self._queue.submit(dispatches, Timestamps(self._queries, 2 * len(self._outstanding)))
             seconds: list[float] = []
             self._outstanding.append(seconds)
 

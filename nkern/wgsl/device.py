@@ -11,7 +11,7 @@ from nkern.plan import Plan
 from nkern.products import Product, Weight
 from nkern.scans import Sampling, Scan, Shift
 from nkern.tasks import Launch, Operand, Task
-from nkern.wgsl import adapter, maps, native, products, rows, scans, tuning
+from nkern.wgsl import adapter, maps, native, products, rows, scans, tuning, work
 from nkern.wgsl.adapter import refuse_forked
 from nkern.wgsl.clock import Clock
 from nkern.wgsl.launch import BINDING_SLACK, Runtime
@@ -28,12 +28,13 @@ class WebGpu(targets.Device):
 
     def __init__(self, chosen: Any) -> None:
         self._info = dict(chosen.info)
-        self.runtime = Runtime(adapter.connect(chosen))
+        most_work = work.MOST_IF_DISCRETE if self._info["adapter_type"] == "DiscreteGPU" else work.MOST
+        self.runtime = Runtime(adapter.connect(chosen), most_work)
         self.largest = self.runtime.pool.largest
         self.is_software = self._info["adapter_type"] == "CPU"
         self.window = min(chosen.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING) - BINDING_SLACK
         usual = tuning.SOFTWARE if self.is_software else tuning.HARDWARE
-        self.tuning = usual._replace(packs_halves=adapter.packs_halves(chosen))
+        self.tuning = usual._replace(packs_halves=adapter.packs_halves(chosen), most_work=most_work)
 
     def describe(self) -> str:
         driver = " ".join(filter(None, [self._info["backend_type"], self._info["description"]]))

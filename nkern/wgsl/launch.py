@@ -9,7 +9,7 @@ from nkern.jit import approximations
 from nkern.products import NF4_BORDERS, NF4_LEVELS
 from nkern.strides import ceil_div
 from nkern.tasks import Launch, Operand
-from nkern.wgsl import source
+from nkern.wgsl import source, work
 from nkern.wgsl.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
 from nkern.wgsl.memory import Pool, as_memory_error, number_of
 from nkern.wgsl.native import Dispatch
@@ -25,9 +25,9 @@ BINDING_SLACK = 2 * OFFSET_ALIGNMENT
 class Runtime:
     """One wgpu device: its memory, its queue and its shaders."""
 
-    def __init__(self, gpu: Any) -> None:
+    def __init__(self, gpu: Any, most_work: int) -> None:
         self.gpu = gpu
-        self.queue = Queue(gpu)
+        self.queue = Queue(gpu, most_work)
         self.pool = Pool(gpu, self._let_go)
         self.pipelines: dict[Variant, tuple[Any, Any]] = {}
         self._bound: dict[Any, list[Dispatch]] = {}
@@ -77,7 +77,8 @@ class Runtime:
         bind_group = self.gpu.create_bind_group(layout=layout, entries=entries)
         layers = ceil_div(step.workgroups, MOST_WORKGROUPS)
         grid = ceil_div(step.workgroups, layers), layers
-        return Dispatch(pipeline, bind_group, grid, sum(window["size"] for window in windows))
+        moving = work.BYTE * sum(window["size"] for window in windows)
+        return Dispatch(pipeline, bind_group, grid, max(step.work, moving, work.DISPATCH))
 
     def _window(self, operand: Operand, address: int) -> tuple[dict[str, Any], int]:
         """The binding that covers `operand`, and where in that its first element lies."""
@@ -105,7 +106,7 @@ class Runtime:
     def _create_uniform(self, contents: bytes) -> Any:
         with as_memory_error(len(contents)):
             buffer = self.gpu.create_buffer(size=len(contents), usage="UNIFORM|COPY_DST")
-            self.gpu.queue.write_buffer(buffer, 0, contents)
+            self.queue.write_unused(buffer, 0, contents)
         return buffer
 
     def _let_go(self) -> None:

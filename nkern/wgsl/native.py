@@ -16,7 +16,8 @@ class Dispatch(NamedTuple):
     pipeline: Any
     bind_group: Any
     grid: tuple[int, int]
-    nbytes: int
+    work: int
+    """See `nkern.wgsl.work`."""
 
 
 @functools.cache

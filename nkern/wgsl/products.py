@@ -10,7 +10,7 @@ from nkern.plan import Plan
 from nkern.products import NF4_LEVELS, Product, Weight
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.tasks import Operand, Operands, Task
-from nkern.wgsl import factors, windows
+from nkern.wgsl import factors, windows, work
 from nkern.wgsl.adapter import MOST_BUFFERS, MOST_THREADS, WORKGROUP_BYTES
 from nkern.wgsl.factors import BATCHES, HEADS, WEIGHT_AXES, X_AXES, Y_AXES, Box, Factor, Factors, K, M, N
 from nkern.wgsl.launch import Runtime
@@ -46,6 +46,11 @@ class Kernel(NamedTuple):
         """How many matrices there are, and how many workgroups down and across each."""
         return sizes[BATCHES] * sizes[HEADS], ceil_div(sizes[M], self.height), ceil_div(sizes[N], self.width)
 
+    def work(self, sizes: Shape) -> int:
+        """For each term, a workgroup loads a column of `x` and one of the weight, and multiplies them out."""
+        term = max(self.height * self.width, work.ELEMENT * (self.height + self.width))
+        return math.prod(self.tiles(sizes)) * sizes[K] * term
+
 
 def multiply(plan: Plan, product: Product, runtime: Runtime, tuning: Tuning, window: int) -> None:
     x, weight = product.x, product.weight
@@ -60,7 +65,7 @@ def multiply(plan: Plan, product: Product, runtime: Runtime, tuning: Tuning, win
 
     idle = tuning.product_threads // (math.prod(kernel.tiles(sizes)) * kernel.threads)
     splits = max(min(idle, sizes[K] // (kernel.lanes * tuning.least_terms), _MOST_SPLITS), 1)
-    sizes = (*sizes[:K], min(sizes[K], splits * kernel.lanes * _MOST_TERMS))
+    sizes = _brief(kernel, (*sizes[:K], min(sizes[K], splits * kernel.lanes * _MOST_TERMS)), tuning.most_work)
 
     def ends_of(box: Box) -> Operands:
         return {name: end and everything[name].part(box) for name, end in ends.items()}
@@ -100,6 +105,14 @@ def decode_steps(weight: Weight, y: Operand, tuning: Tuning, window: int) -> lis
         runs = {name: part.run(box, QUAD) for name, part in parts.items()}
         steps.append(Step("decode", constants, shape, inputs, outputs, _sizes(weight, box), workgroups, runs=runs))
     return steps
+
+
+def _brief(kernel: Kernel, sizes: Shape, most_work: int) -> Shape:
+    """The sizes of a box that one dispatch may take. K stays whole, so the sums are the same to the bit."""
+    counts = (sizes[BATCHES], sizes[HEADS], *kernel.tiles(sizes)[1:])
+    if kernel.work(sizes) <= most_work or max(counts) == 1:
+        return sizes
+    return _brief(kernel, factors.halved(sizes, counts.index(max(counts))), most_work)
 
 
 def _streamed(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Kernel | None:
@@ -158,7 +171,8 @@ def _step(
     inputs |= {"bias": ends["bias"], "residual": ends["residual"]}
     runs = {name: factor.run(box, QUAD * kernel.constants["quads"]) for name, factor in kernel.factors.items()}
     shape, workgroups = (splits, *sizes[:K]), splits * matrices * down * across
-    return Step(kernel.template, constants, shape, inputs, {"y": ends["y"]}, numbers, workgroups, False, runs)
+    step = Step(kernel.template, constants, shape, inputs, {"y": ends["y"]}, numbers, workgroups, False, runs)
+    return replace(step, work=kernel.work(sizes))
 
 
 def _decoder(weight: Weight, tuning: Tuning) -> dict[str, Any]:

@@ -2,28 +2,47 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nkern import shelter
-from nkern.wgsl import native
+from nkern.wgsl import native, work
 from nkern.wgsl.native import Dispatch
 
 _BATCH_DISPATCHES = 64
-_BATCH_BYTES = 1 << 30  # With this much to move, the GPU is better started than kept waiting.
+_BATCH_WORK = work.BYTE << 30  # With this much to do, the GPU is better started than kept waiting.
 _TRANSFER_BYTES = 64 << 20  # Each transfer passes through a staging buffer of its own size.
 _WORD = 4  # Transfers start and end on one.
+
+# The driver holds staging buffers and commands until the GPU has done with them, and the host could run far ahead.
+_MOST_HELD = _TRANSFER_BYTES
+_CALL_BYTES, _DISPATCH_BYTES = 64 << 10, 1 << 10  # A generous guess at what a write or a submit holds, and a dispatch.
+
+
+class Timestamps(NamedTuple):
+    """Where the GPU writes the start of some dispatches, and in the next query their end."""
+
+    query_set: Any
+    first: int
+
+    def writes(self, starts: bool, ends: bool) -> dict[str, Any] | None:
+        """For a pass that has the first of the dispatches, the last, both or neither."""
+        places = {"beginning_of_pass_write_index": self.first} if starts else {}
+        places |= {"end_of_pass_write_index": self.first + 1} if ends else {}
+        return {"query_set": self.query_set, **places} if places else None
 
 
 class Queue:
     """Everything here takes effect in the order of the calls, from whichever threads."""
 
-    def __init__(self, gpu: Any) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Any, most_work: int) -> None:
+        self._gpu, self._most_work = gpu, most_work
         self.lock = threading.RLock()
         self._batch: list[Dispatch] = []
-        self._nbytes = 0
+        self._work = 0
+        self._held = 0
+        """Bytes that the driver may have taken since the last wait."""
         self._diversion: list[Dispatch] | None = None
         self._marker = gpu.create_buffer(size=_WORD, usage="COPY_SRC")
 
@@ -37,14 +56,16 @@ class Queue:
                 return
             for dispatch in dispatches:
                 self._batch.append(dispatch)
-                self._nbytes += dispatch.nbytes
-            if len(self._batch) >= _BATCH_DISPATCHES or self._nbytes >= _BATCH_BYTES:
+                self._work += dispatch.work
+            if len(self._batch) >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK:
                 self.flush()
+                self._keep_pace()
 
     def diverted(self, run: Callable[[], None]) -> list[Dispatch]:
         """The dispatches that `run` adds, which are left to the caller to submit."""
         with self.lock:
             self.flush()
+            self._keep_pace()
             dispatches: list[Dispatch] = []
             self._diversion = dispatches
             try:
@@ -57,12 +78,15 @@ class Queue:
         with self.lock:
             if self._batch:
                 with shelter.uninterrupted():  # The batch is the work of calls that have already returned.
-                    batch, self._batch, self._nbytes = self._batch, [], 0
+                    batch, self._batch, self._work = self._batch, [], 0
                     self.submit(batch)
 
-    def submit(self, dispatches: list[Dispatch], timestamp_writes: dict[str, Any] | None = None) -> None:
-        """As one compute pass, ahead of the batch."""
-        self._gpu.queue.submit([self._encoded(dispatches, timestamp_writes)])
+    def submit(self, dispatches: list[Dispatch], timestamps: Timestamps | None = None) -> None:
+        """Ahead of the batch, as one compute pass unless they would keep the GPU too long."""
+        groups = list(work.submits(dispatches, self._most_work))
+        for group in groups:
+            writes = timestamps.writes(group is groups[0], group is groups[-1]) if timestamps else None
+            self._send(self._encoded(group, writes), len(group))
 
     def repeater(self, dispatches: list[Dispatch]) -> Callable[[], None]:
         """A function that adds these dispatches.
@@ -70,15 +94,18 @@ class Queue:
         Encoding a long pass can take the host as long as running it takes the GPU, and an encoding serves only once.
         So the next is made while the GPU runs the last.
         """
-        ready: list[Any] = []
+        groups = list(work.submits(dispatches, self._most_work))
+        ready: list[list[Any]] = []
 
         def repeat() -> None:
             with self.lock:
                 if self._diversion is not None or len(dispatches) < _BATCH_DISPATCHES:
                     return self.add(dispatches)
                 self.flush()
-                self._gpu.queue.submit([ready.pop() if ready else self._encoded(dispatches)])
-                ready.append(self._encoded(dispatches))
+                for commands, group in zip(ready.pop() if ready else map(self._encoded, groups), groups):
+                    self._send(commands, len(group))
+                ready.append([self._encoded(group) for group in groups])
+                self._keep_pace()
 
         return repeat
 
@@ -89,6 +116,14 @@ class Queue:
         compute.end()
         return encoder.finish()
 
+    def _send(self, commands: Any, dispatches: int = 0) -> None:
+        self._gpu.queue.submit([commands])
+        self._held += _CALL_BYTES + dispatches * _DISPATCH_BYTES
+
+    def _keep_pace(self) -> None:
+        if self._held >= _MOST_HELD:
+            self.wait()
+
     def wait(self) -> None:
         self.read(self._marker, 0, np.empty(_WORD, np.uint8))
 
@@ -96,19 +131,23 @@ class Queue:
         self.flush()
         encoder = self._gpu.create_command_encoder()
         encoder.clear_buffer(buffer)
-        self._gpu.queue.submit([encoder.finish()])
+        self._send(encoder.finish())
+        self._keep_pace()
 
     def write(self, buffer: Any, host: np.ndarray) -> None:
         """Fill the start of `buffer`, whose last owner's dispatches may still be in the batch."""
         self.flush()
         whole = host.size - host.size % _WORD
         for start in range(0, whole, _TRANSFER_BYTES):
-            part = host[start : min(start + _TRANSFER_BYTES, whole)]
-            self._gpu.queue.write_buffer(buffer, start, part)
-            if part.size == _TRANSFER_BYTES:
-                self.wait()
+            self.write_unused(buffer, start, host[start : min(start + _TRANSFER_BYTES, whole)])
         if whole < host.size:
-            self._gpu.queue.write_buffer(buffer, whole, host[whole:].tobytes().ljust(_WORD, b"\0"))
+            self.write_unused(buffer, whole, host[whole:].tobytes().ljust(_WORD, b"\0"))
+
+    def write_unused(self, buffer: Any, offset: int, contents: bytes | np.ndarray) -> None:
+        """Write whole words to a buffer that no dispatch in the batch uses."""
+        self._gpu.queue.write_buffer(buffer, offset, contents)
+        self._held += _CALL_BYTES + len(contents)
+        self._keep_pace()
 
     def read(self, buffer: Any, offset: int, host: np.ndarray) -> None:
         self.flush()
@@ -116,5 +155,6 @@ class Queue:
         for start in range(0, host.size, _TRANSFER_BYTES):
             part = host[start : start + _TRANSFER_BYTES]
             size = lead + part.size + -(lead + part.size) % _WORD
+            self._held = 0
             fetched = self._gpu.queue.read_buffer(buffer, offset + start - lead, size)
             part[:] = np.frombuffer(fetched, np.uint8, part.size, lead)

@@ -1,11 +1,12 @@
 """Steps for the sampling template."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nkern.errors import DeviceError
 from nkern.scans import Sampling
 from nkern.tasks import Task
-from nkern.wgsl import windows
+from nkern.wgsl import windows, work
 from nkern.wgsl.adapter import MOST_THREADS
 from nkern.wgsl.steps import Step
 from nkern.wgsl.tuning import Tuning
@@ -14,6 +15,7 @@ from nkern.wgsl.tuning import Tuning
 _LARGEST_VOCABULARY = 1 << 24
 _SMALL_VOCABULARY, _FEW_THREADS = 512, 8  # Such rows would leave a whole workgroup little but its barriers.
 _DIGITS = {"float32": 8, "float16": 5, "bfloat16": 4}  # Hexadecimal ones, that tell two logits apart as float32.
+_OTHER_PASSES = 3  # Over a row, beside the one for each digit.
 
 
 def sample_steps(sampling: Sampling, tuning: Tuning, window: int) -> Iterator[Step]:
@@ -32,10 +34,12 @@ def sample_steps(sampling: Sampling, tuning: Tuning, window: int) -> Iterator[St
         "top_p": float(sampling.top_p),
     }
 
+    row_work = logits.shape[1] * (constants["digits"] + _OTHER_PASSES) * work.LOGIT
+
     def fits(piece: Task) -> bool:
-        return all(windows.span(operand) <= window for operand in piece.present)
+        is_brief = piece.rows == 1 or piece.rows * row_work <= tuning.most_work
+        return is_brief and all(windows.span(operand) <= window for operand in piece.present)
 
     for piece, _ in windows.pieces(task, fits, lambda piece: (0, 1)):
-        yield Step(
-            "sample", constants, piece.shape, piece.inputs, piece.outputs, numbers, piece.rows, short_quads=False
-        )
+        step = Step("sample", constants, piece.shape, piece.inputs, piece.outputs, numbers, piece.rows)
+        yield replace(step, short_quads=False, work=piece.rows * row_work)

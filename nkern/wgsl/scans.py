@@ -1,10 +1,11 @@
 """Steps along sequences: token shifts and time mixes.
 
 Which rows and which slot a sequence has is known only to the shader, as a table may change between launches. So where
-the operands outgrow their bindings, there is a dispatch for each box of rows and slots, and each sequence does the
-part of its work that lies in that box. Between dispatches a sequence's state waits in its slot.
+the operands outgrow their bindings or would take too long, there is a dispatch for each box of rows and slots, and
+each sequence does the part of its work that lies in that box. Between dispatches a sequence's state waits in its slot.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from nkern.plan import Plan
 from nkern.scans import Packing, Scan, Shift
 from nkern.strides import Shape, ceil_div, ceil_power
 from nkern.tasks import Operand, Operands
-from nkern.wgsl import factors
+from nkern.wgsl import factors, work
 from nkern.wgsl.factors import Box, Factor, Factors
 from nkern.wgsl.memory import GRAIN
 from nkern.wgsl.steps import QUAD, Step
@@ -58,6 +59,9 @@ def scan_steps(plan: Plan, scan: Scan, tuning: Tuning, window: int) -> Iterator[
         parts, whole, sizes = _fitted(replace(scan, state=contiguous), window)
     if sizes[KEYS:] != whole[KEYS:]:
         raise DeviceError(f"{plan.op}: a state of {whole[COLUMNS]} channels is more than webgpu can bind at once")
+    token_work = math.prod(sizes[HEADS:]) * work.STATE_ELEMENT
+    while sizes[TOKENS] > max(tuning.most_work // token_work, 1):
+        sizes = factors.halved(sizes, TOKENS)
     constants: dict[str, Any] = {"packs_halves": tuning.packs_halves}
     if scan.version == 4:
         template = "channels"
@@ -71,9 +75,10 @@ def scan_steps(plan: Plan, scan: Scan, tuning: Tuning, window: int) -> Iterator[
         shares = _chunks(box) if scan.version == 4 else len(box[HEADS])
         longest = min(len(box[TOKENS]), scan.packing.tokens if scan.packing.table else scan.packing.length)
         for done in range(0, longest, _MOST_TOKENS):
-            stretch = {"done": done, "most_tokens": _MOST_TOKENS}
+            stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, min(longest - done, _MOST_TOKENS)
             for step in _along(template, constants, scan.packing, box, inputs, outputs, shares):
-                yield replace(step, numbers=step.numbers | stretch)
+                tokens = min(len(box[TOKENS]), step.workgroups // shares * length)
+                yield replace(step, numbers=step.numbers | stretch, work=max(tokens * token_work, length * work.TOKEN))
 
 
 def _fitted(scan: Scan, window: int) -> tuple[Factors, Shape, Shape]:

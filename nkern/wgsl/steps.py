@@ -69,6 +69,8 @@ class Step:
     runs: dict[str, Run] = field(default_factory=dict)
     uniforms: tuple[str, ...] = ()
     """Inputs that are bound as uniforms, with rows of 16 bytes. Their length is compiled in, as `run`."""
+    work: int = 0
+    """Where that is more than moving its operands once."""
 
     def __post_init__(self) -> None:
         if any(isinstance(number, int) and number >= 1 << 32 for number in self._numbers.values()):

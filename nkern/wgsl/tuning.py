@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from nkern.wgsl import work
+
 
 class Stream(NamedTuple):
     """The shape of a product of a few rows. All three are powers of two."""
@@ -62,6 +64,8 @@ class Tuning(NamedTuple):
     loads_ahead: int
     """Quads that a thread loads at once, on its way along a sequence or a row of logits."""
     packs_halves: bool = False
+    most_work: int = work.MOST
+    """Of one dispatch."""
 
 
 HARDWARE = Tuning(
