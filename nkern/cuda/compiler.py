@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from cuda.bindings import nvjitlink, nvrtc, nvvm
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
 from numba.cuda import dispatcher
@@ -19,6 +20,12 @@ from nkern.cuda.threads import admit_next_kernel, await_earlier_kernels
 from nkern.cuda.tile import TileType, each, inlined
 from nkern.jit import lowering
 from nkern.jit.arguments import Signature
+
+
+def load_libraries() -> None:
+    """Each is loaded by its first call, which raises if it is missing."""
+    for version in (nvvm.version, nvrtc.nvrtcVersion, nvjitlink.version):
+        version()
 
 
 def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: int) -> str:
@@ -34,6 +41,17 @@ def to_ptx(signature: Signature, threads: int, least_blocks: int, capability: in
 
 def to_cubin(ptx: str, capability: int) -> bytes:
     """Assembled here, as the driver's own assembler refuses PTX that is newer than itself."""
+    try:
+        return _assembled(ptx, capability)
+    except nvjitlink.nvJitLinkError as error:
+        # torch pins the assembler and leaves NVVM free to be newer. NVVM marks all its PTX with its own version,
+        # whatever that uses, and an assembler still refuses any instruction that it does not know.
+        if not (known := re.search(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'", str(error))):
+            raise
+    return _assembled(re.sub(r"(?m)^\.version .*", f".version {known[1]}", ptx), capability)
+
+
+def _assembled(ptx: str, capability: int) -> bytes:
     arch = f"sm_{capability}a" if MAPS_PARAMETER in ptx else f"sm_{capability}"
     return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=arch)).link("cubin").code)
 

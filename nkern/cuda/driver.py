@@ -11,6 +11,8 @@ from cuda.bindings import driver as cu
 from nkern.errors import DeviceError
 from nkern.targets import FIRST_PROCESS
 
+_VOLTA, _TURING = 70, 75
+
 
 def check(returned: tuple[Any, ...]) -> Any:
     """The value that a driver function returned after its status, if it succeeded."""
@@ -27,6 +29,11 @@ def check(returned: tuple[Any, ...]) -> Any:
 def device_count() -> int:
     check(cu.cuInit(0))
     return check(cu.cuDeviceGetCount())
+
+
+def versions() -> tuple[int, int]:
+    """Of the CUDA that the driver offers, and of the one that cuda-bindings is for, as 12040 for 12.4."""
+    return check(cu.cuDriverGetVersion()), cu.CUDA_VERSION
 
 
 def current_ordinal() -> int:
@@ -58,8 +65,14 @@ class Context:
 
     def __init__(self, ordinal: int) -> None:
         self.device = check(cu.cuDeviceGet(ordinal))
-        self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute("COMPUTE_CAPABILITY_MINOR")
+        # The kernels count on Volta's scheduling of a warp's threads, and CUDA 13 compiles for nothing before Turing.
+        if self.capability < (oldest := _VOLTA if cu.CUDA_VERSION < 13_000 else _TURING):
+            raise DeviceError(
+                f"cuda:{ordinal} has compute capability {self.capability / 10}, expected {oldest / 10} or later; "
+                f"use {'the cu12 extra' if self.capability >= _VOLTA else 'the webgpu device'} for this GPU"
+            )
+        self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
 
     def attribute(self, name: str) -> int:
@@ -81,7 +94,11 @@ class Context:
         """`attempt` a driver function, and `check` it."""
         return check(self.attempt(function, *arguments))
 
-    def release(self, destroy: str, *arguments: Any, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        """`attempt` a driver function by name, from a finaliser. As Python exits, modules lose their globals."""
-        if not exiting() and not cu.cuCtxGetCurrent()[0]:  # A forked child has no driver to give it to.
+    def is_alive(self, exiting: Callable[[], bool] = sys.is_finalizing) -> bool:
+        """Whether a finaliser can use it. As Python exits, modules lose their globals; a forked child has no driver."""
+        return not exiting() and not cu.cuCtxGetCurrent()[0]
+
+    def release(self, destroy: str, *arguments: Any) -> None:
+        """`attempt` a driver function by name, from a finaliser."""
+        if self.is_alive():
             self.attempt(getattr(cu, destroy), *arguments)

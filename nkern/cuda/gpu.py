@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
+from nkern.cuda import allocation
 from nkern.cuda.driver import Context, beside_captures, check
 from nkern.cuda.graphs import Graph, Stopwatch
 from nkern.cuda.launch import Launcher
@@ -25,7 +26,7 @@ class Gpu(Launcher):
         with beside_captures():
             self._context = Context(index)
             self._bytes = check(cu.cuDeviceTotalMem(self._context.device))
-            self._pool = self._context.attempt(_open_pool, index, self._bytes // _KEPT_SHARE)
+            self._pool = allocation.open_pool(self._context, index, self._bytes // _KEPT_SHARE)
         self.loader = DriverLoader(self._context)
         self._retired: collections.deque[tuple[Any, object]] = collections.deque()
 
@@ -37,10 +38,9 @@ class Gpu(Launcher):
         try:
             if nbytes > self._bytes:
                 raise MemoryError
-            address = int(self._context.call(cu.cuMemAllocFromPoolAsync, max(nbytes, 1), self._pool, stream))
+            return allocation.allocate(self._context, self._pool, max(nbytes, 1), stream)
         except MemoryError:
             raise MemoryError(f"{self.name} has no room for {nbytes} bytes") from None
-        return _Allocation(self._context, address, stream), address
 
     def clear(self, address: int, nbytes: int) -> None:
         self._context.call(cu.cuMemsetD8Async, address, 0, nbytes, 0)
@@ -88,29 +88,6 @@ class Gpu(Launcher):
                     self._retired.appendleft((event, owner))
                     return
                 cu.cuEventDestroy(event)
-
-
-class _Allocation:
-    """Goes back to the pool once its stream has done the work queued so far."""
-
-    __slots__ = ("_address", "_context", "_stream")
-
-    def __init__(self, context: Context, address: int, stream: int) -> None:
-        self._context, self._address, self._stream = context, address, stream
-
-    def __del__(self) -> None:
-        self._context.release("cuMemFreeAsync", self._address, self._stream)
-
-
-def _open_pool(index: int, kept_bytes: int) -> Any:
-    """A pool of our own, so that the settings of the GPU's default pool stay as they are."""
-    properties = cu.CUmemPoolProps()
-    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, index
-    pool = check(cu.cuMemPoolCreate(properties))
-    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    check(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(kept_bytes)))
-    return pool
 
 
 def _mark(stream: int) -> Any:

@@ -1,10 +1,10 @@
 """What launches need of a GPU: kernels that can be bound to their arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from nkern.cuda.records import HOPPER, Form, Span
+from nkern.cuda.records import AMPERE, HOPPER, Form, Span
 from nkern.dtypes import FLOAT32, UINT8
 from nkern.jit.arguments import Address, Arguments, Function, Signature, Tag, split
 from nkern.strides import Shape
@@ -37,17 +37,22 @@ class TensorMap:
 
 class Kernel(Protocol):
     def resident(self) -> int:
-        """How many blocks the GPU can run at once."""
+        """How many blocks the GPU can run at once: none, if their cluster is too large for it."""
 
     def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch: ...
 
 
-class Loader(Protocol):
+class Loader(Hashable, Protocol):
     capability: int
     """As 90 for 9.0."""
     multiprocessors: int
 
     def kernel(self, signature: Signature, block: Block) -> Kernel: ...
+
+
+def shared_room(capability: int) -> int:
+    """Bytes of a multiprocessor's shared memory that buffers may take. A row kernel's rounds take 8 KiB more."""
+    return (200 if capability == HOPPER else 90 if capability >= AMPERE else 56) << 10
 
 
 def calling(template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = ()) -> Arguments:

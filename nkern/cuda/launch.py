@@ -24,7 +24,7 @@ class Launcher(Device):
         return [maps.prepare_folds(self.loader, tasks)]
 
     def segments(self, task: Task) -> int:
-        tiles = tiling.for_rows(task, self.loader.capability)
+        tiles = tiling.for_rows(task, self.loader)
         return tiles.segments if tiles.staged else 1
 
     def prepare_rows(self, task: Task) -> tuple[Launch, int]:

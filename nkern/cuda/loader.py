@@ -8,6 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from nkern import cache, shelter
+from nkern.cuda import device
 from nkern.cuda.driver import Context, beside_captures, check
 from nkern.cuda.kernels import Block, TensorMap
 from nkern.cuda.parameters import Parameters
@@ -26,8 +27,7 @@ def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
     path = cache.entry("cuda", _compiler_versions(), key)
     code = cache.load(path)
     if code is None:
-        from nkern.cuda import compiler  # Importing Numba takes longer than loading many kernels.
-
+        compiler = device.compiler()  # Importing Numba takes longer than loading many kernels.
         code = compiler.to_cubin(compiler.to_ptx(*key), capability)
         cache.save(path, code)
     return code
@@ -72,8 +72,8 @@ class DriverKernel:
     def resident(self) -> int:
         context, block = self._context, self._block
         if block.cluster > 1:
-            config = self._config(block.cluster)
-            return context.call(cu.cuOccupancyMaxActiveClusters, self._function, config) * block.cluster
+            returned = context.attempt(cu.cuOccupancyMaxActiveClusters, self._function, self._config(block.cluster))
+            return 0 if returned[0] == cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE else check(returned) * block.cluster
         each = context.call(
             cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, block.threads, block.shared_bytes
         )

@@ -19,7 +19,7 @@ Views = tuple[View | None, ...]
 
 
 def prepare(loader: Loader, task: Task) -> tuple[Launch, int]:
-    tiles, rank = tiling.for_rows(task, loader.capability), _compiled_rank(task)
+    tiles, rank = tiling.for_rows(task, loader), _compiled_rank(task)
 
     def views(operands: Any, wanted: bool = True) -> Views:
         return tuple(_row_view(loader, task, item, tiles, rank) if item and wanted else None for item in operands)

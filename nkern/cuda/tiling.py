@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from nkern.cuda import clusters
+from nkern.cuda.kernels import Loader, shared_room
 from nkern.cuda.records import AMPERE, HOPPER, PORTABLE_CLUSTER, RUN_BYTES, SECTOR_BYTES, SLOTS, WARP
 from nkern.strides import ceil_div, ceil_power
 from nkern.tasks import Operand, Task
@@ -101,9 +103,9 @@ def for_fold(task: Task, multiprocessors: int) -> Tiling:
     return Tiling(lanes, 1, _FOLD_BLOCK, slices)
 
 
-def for_rows(task: Task, capability: int) -> Tiling:
+def for_rows(task: Task, loader: Loader) -> Tiling:
     if task.lies_across and task.width <= _WIDEST_ACROSS:
-        return _across(task, capability)
+        return _across(task, loader)
     lanes = math.gcd(_widest_run(task), task.width)
     count, appetite = task.width // lanes, _appetite(task, lanes)
     most_runs = max(appetite.elements * 4 // (task.arithmetic.itemsize * lanes), 1)
@@ -113,7 +115,7 @@ def for_rows(task: Task, capability: int) -> Tiling:
     needed = ceil_div(count, most_runs)
     team, segments, clustered = max(ceil_power(needed), narrowest), 1, False
     if team > WARP:
-        most_threads, clustered = _wide_team(appetite, needed, capability)
+        most_threads, clustered = _wide_team(appetite, needed, loader)
         segments = ceil_div(needed, most_threads)
         if clustered and task.summing:  # Each block fills a multiprocessor, and a cluster lies in one GPC of 16 or 18.
             segments = ceil_power(segments)
@@ -123,7 +125,7 @@ def for_rows(task: Task, capability: int) -> Tiling:
     threads, segments = team if team > WARP else _BLOCK, ceil_div(count, team * runs)
     least_blocks = max(_REGISTERS // (appetite.registers * threads), 1)
     tiles = Tiling(lanes, runs, threads, team, segments, clustered, least_blocks)
-    return replace(tiles, queued=_queues(task, tiles, capability))
+    return replace(tiles, queued=_queues(task, tiles, loader.capability))
 
 
 def fetches_ahead(task: Task, tiles: Tiling) -> bool:
@@ -170,17 +172,18 @@ def _is_scattered(task: Task, lanes: int) -> bool:
     return lanes < 4 and any(x.access == "repeated" or (x.parameter and fits) for x in task.present)
 
 
-def _across(task: Task, capability: int) -> Tiling:
+def _across(task: Task, loader: Loader) -> Tiling:
     """Without clusters, a larger block spares more rows the launches that segments take."""
-    appetite, most_blocks = _ACROSS[task.width > _SHORT_ACROSS], _largest_cluster(capability)
+    appetite = _ACROSS[task.width > _SHORT_ACROSS]
     most_runs = appetite.elements * 4 // task.arithmetic.itemsize
-    most_threads = _SMALL_BLOCK if most_blocks > 1 else _LARGE_BLOCK
+    most_threads = _SMALL_BLOCK if loader.capability >= HOPPER else _LARGE_BLOCK
     team = min(ceil_power(ceil_div(task.width, most_runs)), most_threads // _TEAMS_ACROSS)
     segments, bucket = ceil_div(task.width, team * most_runs), min(most_runs // 4, ceil_power(task.width))
     runs = ceil_div(task.width, team * segments * bucket) * bucket
     threads = min(max(team * WARP, _BLOCK), most_threads)
     least_blocks = _REGISTERS // (appetite.registers * threads)
-    return Tiling(1, runs, threads, team, segments, 1 < segments <= most_blocks, least_blocks, across=True)
+    clustered = segments > 1 and clusters.fits(loader, segments)
+    return Tiling(1, runs, threads, team, segments, clustered, least_blocks, across=True)
 
 
 def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
@@ -190,24 +193,19 @@ def _queues(task: Task, tiles: Tiling, capability: int) -> bool:
     """
     if not (task.summing and task.writing and capability >= AMPERE):
         return False
-    room = (200 if capability == HOPPER else 90) << 10  # Of a multiprocessor's shared memory; rounds take 8 KiB more.
     nbytes = sum(map(tiles.slot_bytes, queueable(task)))
-    fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= room
+    fits = tiles.least_blocks * tiles.threads // tiles.team * SLOTS * nbytes <= shared_room(capability)
     if _largest_item(task) == 2:
         return fits and tiles.team >= WARP
     return fits and tiles.team > WARP and tiles.lanes > 1 and tiles.least_blocks > 1
 
 
-def _wide_team(appetite: _Appetite, needed: int, capability: int) -> tuple[int, bool]:
+def _wide_team(appetite: _Appetite, needed: int, loader: Loader) -> tuple[int, bool]:
     """The most threads in each block of a team of `needed` or more, and whether the blocks are a cluster."""
     for threads, blocks in appetite.teams:
-        if threads * blocks >= needed and blocks <= _largest_cluster(capability):
+        if threads * blocks >= needed and clusters.fits(loader, blocks):
             return threads, blocks > 1
     return _SMALL_BLOCK, False
-
-
-def _largest_cluster(capability: int) -> int:
-    return 2 * PORTABLE_CLUSTER if capability == HOPPER else PORTABLE_CLUSTER if capability > HOPPER else 1
 
 
 def _widest_run(task: Task) -> int:

@@ -10,7 +10,7 @@ from nkern.cuda.products.records import Job, Matrix
 from nkern.cuda.records import Tile
 from nkern.cuda.reductions import across_warp
 from nkern.cuda.scans.places import ending, sequence_job
-from nkern.cuda.scans.records import CHUNK, VALUES, Batch, Head, Vector
+from nkern.cuda.scans.records import VALUES, Batch, Head, Vector
 from nkern.cuda.threads import block_index, shared_memory, sync_block, thread_index
 from nkern.cuda.tile import carried, cut, each, inlined, relaned
 
@@ -51,12 +51,12 @@ def run_heads(batch: Batch, head: Head, kernel: Any, vectors: Any, state: Matrix
         return
     place, ahead = over(selected(state, job), head.state, 0, 0), each(_fetched, vectors, (head, job, job.start))
     held, buffer = relaned(load(place), VALUES), 0
-    for first in range(job.start, job.stop, CHUNK):
+    for first in range(job.start, job.stop, head.tokens):
         memory, buffer = shared_memory() + buffer, head.buffer_bytes - buffer
         each(_staged, ahead, (head, memory))
-        ahead = each(_fetched, vectors, (head, job, first + CHUNK))
+        ahead = each(_fetched, vectors, (head, job, first + head.tokens))
         sync_block()
-        for step in range(min(job.stop - first, CHUNK)):
+        for step in range(min(job.stop - first, head.tokens)):
             v = relaned(_read(vectors[0], memory, step), VALUES)
             result, held = kernel(head, held, v, *each(_by_key, vectors[1:], (memory, step)))
             target = only(over(selected(y, job), head.y, first + step, 0), thread_index() % head.sharers == 0)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nkern.cuda.kernels import Block, Loader, bound, calling
+from nkern.cuda.kernels import Block, Loader, bound, calling, shared_room
 from nkern.cuda.products.choice import widest_run
 from nkern.cuda.products.layouts import matrix, patch, radix, shared, spread
 from nkern.cuda.products.records import Matrix
@@ -75,17 +75,19 @@ def _heads(loader: Loader, scan: Scan) -> Launch:
     threads, form = sharers * quads, _form(loader, dtype, VALUES)
     # A thread's keys come in fours, and its neighbours' lie beside them, in other banks.
     key_digits, value_digits, fours = [(1, sharers, 4)], [(sharers, quads, VALUES)], range(0, padded, 4 * sharers)
-    loaded = widest_run(min(CHUNK * padded // threads, 4), size, *scan.inputs.values())
+    chunk = _chunk(loader, len(scan.inputs) * row_bytes)
+    loaded = widest_run(min(chunk * padded // threads, 4), size, *scan.inputs.values())
     across = min(padded // loaded, threads)
     down = threads // across
     state_lanes, y_lanes = (widest_run(VALUES, size, operand) for operand in (scan.state, scan.y))
     keys = [four + key for four in fours for key in range(4)]
     head = Head(
-        chunk=patch([(across, down, 1)], [(1, across, loaded)], ((token, 0) for token in range(0, CHUNK, down))),
+        chunk=patch([(across, down, 1)], [(1, across, loaded)], ((token, 0) for token in range(0, chunk, down))),
         state=patch(key_digits, value_digits, ((key, j) for key in keys for j in range(0, VALUES, state_lanes))),
         y=patch([], value_digits, ((0, j) for j in range(0, VALUES, y_lanes))),
         sharers=Fixed(sharers),
-        buffer_bytes=Fixed(len(scan.inputs) * CHUNK * row_bytes),
+        tokens=Fixed(chunk),
+        buffer_bytes=Fixed(len(scan.inputs) * chunk * row_bytes),
     )
 
     def by_head(operand: Operand, lanes: int) -> Matrix:
@@ -93,7 +95,7 @@ def _heads(loader: Loader, scan: Scan) -> Launch:
 
     def vector(number: int, name: str) -> Vector:
         forms = form._replace(lanes=loaded), form
-        written, read = (shared(number * CHUNK * row_bytes, row_bytes, each, dtype) for each in forms)
+        written, read = (shared(number * chunk * row_bytes, row_bytes, each, dtype) for each in forms)
         own = patch([], value_digits, [(0, 0)]) if name == "v" else patch([], key_digits, ((0, key) for key in fours))
         transform = Function("scans.heads.factor" if name == "log_decay" else "activation.identity")
         return Vector(by_head(scan.inputs[name], loaded), written, read, own, transform)
@@ -104,6 +106,11 @@ def _heads(loader: Loader, scan: Scan) -> Launch:
     tree = batch, head, Function(f"scans.heads.time_mix_v{scan.version}"), vectors, state, by_head(scan.y, y_lanes)
     block = Block(threads, max(512 * 4 // (threads * dtype.itemsize), 1), 2 * head.buffer_bytes.value)
     return bound(loader, calling("scans.heads.run_heads", tree, early=[scan.state]), block, batch.count)
+
+
+def _chunk(loader: Loader, token_bytes: int) -> int:
+    """Shared memory holds two. Half as many tokens fit on any GPU, even for heads of 128 in float64."""
+    return CHUNK if 2 * CHUNK * token_bytes <= shared_room(loader.capability) else CHUNK // 2
 
 
 def _batch(form: Form, packing: Packing, table: Operand | None, count: int, parts: int, threads: int) -> Batch:

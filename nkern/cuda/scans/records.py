@@ -44,6 +44,8 @@ class Head(NamedTuple):
     """Patches: of a chunk's vectors as they are loaded, of the state, and of a token's result."""
     sharers: Any
     """The neighbouring threads that hold the keys of the same values."""
+    tokens: Any
+    """Of a chunk."""
     buffer_bytes: Any
 
 
