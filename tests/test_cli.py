@@ -14,6 +14,7 @@ from nkern.cli.problem import Problem, WrongResult
 from nkern.cli.products import Layer, Weights
 from nkern.cli.rig import Rig
 from nkern.cli.workloads import WORKLOADS
+from tests import children
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,12 +53,42 @@ def test_info_lists_the_devices_and_versions():
 
 
 def test_info_says_what_a_missing_target_needs(monkeypatch, capsys):
-    def all_of(target):
-        raise nk.DeviceError(f"install a {target} driver")
+    def count():
+        raise nk.DeviceError("install a driver")
 
-    monkeypatch.setattr(targets, "all_of", all_of)
+    monkeypatch.setattr("nkern.wgsl.device.count", count)
     assert main(["info"]) == 0
-    assert "webgpu  missing: install a webgpu driver" in capsys.readouterr().out
+    assert "webgpu  missing: install a driver" in capsys.readouterr().out
+
+
+def info_on(device, fault):
+    """What `nkern info` says of a device whose compiler has this fault."""
+    import contextlib
+    import io
+    from unittest import mock
+
+    from nkern.cli import info, main
+
+    target = device.partition(":")[0]
+    compilers = {
+        "cpu": "numba.core.compiler.compile_extra",
+        "cuda": "nkern.cuda.compiler.to_cubin",
+        "webgpu": "nkern.wgsl.launch.wgsl_of",
+    }
+    info._devices_of = lambda each, lines=info._devices_of: lines(each) if each == target else []
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        if fault:
+            stack.enter_context(mock.patch(compilers[target], side_effect=RuntimeError(fault)))
+        main(["info"])
+    return next(line.split(maxsplit=1)[1] for line in output.getvalue().splitlines() if line.startswith(f"  {device} "))
+
+
+@pytest.mark.on("cpu", "webgpu", "cuda")
+def test_info_lists_a_device_only_if_it_compiles_now(device):
+    assert nk.to_numpy(nk.add(nk.asarray([1, 2], dtype="float32", device=device), 2)).tolist() == [3, 4]  # Now cached.
+    assert children.run(info_on, device, None) == targets.resolve(device).describe()
+    assert children.run(info_on, device, "no luck") == "missing: a kernel fails with RuntimeError: no luck"
 
 
 @pytest.mark.on("cpu", "webgpu", "cuda")
