@@ -6,7 +6,8 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix
 
 Matrix = Int8Matrix | NF4Matrix
 
-_VERSION = 1
-_VERSION_KEY, _INDEX_KEY = "nkern.version", "nkern.matrices"
+_VERSION, _WITHOUT_CHECKSUM = "2", "1"
+_VERSION_KEY, _INDEX_KEY, _CHECKSUM_KEY = "nkern.version", "nkern.matrices", "nkern.crc32"
 _ESCAPES = "unicode_escape"  # The header is UTF-8, which cannot hold every Python string.
 
 
@@ -51,9 +52,11 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) 
         index[key] = _description(matrix)
         for part, array in zip(matrix._PARTS, matrix._arrays):
             tensors[f"{key}.{part}"] = np.ascontiguousarray(transfer.to_numpy(array))
+    listing = json.dumps(index)
+    checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
     try:
         with _replacing(path) as draft:
-            save_file(tensors, draft, {_VERSION_KEY: str(_VERSION), _INDEX_KEY: json.dumps(index)})
+            save_file(tensors, draft, {_VERSION_KEY: _VERSION, _INDEX_KEY: listing, _CHECKSUM_KEY: f"{checksum:08x}"})
     except SafetensorError as error:
         raise OSError(f"save_matrices: cannot write {path}: {error}") from None
     except OSError as error:  # It may name the draft, which the caller never saw.
@@ -63,7 +66,7 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) 
 def load_matrices(path: str | os.PathLike[str], *, device: str = "cpu") -> dict[str, Matrix]:
     """The matrices that `save_matrices` wrote, by name and in their order, on `device`.
 
-    A file that is truncated, inconsistent, of a newer version or not a matrix file at all is a `ValueError`.
+    A file that is truncated, damaged, inconsistent, of a newer version or not a matrix file at all is a `ValueError`.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -77,11 +80,16 @@ def load_matrices(path: str | os.PathLike[str], *, device: str = "cpu") -> dict[
     open(path, "rb").close()  # Python's errors name the file and the cause, as the library's do not.
     try:
         with safe_open(path, "numpy") as file:
-            index = _index(file.metadata() or {})
-            unread = set(file.keys())
-            matrices = {_name(key): _read(file, key, entry, unread).to(device) for key, entry in index.items()}
+            metadata, unread, matrices = file.metadata() or {}, set(file.keys()), {}
+            index = _index(metadata)
+            checksum = zlib.crc32(metadata[_INDEX_KEY].encode())
+            for key, entry in index.items():
+                name, matrix = _name(key), _read(file, key, entry, unread)
+                checksum, matrices[name] = _checksum(matrix._arrays, checksum), matrix.to(device)
             if unread:
                 raise _Refusal(f"is inconsistent: the tensor {min(unread)!r} belongs to no matrix")
+            if metadata[_VERSION_KEY] != _WITHOUT_CHECKSUM and metadata.get(_CHECKSUM_KEY) != f"{checksum:08x}":
+                raise _Refusal(f"is damaged: its checksum is {checksum:08x}, expected {metadata.get(_CHECKSUM_KEY)}")
     except SafetensorError as error:
         raise ValueError(f"load_matrices: {path} is truncated or is not a safetensors file: {error}") from None
     except _Refusal as refusal:
@@ -93,6 +101,13 @@ class _Refusal(Exception):
     """What is wrong with a file, to follow its name."""
 
 
+def _checksum(tensors: Iterable[np.ndarray], checksum: int) -> int:
+    """A CRC-32, continued over these tensors' bytes."""
+    for tensor in tensors:
+        checksum = zlib.crc32(tensor.data, checksum)
+    return checksum
+
+
 def _description(matrix: Matrix) -> dict[str, Any]:
     blocks = {"block_size": matrix.block_size} if isinstance(matrix, NF4Matrix) else {}
     return {"format": matrix._FORMAT, "shape": list(matrix.shape), **blocks}
@@ -101,8 +116,8 @@ def _description(matrix: Matrix) -> dict[str, Any]:
 def _index(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:
     if _VERSION_KEY not in metadata:
         raise _Refusal(f"was not written by save_matrices: its metadata has no {_VERSION_KEY!r}")
-    if (version := metadata[_VERSION_KEY]) != str(_VERSION):
-        raise _Refusal(f"has format version {version}, expected {_VERSION}; a newer nkern may read it")
+    if (version := metadata[_VERSION_KEY]) not in (_VERSION, _WITHOUT_CHECKSUM):
+        raise _Refusal(f"has format version {version}, expected at most {_VERSION}; a newer nkern may read it")
     try:
         index = json.loads(metadata[_INDEX_KEY])
     except (KeyError, ValueError, RecursionError):
@@ -113,7 +128,7 @@ def _index(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:
 
 
 def _name(key: str) -> str:
-    with contextlib.suppress(UnicodeError):
+    with contextlib.suppress(UnicodeError, DeprecationWarning):  # A bad escape warns, which a filter may raise.
         if (name := key.encode().decode(_ESCAPES)).encode(_ESCAPES).decode() == key:
             return name
     raise _Refusal(f"is inconsistent: the name {key!r} is not escaped as save_matrices does it")

@@ -20,6 +20,7 @@ safetensors = pytest.importorskip("safetensors")
 from safetensors.numpy import load_file, save_file  # noqa: E402
 
 VERSION_1 = Path(__file__).parent / "data" / "matrices-v1.safetensors"
+VERSION_2 = VERSION_1.with_stem("matrices-v2")
 
 
 @pytest.fixture
@@ -46,7 +47,9 @@ def assert_unchanged(path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_file_of_version_1_still_opens(matrices):
+@pytest.mark.parametrize("stored", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_a_file_of_each_version_opens(stored):
+    matrices = nk.load_matrices(stored)
     assert list(matrices) == ["head", "blocks.0/größe"]
     int8, nf4 = map(reference.dequantize, matrices.values())
     np.testing.assert_allclose(int8, [[1, -2, 0.5, 4, 0], [3, 0.25, -1, 2, -8]], atol=1e-6)
@@ -88,6 +91,28 @@ def test_a_file_cut_anywhere_is_refused(path):
         assert_refused(path, "is truncated")
 
 
+@pytest.mark.filterwarnings("error")
+def test_any_flipped_bit_is_refused(path, matrices):
+    nk.save_matrices(path, matrices)
+    whole = path.read_bytes()
+    header = 8 + int.from_bytes(whole[:8], "little")
+    with path.open("r+b", buffering=0) as file:
+        for place, byte in enumerate(whole):
+            for changed in [byte ^ 1 << bit for bit in range(8)]:
+                file.seek(place)
+                file.write(bytes([changed]))
+                assert_refused(path, "is damaged" if place >= header else "")
+            file.seek(place)
+            file.write(bytes([byte]))
+    assert_holds(path, matrices)
+
+
+def test_the_checksum_covers_the_index(path):
+    nk.save_matrices(path, {"head": nk.quantize_nf4(noise((2, 100)), block_size=64)})
+    path.write_bytes(path.read_bytes().replace(b'block_size\\": 64', b'block_size\\": 66'))
+    assert_refused(path, "is damaged: its checksum is")
+
+
 def test_other_files_are_refused(path):
     path.write_text("version https://git-lfs.github.com/spec/v1\n")
     assert_refused(path, "is not a safetensors file")
@@ -103,7 +128,8 @@ NF4_KEY = "blocks.0/gr\\xf6\\xdfe"
 
 # A change to a file's tensors, metadata and index, and what the refusal says.
 DAMAGE = [
-    (lambda t, m, i: m.update({"nkern.version": "2"}), "has format version 2, expected 1; a newer nkern"),
+    (lambda t, m, i: m.update({"nkern.version": "3"}), "has format version 3, expected at most 2; a newer nkern"),
+    (lambda t, m, i: m.update({"nkern.version": "2"}), "is damaged: its checksum is"),
     (lambda t, m, i: m.update({"nkern.matrices": "{"}), "does not list matrices"),
     (lambda t, m, i: i.update(head=[]), "does not list matrices"),
     (lambda t, m, i: i.update({"\\": i["head"]}), "is not escaped"),
