@@ -76,6 +76,12 @@ def checkpoint(version):
     return found
 
 
+def tuned(version):
+    """The checkpoint, with a trained state for each layer to start from."""
+    states = np.random.default_rng(9).normal(size=(LAYERS, HEADS, HEAD_SIZE, HEAD_SIZE)).astype(np.float32)
+    return checkpoint(version) | {f"blocks.{layer}.att.time_state": state for layer, state in enumerate(states)}
+
+
 def prompts(*lengths, seed=0):
     rng = np.random.default_rng(seed)
     return [rng.integers(VOCABULARY, size=length).tolist() for length in lengths]
@@ -83,7 +89,7 @@ def prompts(*lengths, seed=0):
 
 def saved(tensors, path):
     """As a .safetensors or a .pth file, by `path`."""
-    if path.suffix == ".safetensors":
+    if path.suffix != ".pth":
         save_file(tensors, path)
         return path
     torch = pytest.importorskip("torch")
@@ -95,6 +101,17 @@ def saved(tensors, path):
 @functools.cache
 def model_of(version, device, dtype=None, quantize=None):
     return from_tensors(checkpoint(version), device, dtype, quantize)
+
+
+def alone(model, tokens):
+    """The logits after each of `tokens`, and the state after the last."""
+    state = model.new_state(1)
+    return nk.to_numpy(model.forward([tokens], state, all_logits=True)), state.get(0)
+
+
+def assert_same_state(got, want):
+    assert want.any()
+    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4 * np.abs(want[want > -1e29]).max())
 
 
 def error_of(got, want):

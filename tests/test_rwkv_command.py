@@ -1,9 +1,11 @@
 """`nkern generate`, and its vocabularies."""
 
+import json
 import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nkern.cli import main, vocabularies
@@ -13,10 +15,17 @@ TEXT = "naïve 日本語 🙂 the theme"
 WORDS = [" the", " them", "日", "' \\", "\u2028"]
 
 
+PIECES = dict(enumerate([bytes([byte]) if byte > 127 else chr(byte) for byte in range(256)] + WORDS, 1))
+
+
 def world_lines():
-    pieces = [bytes([byte]) if byte > 127 else chr(byte) for byte in range(256)] + WORDS
-    sizes = [len(piece if isinstance(piece, bytes) else piece.encode()) for piece in pieces]
-    return [f"{token} {piece!r} {size}" for token, (piece, size) in enumerate(zip(pieces, sizes), 1)]
+    sizes = [len(piece if isinstance(piece, bytes) else piece.encode()) for piece in PIECES.values()]
+    return [f"{token} {piece!r} {size}" for (token, piece), size in zip(PIECES.items(), sizes)]
+
+
+def json_lines():
+    """As web-rwkv has it, with a list of bytes for what is not UTF-8."""
+    return json.dumps(PIECES, default=list, indent=4).split("\n")
 
 
 @pytest.fixture
@@ -46,8 +55,9 @@ def assert_streams_whole_characters(vocabulary):
 
 
 @pytest.mark.parametrize(("ending", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
-def test_a_world_vocabulary_takes_the_longest_pieces(tmp_path, ending, encoding):
-    (path := tmp_path / "vocabulary.txt").write_bytes(ending.join([*world_lines(), "", ""]).encode(encoding))
+@pytest.mark.parametrize("lines", [world_lines, json_lines])
+def test_a_world_vocabulary_takes_the_longest_pieces(tmp_path, lines, ending, encoding):
+    (path := tmp_path / "vocabulary.txt").write_bytes(ending.join([*lines(), "", ""]).encode(encoding))
     vocabulary = vocabularies.read(path)
     assert vocabulary.encode("日 the theme' \\\u2028") == [259, 257, 258, ord("e") + 1, 260, 261]
     assert vocabulary.end == 0
@@ -68,6 +78,24 @@ def test_a_bad_line_is_named_and_not_evaluated(tmp_path, line):
         vocabularies.read(path)
 
 
+@pytest.mark.parametrize("entry", ['"a": 2', '"2": 2', '"2": [256]', '"2": ["a"]', '"2": ""', '"1": "b"'])
+def test_a_bad_entry_of_a_json_vocabulary_is_named(tmp_path, entry):
+    (path := tmp_path / "vocabulary.json").write_text(f'{{"1": "a", {entry}}}', "utf-8")
+    with pytest.raises(ValueError, match=r"vocabulary\.json, entry 2,"):
+        vocabularies.read(path)
+
+
+def test_no_token_is_left_out_of_the_text(tmp_path, described):
+    (world := tmp_path / "world.txt").write_text("\n".join(world_lines()), "utf-8")
+    described[1].add_special_tokens(["<|endoftext|>"])
+    described[1].save(str(described[0]))
+    for path in (world, described[0]):
+        vocabulary = vocabularies.read(path)
+        assert "".join(vocabulary.decode([], [*vocabulary.encode("a"), vocabulary.end])) == "a<|endoftext|>"
+        with pytest.raises(ValueError, match=f"the model wrote token 300, which .*{path.name} lacks"):
+            list(vocabulary.decode([], [300]))
+
+
 def test_the_other_vocabularies_stream_whole_characters(described):
     assert_streams_whole_characters(vocabularies.of_bytes())
     assert_streams_whole_characters(vocabularies.read(described[0]))
@@ -80,6 +108,20 @@ def test_the_command_prints_the_models_bytes(model, capsys):
     assert capsys.readouterr() == (f"{TEXT}{bytes(tokens).decode(errors='replace')}\n", "")
     assert main(["generate", model, "--prompt", TEXT, *flags, "--stop-tokens", str(tokens[9])]) == 0
     assert capsys.readouterr().out == f"{TEXT}{bytes(tokens[: tokens.index(tokens[9])]).decode(errors='replace')}\n"
+
+
+def test_the_command_fails_when_it_cannot_go_on(model, tmp_path, capsys):
+    head = checkpoint("7")["head.weight"].copy()
+    head[200, 3] = np.nan
+    (few := tmp_path / "few.json").write_text('{"1": "a"}', "utf-8")
+    for arguments, cause in [
+        ([str(saved(checkpoint("7") | {"head.weight": head}, tmp_path / "nan.safetensors"))], "a weight in the"),
+        ([model, "--tokenizer", str(few)], "few.json lacks"),
+    ]:
+        assert main(["generate", "--prompt", "aa", *arguments]) == 1
+        output, errors = capsys.readouterr()
+        assert (output, errors.count("\n")) == ("aa\n", 1)
+        assert cause in errors
 
 
 @pytest.mark.parametrize("names", [["owner/name/model.st"], ["owner/name:model.st"], ["owner/name", "model.st"]])

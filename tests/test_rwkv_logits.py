@@ -15,7 +15,7 @@ import pytest
 import nkern as nk
 from nkern import rwkv
 from nkern.rwkv.model import from_tensors
-from tests.rwkv_checkpoints import VERSIONS, checkpoint, error_of, model_of, prompts, saved
+from tests.rwkv_checkpoints import LAYERS, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
 from tests.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -45,9 +45,19 @@ def peer_logits(tensors, is_v7):
     with settings, contextlib.redirect_stdout(io.StringIO()):
         torch, module = package(is_v7)
         tensors = {name: torch.tensor(x) for name, x in tensors.items()}
-        with mock.patch.object(torch, "load", return_value=tensors), mock.patch.object(module, "gc"):
+        with mock.patch.object(torch, "load", return_value=dict(tensors)), mock.patch.object(module, "gc"):
             peer = module.RWKV("seeded", "cpu fp32")
-        return [peer.forward(prompt, None, full_output=True)[0].numpy() for prompt in PROMPTS]
+
+        def start():
+            """The package uses a tuned state by itself up to version 6, and for 7 leaves that to its caller."""
+            if not is_v7:
+                return None
+            state = peer.generate_zero_state()
+            for layer in range(LAYERS):
+                state[3 * layer + 1] += tensors.get(f"blocks.{layer}.att.time_state", 0)
+            return state
+
+        return [peer.forward(prompt, start(), full_output=True)[0].numpy() for prompt in PROMPTS]
 
 
 @functools.cache
@@ -70,6 +80,16 @@ def test_decoding_gives_the_packages_logits(device, version):
     steps = [model.forward([[token] for token in tokens], state, [3, 0, 1]) for tokens in zip(*PROMPTS)]
     for step, logits in enumerate(steps):
         assert error_of(logits, np.stack([each[step] for each in expected(version)])) < 1e-4
+
+
+@pytest.mark.parametrize("version", ["5.2", "6", "7"])
+def test_new_and_reset_slots_start_from_a_tuned_state(device, version):
+    model, want = from_tensors(tuned(version), device), np.concatenate(peer_logits(tuned(version), version == "7"))
+    assert error_of(want, np.concatenate(expected(version))) > 0.1
+    state = model.new_state(3)
+    for _ in range(2):
+        assert error_of(model.forward(PROMPTS, state, all_logits=True), want) < 1e-4
+        state.reset()
 
 
 @pytest.mark.on("cpu")

@@ -4,30 +4,20 @@ import gc
 import itertools
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern.rwkv import network
-from tests.rwkv_checkpoints import VOCABULARY, error_of, model_of, prompts
+from tests.rwkv_checkpoints import VOCABULARY, alone, assert_same_state, error_of, model_of, prompts
 from tests.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
 
 PROMPTS = prompts(21, 5, 14)
 VERSIONS = ["4", "7", *(pytest.param(version, marks=pytest.mark.thorough) for version in ("5.2", "6"))]
-
-
-def alone(model, tokens):
-    """The logits after each of `tokens`, and the state after the last."""
-    state = model.new_state(1)
-    return nk.to_numpy(model.forward([tokens], state, all_logits=True)), state.get(0)
-
-
-def assert_same_state(got, want):
-    assert want.any()
-    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4 * np.abs(want[want > -1e29]).max())
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -61,6 +51,17 @@ def test_slots_are_reset_copied_and_restored(device, version):
     assert not np.array_equal(saved, state.get(2)), "get returned a view"
     state.reset()
     assert np.array_equal(state.get(3), fresh)
+
+
+@pytest.mark.on("cpu")
+@pytest.mark.parametrize("version", ["4", "6", "7"])
+def test_a_state_saved_by_the_first_release_goes_on(device, version):
+    """Each has read 11 tokens of the first prompt."""
+    model = model_of(version, device)
+    state = model.new_state(1)
+    with np.load(Path(__file__).parent / "data" / "rwkv-states.npz") as stored:
+        state.set(0, stored[version])
+    assert error_of(model.forward([PROMPTS[0][11:]], state), model.forward(PROMPTS[:1])) < 1e-4
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -140,7 +141,10 @@ def test_nothing_to_do(device):
     model = model_of("7", device)
     assert model.forward([]).shape == model.forward([[]], all_logits=True).shape == (0, VOCABULARY)
     assert model.generate([]) == []
-    assert model.generate(PROMPTS, 0) == [[], [], []]
+    state = model.new_state(3)
+    assert model.generate(PROMPTS, 0, state=state) == [[], [], []]
+    assert list(model.stream(PROMPTS, 0, state=state)) == []
+    assert_same_state(state.get(1), alone(model, 2 * PROMPTS[1])[1])
 
 
 REFUSALS = [

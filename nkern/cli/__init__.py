@@ -40,7 +40,7 @@ def _generate(arguments: argparse.Namespace) -> int:
         generate.run(arguments)
     except BrokenPipeError:  # The reader has had enough. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError) as error:
         return _failed(error)
     return 0
 
@@ -75,12 +75,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_generate_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a .safetensors or .pth file, or OWNER/REPOSITORY/FILE on Hugging Face")
+    add("model", metavar="MODEL", help="a .safetensors, .pth or .st file, or OWNER/REPOSITORY/FILE on Hugging Face")
     add("file", metavar="FILE", nargs="?", help="the file's name, if MODEL is only OWNER/REPOSITORY")
     add("--prompt", required=True)
     add(
         "--tokenizer",
-        help="a tokenizer.json or the RWKV World vocabulary file, named like MODEL; or 'bytes', "
+        help="a tokenizer.json, or the RWKV World vocabulary as text or JSON, named like MODEL; or 'bytes', "
         "the default for a model of 256 tokens",
     )
     add("--device", default="cpu", help="cpu, cuda, cuda:N or webgpu (default: %(default)s)")

@@ -43,8 +43,11 @@ def run(arguments: argparse.Namespace) -> None:
     tokens = (token for _, token in model.stream([prompt or ends], *options) if token not in stops)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    for text in itertools.chain([arguments.prompt], vocabulary.decode(prompt, tokens), "\n"):
-        print(text, end="", flush=True)
+    try:
+        for text in itertools.chain([arguments.prompt], vocabulary.decode(prompt, tokens)):
+            print(text, end="", flush=True)
+    finally:  # An error's message gets a line of its own.
+        print(flush=True)
 
 
 def located(name: str) -> Path:

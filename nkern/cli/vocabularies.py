@@ -2,14 +2,19 @@
 
 import ast
 import codecs
+import functools
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-_ENTRY = re.compile(r"""(\d+)\s+(b?(['"]).*\3)\s+(\d+)""")
+_LINE = re.compile(r"""(\d+)\s+(b?(['"]).*\3)\s+(\d+)""")
 _END_MARKS = ("<|endoftext|>", "<|rwkv_tokenizer_end_of_text|>", "</s>")
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+
+_Entry = tuple[str, int, bytes]
+"""Where a file has it, a token, and its piece."""
 
 
 class Vocabulary(Protocol):
@@ -19,14 +24,15 @@ class Vocabulary(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        """The text of `tokens`, which follow `prompt`, as they come and in whole characters."""
+        """The text of `tokens`, which follow `prompt`, as they come and in whole characters. None is left out."""
 
 
 class Pieces:
     """Tokens that stand for runs of UTF-8. A text is cut into the longest that fit, from its start."""
 
-    def __init__(self, pieces: dict[int, bytes], end: int | None) -> None:
-        self._pieces, self.end = pieces, end
+    def __init__(self, pieces: dict[int, bytes], end: int | None, name: str) -> None:
+        self.end, self._name = end, name
+        self._pieces = pieces if end is None else pieces | {end: _END_MARKS[0].encode()}
         self._tokens = {piece: token for token, piece in pieces.items()}
         self._longest = max(map(len, self._tokens))
 
@@ -41,8 +47,12 @@ class Pieces:
         return tokens
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        # A model's vocabulary is padded beyond the last piece.
-        return codecs.iterdecode((self._pieces.get(token, b"") for token in tokens), "utf-8", "replace")
+        return codecs.iterdecode(map(self._piece, tokens), "utf-8", "replace")
+
+    def _piece(self, token: int) -> bytes:
+        if token not in self._pieces:
+            raise _lacking(self._name, token)
+        return self._pieces[token]
 
 
 class Described:
@@ -57,6 +67,7 @@ class Described:
             self._tokenizer = Tokenizer.from_str(description)
         except Exception as error:  # The library raises nothing more particular.
             raise ValueError(f"{path} is not a tokenizer.json: {error}") from None
+        self._name = str(path)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self.end = next((token for token in map(self._tokenizer.token_to_id, _END_MARKS) if token is not None), None)
@@ -65,9 +76,12 @@ class Described:
         return self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        decode, context = self._tokenizer.decode, prompt  # Whether a token starts with a space may depend on it.
+        decode = functools.partial(self._tokenizer.decode, skip_special_tokens=False)
+        context = prompt  # Whether a token starts with a space may depend on it.
         pending: list[int] = []
         for token in tokens:
+            if self._tokenizer.id_to_token(token) is None:
+                raise _lacking(self._name, token)
             pending.append(token)
             text = decode(context + pending)[len(decode(context)) :]
             if text and not text.endswith(_UNFINISHED):
@@ -77,32 +91,52 @@ class Described:
 
 
 def of_bytes() -> Vocabulary:
-    return Pieces({byte: bytes([byte]) for byte in range(256)}, None)
+    return Pieces({byte: bytes([byte]) for byte in range(256)}, None, "the vocabulary of bytes")
 
 
 def read(path: Path) -> Vocabulary:
-    """A tokenizer.json, or an RWKV World vocabulary."""
+    """A tokenizer.json, or an RWKV World vocabulary as text or as web-rwkv's JSON."""
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8, expected a tokenizer.json or a World vocabulary ({error})") from None
     if text.lstrip().startswith("{"):
-        return Described(text, path)
+        try:
+            members = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a token that is given twice.
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not valid JSON: {error}") from None
+        if isinstance(dict(members).get("model"), tuple):
+            return Described(text, path)
+        entries = [_member(key, value, f"{path}, entry {number},") for number, (key, value) in enumerate(members, 1)]
+    else:
+        # Not `splitlines`, which also cuts at characters that tokens hold.
+        lines = enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), 1)
+        entries = [_line(line, f"{path}, line {number},") for number, line in lines if line]
     pieces: dict[int, bytes] = {}
-    # Not `splitlines`, which also cuts at characters that tokens hold.
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if line.strip():
-            token, piece = _entry(line.strip(), f"{path}, line {number},")
-            if pieces.setdefault(token, piece) != piece:
-                raise ValueError(f"{path}, line {number}, gives token {token} again, expected each once")
+    for subject, token, piece in entries:
+        if pieces.setdefault(token, piece) != piece:
+            raise ValueError(f"{subject} gives token {token} again, expected each once")
     if not pieces:
         raise ValueError(f"{path} is empty, expected a tokenizer.json or a World vocabulary")
-    return Pieces(pieces, None if 0 in pieces else 0)
+    return Pieces(pieces, None if 0 in pieces else 0, str(path))
 
 
-def _entry(line: str, subject: str) -> tuple[int, bytes]:
-    match = _ENTRY.fullmatch(line)
+def _member(key: str, value: Any, subject: str) -> _Entry:
+    try:
+        piece = value.encode() if isinstance(value, str) else bytes(value) if isinstance(value, list) else None
+    except (ValueError, TypeError):
+        piece = None
+    if not (key.isdecimal() and piece):
+        raise ValueError(
+            f"{subject} is {key[:30]!r}: {value!r:.30}, expected a token's number with its text or a list of its "
+            "bytes, as web-rwkv has them; or a tokenizer.json"
+        )
+    return subject, int(key), piece
+
+
+def _line(line: str, subject: str) -> _Entry:
+    match = _LINE.fullmatch(line)
     try:
         literal = match and ast.literal_eval(match[2])
         piece = literal.encode() if isinstance(literal, str) else literal
@@ -110,4 +144,8 @@ def _entry(line: str, subject: str) -> tuple[int, bytes]:
         piece = None
     if not (match and isinstance(piece, bytes) and 0 < len(piece) == int(match[4])):
         raise ValueError(f"{subject} is {line[:60]!r}, expected a number, a quoted token and its length in bytes")
-    return int(match[1]), piece
+    return subject, int(match[1]), piece
+
+
+def _lacking(name: str, token: int) -> ValueError:
+    return ValueError(f"the model wrote token {token}, which {name} lacks, expected the model's own --tokenizer")

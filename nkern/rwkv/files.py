@@ -1,16 +1,20 @@
 """Checkpoint files, read a tensor at a time."""
 
+import math
 import os
 import pickle
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import safetensors
+from tqdm import tqdm
 
 from nkern.strides import Shape
 
 _MAPPINGS = 16  # Pages that were read stay resident until the file is mapped afresh, which happens this often.
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80\x02"
+_CHECKED_BYTES = 2**20
 
 Opened = tuple[dict[str, Shape], Callable[[str], Any]]
 """Each tensor's shape, and a function that reads one."""
@@ -22,17 +26,18 @@ class Checkpoint(Mapping[str, Any]):
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
             start = file.read(9)
-        if start[8:] == b"{":
+        self.path, self.is_safetensors, mapped = path, start[8:] == b"{", True
+        if self.is_safetensors:
             self._open = lambda: _open_safetensors(path)
         elif start.startswith((_ZIP, _PICKLE)):
-            self._open = lambda: _open_torch(path, mapped=start.startswith(_ZIP))
+            # torch cannot map its oldest format, and would take a compressed record's bytes for the tensor's.
+            mapped = start.startswith(_ZIP) and all(r.compress_type == zipfile.ZIP_STORED for r in _checked(path))
+            self._open = lambda: _open_torch(path, mapped)
         else:
             cause = "is cut short" if len(start) < 9 else "is neither a .safetensors nor a .pth file"
             raise ValueError(f"rwkv.load: {path} {cause}, expected an RWKV checkpoint")
         self.shapes, self._read = self._open()
-        # torch's oldest format cannot be mapped, so it is read just once.
-        self._budget = os.path.getsize(path) / (1 if start.startswith(_PICKLE) and start[8:] != b"{" else _MAPPINGS)
-        self._resident = 0
+        self._resident, self._budget = 0, os.path.getsize(path) / _MAPPINGS if mapped else math.inf
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.shapes:
@@ -54,15 +59,30 @@ def _open_safetensors(path: str) -> Opened:
     try:
         file: Any = safetensors.safe_open(path, "numpy")
     except safetensors.SafetensorError as error:
-        raise ValueError(f"rwkv.load: {path} is cut short or damaged ({error})") from None
+        raise _damaged(path, error) from None
 
     def read(name: str) -> Any:
         if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
-            raise ValueError(f"rwkv.load: {name} in {path} is {dtype}, expected float32, float16 or bfloat16")
+            raise _not_floats(path, name, dtype)
         return file.get_tensor(name)
 
     names = file.keys()
     return {name: tuple(file.get_slice(name).get_shape()) for name in names}, read
+
+
+def _checked(path: str) -> list[zipfile.ZipInfo]:
+    """A .pth's records, having checked their CRCs, which torch does not."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            records = archive.infolist()
+            if any(record.CRC for record in records):  # torch can be told to write none.
+                for record in tqdm(records, desc="Checking", unit=" records", leave=False, disable=None):
+                    with archive.open(record) as contents:
+                        while contents.read(_CHECKED_BYTES):
+                            pass
+    except Exception as error:  # As for torch.load.
+        raise _damaged(path, error) from error
+    return records
 
 
 def _open_torch(path: str, mapped: bool) -> Opened:
@@ -74,8 +94,23 @@ def _open_torch(path: str, mapped: bool) -> Opened:
         contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
         raise ValueError(f"rwkv.load: {path} is damaged or holds more than tensors, expected only weights") from error
-    except (RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
-        raise ValueError(f"rwkv.load: {path} is cut short or damaged ({str(error).partition('. ')[0]})") from error
+    except Exception as error:  # Damage can lead a parser into an error of any kind.
+        raise _damaged(path, error) from error
     entries = contents.items() if isinstance(contents, Mapping) else ()
     tensors = {name: value for name, value in entries if isinstance(name, str) and isinstance(value, torch.Tensor)}
-    return {name: tuple(tensor.shape) for name, tensor in tensors.items()}, tensors.__getitem__
+
+    def read(name: str) -> Any:
+        if tensors[name].dtype not in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
+            raise _not_floats(path, name, tensors[name].dtype)
+        return tensors[name]
+
+    return {name: tuple(tensor.shape) for name, tensor in tensors.items()}, read
+
+
+def _damaged(path: str, error: Exception) -> ValueError:
+    reason = " ".join(str(error).split()).partition(". ")[0] or type(error).__name__
+    return ValueError(f"rwkv.load: {path} is cut short or damaged ({reason})")
+
+
+def _not_floats(path: str, name: str, dtype: object) -> ValueError:
+    return ValueError(f"rwkv.load: {name} in {path} is {dtype}, expected float32, float16 or bfloat16")

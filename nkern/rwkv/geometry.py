@@ -1,7 +1,6 @@
 """Which RWKV a checkpoint is, and the names and shapes of the tensors that it must then have."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,7 +11,6 @@ from nkern.strides import Shape
 _MARKS = {7: r"r_k|k_k|x_r", 6: r"time_maa_\w+", 5: r"ln_x\.\w+|time_faaaa", 4: r"time_(decay|first|mix_\w)"}
 _HEADS_FROM = {5: "time_decay", 6: "time_faaaa", 7: "r_k"}
 _ADAPTERS = {6: ("time_maa_w", "time_decay_w"), 7: ("v", "w", "a", "g")}
-_UNUSED = re.compile(r"blocks\.0\.att\.v[012]")  # Some files give the first layer a value adapter, as for the rest.
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class Geometry:
     decays_by_head: bool = False
     first: str = "time_faaaa"
     """These three tell the kinds of version 5 apart. Its `time_first` is the logarithm of `time_faaaa`."""
+    tuned: bool = False
+    """Whether each layer has a trained state to start from."""
 
     @property
     def head_size(self) -> int:
@@ -67,7 +67,7 @@ class Geometry:
         found |= {f"{name}.weight": (inner, width) for name in self.projections} | {"output.weight": (width, inner)}
         if self.version == 4:
             return found | {"time_decay": (inner,), "time_first": (inner,)}
-        found |= {"ln_x.weight": (inner,), "ln_x.bias": (inner,)}
+        found |= {"ln_x.weight": (inner,), "ln_x.bias": (inner,)} | ({"time_state": self.memory} if self.tuned else {})
         if self.version == 5:
             return found | dict.fromkeys(["time_decay", self.first], by_head[:1] if self.decays_by_head else by_head)
         for stem, rank in self.ranks.items():
@@ -86,10 +86,12 @@ class Geometry:
 
 
 def geometry_of(shapes: Mapping[str, Shape], source: str) -> Geometry:
-    """Having checked that no tensor is missing or of the wrong shape. `source` names the checkpoint in messages."""
+    """Having checked that no tensor is missing, left over or of the wrong shape. `source` names it in messages."""
     subject = f"rwkv.load: {source}"
     names = {match[1] for name in shapes if (match := re.fullmatch(r"blocks\.\d+\.att\.(.+)", name))}
     version = next((number for number, mark in _MARKS.items() if any(re.fullmatch(mark, n) for n in names)), None)
+    if names == {"time_state"}:
+        raise ValueError(f"{subject} holds only a tuned state, expected a model; merge it with its model's tensors")
     if version is None:
         held = f"tensors such as {next(iter(shapes))}" if shapes else "no tensors"
         raise ValueError(
@@ -124,16 +126,25 @@ def geometry_of(shapes: Mapping[str, Shape], source: str) -> Geometry:
         gated=version == 6 or bool(names & {"gate.weight", "time_mix_g"}),
         decays_by_head=_squeezed(by_head[1:]) == (),
         first="time_first" if "time_first" in names else "time_faaaa",
+        tuned="time_state" in names,
     )
     expected = geometry.shapes()
     for name, shape in expected.items():
         if _squeezed(shape_of(name)) != _squeezed(shape):
             raise ValueError(f"{subject} has {name} of shape {shapes[name]}, expected {shape}")
-    if extra := [name for name in shapes if name not in expected and not _UNUSED.fullmatch(name)]:
-        warnings.warn(
-            f"{subject} has {len(extra)} tensors that RWKV-{version} ignores, such as {extra[0]}", stacklevel=3
+    if extra := [name for name in shapes if name not in expected and not _is_inert(name, shapes[name])]:
+        more = f" and {len(extra) - 1} more" if extra[1:] else ""
+        raise ValueError(
+            f"{subject} has the tensor {extra[0]}{more}, which plain RWKV-{version} does not use, so it would run as "
+            "another model. DeepEmbed, unmerged LoRA and other variants are not supported; "
+            "delete any tensor that is no part of the model"
         )
     return geometry
+
+
+def _is_inert(name: str, shape: Shape) -> bool:
+    """The first layer's value adapter, which some files have as for the rest; or a number such as a count of steps."""
+    return bool(re.fullmatch(r"blocks\.0\.att\.v[012]", name)) or not (shape or name.startswith("blocks."))
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -1,21 +1,25 @@
 """`load`, and the `Model` that it returns."""
 
+import contextlib
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 import nkern as nk
-from nkern import targets
+from nkern import targets, watching
 from nkern.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
 from nkern.errors import DTypeError, ShapeError, kind_of
 from nkern.ops.checks import peers
-from nkern.rwkv import checks
+from nkern.rwkv import checks, web_rwkv
 from nkern.rwkv.files import Checkpoint
+from nkern.rwkv.generation import Pairs, Sampler, rounds
 from nkern.rwkv.geometry import geometry_of
+from nkern.rwkv.memory import Transaction
 from nkern.rwkv.network import Network
 from nkern.rwkv.state import State
 from nkern.rwkv.weights import QUANTIZERS, Weights
@@ -45,7 +49,8 @@ class Model:
 
     def new_state(self, slots: int = 1) -> State:
         """Room for this many sequences, each at its start."""
-        return State(self._network, checks.count("new_state: slots", slots))
+        with _unrecorded():
+            return State(self._network, checks.count("new_state: slots", slots))
 
     def forward(
         self, prompts: Prompts, state: State | None = None, slots: Slots = None, all_logits: bool = False
@@ -54,7 +59,9 @@ class Model:
 
         They are (sequences, vocab), after each prompt's last token; or with `all_logits`, (tokens, vocab).
         """
-        return self._feed(*self._batch("forward", prompts, state, slots, all_logits), all_logits)
+        checks.not_recording("forward")
+        fed, state, slots = self._batch("forward", prompts, state, slots, all_logits)
+        return state._memory.forward("forward", fed, slots, all_logits)
 
     def generate(
         self, prompts: Prompts, max_new_tokens: int = 40, temperature: float = 0.0, top_p: float = 1.0,
@@ -63,12 +70,14 @@ class Model:
         """The new tokens of each prompt, drawn as by `nkern.sample`. A stop token ends its list, and is part of it.
 
         A slot is left having read all but the last of its new tokens, so that token is the prompt to go on with.
+        After an exception, such as `FloatingPointError` for logits that are not finite, the slots are as they were.
         """
         options = max_new_tokens, temperature, top_p, seed, stop_tokens
-        count, pairs = self._start("generate", prompts, state, slots, *options)
+        count, transaction, drawn = self._start("generate", prompts, state, slots, *options)
         found: list[list[int]] = [[] for _ in range(count)]
-        for sequence, token in pairs:
+        for sequence, token in itertools.chain.from_iterable(drawn):
             found[sequence].append(token)
+        transaction.commit()
         return found
 
     def stream(
@@ -77,52 +86,26 @@ class Model:
     ) -> Iterator[tuple[int, int]]:  # fmt: skip
         """`generate`, as pairs of a prompt's number and its next token, as soon as each is drawn.
 
-        Once a sequence's last token has come, its slot is free for other calls, even while the stream goes on.
+        At every moment, and however the stream ends, a slot has read all but the last token returned for it; before
+        the first, it is as it was. Once a sequence's last token has come, its slot is free for other calls.
         """
-        return self._start("stream", prompts, state, slots, max_new_tokens, temperature, top_p, seed, stop_tokens)[1]
+        options = max_new_tokens, temperature, top_p, seed, stop_tokens
+        _, transaction, drawn = self._start("stream", prompts, state, slots, *options)
+        return transaction.committing(drawn)
 
     def _start(
         self, op: str, prompts: Prompts, state: State | None, slots: Slots,
         max_new_tokens: int, temperature: float, top_p: float, seed: int | None, stop_tokens: Iterable[int],
-    ) -> tuple[int, Iterator[tuple[int, int]]]:  # fmt: skip
+    ) -> tuple[int, Transaction, Iterator[Pairs]]:  # fmt: skip
+        checks.not_recording(op)
         steps = checks.count(f"{op}: max_new_tokens", max_new_tokens)
         temperature, top_p = checks.number(f"{op}: temperature", temperature), checks.number(f"{op}: top_p", top_p, 1)
         stops = set(checks.tokens(f"{op}: stop_tokens", stop_tokens, self.vocab_size).tolist())
-        parent = np.random.default_rng(None if seed is None else checks.count(f"{op}: seed", seed))
-        fed, state, slots = self._batch(op, prompts, state, slots, may_be_empty=False)
-        # With a generator each, what a sequence draws does not depend on how many others there are.
-        generators = parent.spawn(len(fed))
-        uniforms = nk.zeros(len(fed), device=self.device)
-
-        def draw(logits: nk.Array, sequences: list[int]) -> nk.Array:
-            uniform = uniforms[: len(sequences)]
-            if temperature:
-                nk.copy(np.array([generators[each].random(dtype=np.float32) for each in sequences]), out=uniform)
-            return nk.sample(logits, uniform, temperature=temperature, top_p=top_p)
-
-        return len(fed), self._decode(fed, state, slots, steps, stops, draw)
-
-    def _decode(
-        self, prompts: list[np.ndarray], state: State, slots: list[int], steps: int, stops: set[int],
-        draw: Callable[[nk.Array, list[int]], nk.Array],
-    ) -> Iterator[tuple[int, int]]:  # fmt: skip
-        logits, going = self._feed(prompts, state, slots, all_logits=False), list(range(len(prompts)))
-        for left in reversed(range(steps if going else 0)):
-            drawn = draw(logits, going)
-            tokens = nk.to_numpy(drawn)
-            pairs = list(zip(going, tokens.tolist()))
-            yield from pairs
-            kept = [row for row, (_, token) in enumerate(pairs) if token not in stops]
-            if not (left and kept):
-                return
-            going = [going[row] for row in kept]
-            fed = drawn if len(kept) == len(pairs) else tokens[kept]  # Those on the device need no upload.
-            logits = state._decoder.step(fed, [slots[sequence] for sequence in going])
-
-    def _feed(self, prompts: list[np.ndarray], state: State, slots: list[int], all_logits: bool) -> nk.Array:
-        if {len(prompt) for prompt in prompts} == {1}:
-            return nk.copy(state._decoder.step(np.concatenate(prompts), slots))
-        return self._network.read(prompts, slots, state._layers, all_logits)
+        seed = None if seed is None else checks.count(f"{op}: seed", seed)
+        fed, used, slots = self._batch(op, prompts, state, slots, may_be_empty=False)
+        transaction = Transaction(op, used._memory, slots, private=state is None)
+        sampler = Sampler(op, len(fed), temperature, top_p, seed, self.device, self.dtype)
+        return len(fed), transaction, rounds(transaction, sampler, fed, steps, stops)
 
     def _batch(
         self, op: str, prompts: Prompts, state: State | None, slots: Slots, may_be_empty: bool
@@ -153,14 +136,18 @@ def load(
     quantize: str | None = None,
     group_norm_eps: float = 64e-5,
 ) -> Model:
-    """An RWKV 4, 5, 6 or 7 model, from a .safetensors or .pth file with BlinkDL's tensor names.
+    """An RWKV 4, 5, 6 or 7 model, from BlinkDL's tensors in a .safetensors or .pth file, or from web-rwkv's .st.
 
     `dtype` is that of the matrices and their inputs: float32, float16 or bfloat16, and by default the file's.
     `quantize`, "int8" or "nf4", covers the large matrices of each layer. A .pth file needs PyTorch, and no code in it
     is run. On a terminal, a bar shows the progress.
     """
-    path = os.fspath(path)
-    return from_tensors(Checkpoint(path), device, dtype, quantize, group_norm_eps, path)
+    file = Checkpoint(os.fspath(path))
+    options = device, dtype, quantize, group_norm_eps
+    with _unrecorded():
+        if web_rwkv.is_converted(file):
+            return from_tensors(web_rwkv.Restored(file), *options, f"{file.path}, with web-rwkv's conversion undone,")
+        return from_tensors(file, *options, file.path)
 
 
 def from_tensors(
@@ -185,3 +172,8 @@ def from_tensors(
     total = sum(map(math.prod, expected.values()))
     with tqdm(total=total, desc="Loading", unit=" weights", unit_scale=True, leave=False, disable=None) as bar:
         return Model(Network(Weights(tensors, geometry, expected, device, dtype, quantize, bar.update), eps))
+
+
+def _unrecorded() -> contextlib.AbstractContextManager[None]:
+    """What makes a new model or state runs at once, even inside `nkern.capture`."""
+    return watching.unwatched() if watching.recorder() else contextlib.nullcontext()

@@ -10,6 +10,8 @@ from nkern.strides import ceil_power
 CHUNK_TOKENS = 2048
 """The most tokens that go through the layers together, which bounds the memory that a prompt takes."""
 
+_NO_EXPONENT = -1e30  # Version 4's running maximum, before the first token.
+
 
 class Network:
     def __init__(self, weights: Weights, group_norm_eps: float) -> None:
@@ -17,7 +19,9 @@ class Network:
         # The largest tensors go first, while there is most room for the copy that reading one takes.
         self._embedding, self._head = weights.dense("emb.weight"), weights.dense("head.weight")
         self._first_norm, self._last_norm = weights.norm("blocks.0.ln0"), weights.norm("ln_out")
-        self._layers = [Layer(weights.under(f"blocks.{i}"), group_norm_eps) for i in range(self.geometry.layers)]
+        blocks = [weights.under(f"blocks.{layer}") for layer in range(self.geometry.layers)]
+        self._layers = [Layer(block, group_norm_eps) for block in blocks]
+        self.starts = [_start(block) for block in blocks]
 
     def hidden(self, tokens: nk.Array, seqs: nk.Sequences, states: list[LayerState]) -> nk.Array:
         """The residual stream after the last layer."""
@@ -53,6 +57,17 @@ class Network:
         return nk.asarray(indices.astype(np.int32), device=self.device)
 
 
+def _start(block: Weights) -> nk.Array:
+    """A layer's row of a slot at the start of a text: its two token shifts, and then its memory."""
+    geometry = block.geometry
+    memory = np.zeros(geometry.memory)
+    if geometry.version == 4:
+        memory[-1] = _NO_EXPONENT
+    elif geometry.tuned:  # Files index a head's state [value, key].
+        memory = block.host("att.time_state").reshape(memory.shape).swapaxes(1, 2)
+    return block.put(np.concatenate([np.zeros(2 * geometry.width), memory.ravel()]))
+
+
 class Decoder:
     """Feeds one token to each of some slots by replaying a graph.
 
@@ -83,6 +98,7 @@ class _Recording:
 
     def replay(self, tokens: np.ndarray | nk.Array, slots: list[int]) -> nk.Array:
         if slots != self._slots:
+            self._slots = []  # An interrupted update must not pass for the old slots.
             self._seqs.update(*self._packing(slots))
             self._slots = list(slots)
         nk.copy(tokens, out=self._tokens[: len(tokens)])
