@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference
+from nkern import dispatch, reference, targets
+from nkern.wgsl import source
 from tests.cases import ACTIVATIONS, EVERY_OP, MAPS
 from tests.checking import BF16, F16, F32, F64, Case, as_tuple, assert_close, noise, on
 from tests.targets import HARDWARE
@@ -111,3 +112,44 @@ def test_numbers_keep_their_sign_and_their_nan(device):
     assert [bool(np.signbit(nk.to_numpy(nk.mul(one, zero))[0])) for zero in (0.0, -0.0)] == [False, True]
     assert_close(nk.add(one, np.nan), [np.nan])
     assert_close(nk.add(one, -np.inf), [-np.inf])
+
+
+@pytest.mark.parametrize(
+    ("op", "option", "slope"), [("relu", (), 1), ("squared_relu", (), 4), ("leaky_relu", (0,), 1), ("elu", (0,), 1)]
+)
+def test_no_gradient_gets_through_a_flat_stretch(device, op, option, slope):
+    grad, x = [np.inf, np.nan, np.inf, 3, 3], [-1, -0.0 if "leaky" not in op else -2, 2, 2, np.nan]
+    want = [0, 0, np.inf, 3 * slope, np.nan]
+    assert_close(getattr(nk, f"{op}_bwd")(on(device, grad), on(device, x), *option), want)
+    np.testing.assert_array_equal(getattr(reference, f"{op}_bwd")(np.array(grad), np.array(x), *option), want)
+
+
+def test_no_gradient_gets_through_a_closed_gate(device):
+    grad, a, b = on(device, [np.inf, 1, 3]), on(device, [-1, -1, 2]), on(device, [2, np.inf, 5])
+    assert_close(nk.relu_mul_bwd(grad, a, b)[0], [0, 0, 15])
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("case", [case for case in EVERY_OP + WIDE if "norm" in case.op], ids=str)
+def test_a_row_whose_squares_overflow_is_nan_and_never_zeros(device, case):
+    inputs = case.inputs()
+    want = case.expected(inputs)[0]
+    x = inputs.get("x", inputs.get("pre_norm"))
+    x[-1] = np.resize([3e19, -3e19], x.shape[1:])
+    want[-1] = np.nan
+    assert_close(as_tuple(case.run({name: on(device, x) for name, x in inputs.items()}))[0], want)
+
+
+@pytest.mark.on("webgpu")
+def test_no_shader_needs_exp_to_take_or_give_an_infinity(device, monkeypatch):
+    """Metal's fast math promises nothing there, so here it gives a wrong number."""
+    careless = "fn careless(x: vec4f) -> vec4f { return select(vec4f(7.0), exp(x), is_tame(x) & (x < vec4f(88.5))); }"
+    tame = "fn is_tame(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) << vec4u(1u)) < vec4u(0xff000000u); }"
+    render = source.render
+    monkeypatch.setattr(source, "render", lambda *of: render(*of).replace("exp(", "careless(") + careless + tame)
+    monkeypatch.setattr(targets.resolve(device).runtime, "pipelines", {})
+    monkeypatch.setattr(dispatch, "_programs", {})
+    for op, option in CURVES:
+        test_activations_take_their_limits(device, op, option, F32)
+    x, mask = on(device, [[1, 1, -np.inf, 5], [1, 2, 3, 4]]), on(device, [[0, 0, 0, -np.inf], [-np.inf] * 4])
+    assert_close(nk.softmax(x, mask=mask), [[0.5, 0.5, 0, 0], [np.nan] * 4])

@@ -1,4 +1,4 @@
-"""Activations, their derivatives, and the kernels that apply them."""
+"""Activations, their gradients given the result's `g`, and the kernels that apply them."""
 
 import math
 from typing import Any
@@ -16,27 +16,33 @@ NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @inlined
-def activate(j: int, x: Line, y: Line, parameter: Vector, function: Any, slope: Any) -> None:
+def activate(j: int, x: Line, y: Line, parameter: Vector, function: Any, gradient: Any) -> None:
     store(y, j, function(load(x, j), parameter))
 
 
 @inlined
-def activate_bwd(j: int, grad: Line, x: Line, d_x: Line, parameter: Vector, function: Any, slope: Any) -> None:
-    store(d_x, j, load(grad, j) * slope(load(x, j), parameter))
+def activate_bwd(j: int, grad: Line, x: Line, d_x: Line, parameter: Vector, function: Any, gradient: Any) -> None:
+    store(d_x, j, gradient(load(x, j), load(grad, j), parameter))
 
 
 @inlined
-def gate(j: int, a: Line, b: Line, y: Line, parameter: Vector, function: Any, slope: Any) -> None:
+def gate(j: int, a: Line, b: Line, y: Line, parameter: Vector, function: Any, gradient: Any) -> None:
     store(y, j, function(load(a, j), parameter) * load(b, j))
 
 
 @inlined
 def gate_bwd(
-    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameter: Vector, function: Any, slope: Any
+    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameter: Vector, function: Any, gradient: Any
 ) -> None:
     g, x, factor = load(grad, j), load(a, j), load(b, j)
-    store(d_a, j, g * (factor * slope(x, parameter)))
+    store(d_a, j, gradient(x, g * factor, parameter))
     store(d_b, j, g * function(x, parameter))
+
+
+@inlined
+def _scaled(x: Vector, factor: Vector) -> Vector:
+    """A factor of 0 makes the curve flat, and nothing gets through that: no infinity, and no NaN."""
+    return where(factor == 0, 0.0, x * factor)
 
 
 @inlined
@@ -50,8 +56,8 @@ def relu(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def relu_slope(x: Vector, _: Vector) -> Vector:
-    return where(x > 0, 1.0, at_least(x, 0.0))
+def relu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+    return where(x > 0, g, at_least(x, 0.0))
 
 
 @inlined
@@ -60,9 +66,9 @@ def sigmoid(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def sigmoid_slope(x: Vector, _: Vector) -> Vector:
+def sigmoid_grad(x: Vector, g: Vector, _: Vector) -> Vector:
     e = exp_of_negative(-abs(x))
-    return e / ((1 + e) * (1 + e))
+    return g * (e / ((1 + e) * (1 + e)))
 
 
 @inlined
@@ -72,8 +78,8 @@ def tanh(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def tanh_slope(x: Vector, _: Vector) -> Vector:
-    return 4 * sigmoid_slope(2 * x, _)
+def tanh_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+    return 4 * sigmoid_grad(2 * x, g, _)
 
 
 @inlined
@@ -82,9 +88,9 @@ def silu(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def silu_slope(x: Vector, _: Vector) -> Vector:
+def silu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
     s = sigmoid(x, _)
-    return s + _near(x) * s * (1 - s)
+    return g * (s + _near(x) * s * (1 - s))
 
 
 @inlined
@@ -93,8 +99,8 @@ def squared_relu(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def squared_relu_slope(x: Vector, _: Vector) -> Vector:
-    return 2 * relu(x, _)
+def squared_relu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+    return relu_grad(x, 2 * x * g, _)
 
 
 @inlined
@@ -104,10 +110,10 @@ def gelu(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def gelu_slope(x: Vector, _: Vector) -> Vector:
+def gelu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
     a = at_most(abs(x), FAR)
     below = normal_tail(a) - a * NORMAL_PEAK * exp_of_negative(-0.5 * a * a)
-    return where(x > 0, 1 - below, below)
+    return g * where(x > 0, 1 - below, below)
 
 
 @inlined
@@ -116,20 +122,20 @@ def gelu_tanh(x: Vector, _: Vector) -> Vector:
 
 
 @inlined
-def gelu_tanh_slope(x: Vector, _: Vector) -> Vector:
+def gelu_tanh_grad(x: Vector, g: Vector, _: Vector) -> Vector:
     x = _near(x)
     s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x), _)
-    return s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x)
+    return g * (s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x))
 
 
 @inlined
 def leaky_relu(x: Vector, negative_slope: Vector) -> Vector:
-    return where(x < 0, where(negative_slope == 0, 0.0, x * negative_slope), x)
+    return where(x < 0, _scaled(x, negative_slope), x)
 
 
 @inlined
-def leaky_relu_slope(x: Vector, negative_slope: Vector) -> Vector:
-    return where(x < 0, negative_slope, where(x >= 0, 1.0, x))
+def leaky_relu_grad(x: Vector, g: Vector, negative_slope: Vector) -> Vector:
+    return where(x < 0, _scaled(g, negative_slope), where(x >= 0, g, x))
 
 
 @inlined
@@ -138,5 +144,5 @@ def elu(x: Vector, alpha: Vector) -> Vector:
 
 
 @inlined
-def elu_slope(x: Vector, alpha: Vector) -> Vector:
-    return where(x > 0, 1.0, alpha * exp(x))
+def elu_grad(x: Vector, g: Vector, alpha: Vector) -> Vector:
+    return where(x > 0, g, _scaled(g, alpha) * exp(x))

@@ -58,8 +58,9 @@ def normal_tail(a: Value) -> Value:
 
 
 @lanewise
-def rsqrt(x: Value) -> Value:
-    return x.like(1) / x.intrinsic("sqrt")
+def norm_scale(squares: Value) -> Value:
+    """`1 / sqrt(squares)`, but NaN if they overflowed: 0 would pass for a result."""
+    return (squares < math.inf).choose(squares.like(1) / squares.intrinsic("sqrt"), math.nan)
 
 
 def _from_libm(name: str, x: Value) -> Value:

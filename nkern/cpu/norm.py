@@ -1,6 +1,6 @@
 """RMS and layer norm, and their gradients. A store follows the last load of that element, so they can run in place."""
 
-from nkern.cpu.maths import rsqrt
+from nkern.cpu.maths import norm_scale
 from nkern.cpu.memory import load, load_or, prefetch, rounded, store
 from nkern.cpu.records import Line, Row, Vector
 from nkern.cpu.templates import accumulate, columns, inside, row_mean, row_sum
@@ -48,7 +48,7 @@ def rms_norm(
     for j in columns(row):
         v = inside(row, j, _first_read(j, x, residual, pre_norm), 0.0)
         squares += v * v
-    scale = rsqrt(row_mean(row, 0, 0, squares) + eps)
+    scale = norm_scale(row_mean(row, 0, 0, squares) + eps)
     for j in columns(row):
         prefetch(x, j)
         prefetch(residual, j)
@@ -68,7 +68,7 @@ def layer_norm(
         offsets += centred
         squares += centred * centred
     drift = row_mean(row, 1, 0, offsets)
-    scale = rsqrt(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
+    scale = norm_scale(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
     for j in columns(row):
         prefetch(residual, j)
         v = _read_again(j, x, residual, pre_norm)
@@ -92,7 +92,7 @@ def rms_norm_bwd(
         v = inside(row, j, load(x, j), 0.0)
         squares += v * v
         products += inside(row, j, load(grad, j) * (load_or(weight, j, 1.0) + weight_offset) * v, 0.0)
-    scale = rsqrt(row_mean(row, 0, 0, squares) + eps)
+    scale = norm_scale(row_mean(row, 0, 0, squares) + eps)
     along = row_mean(row, 0, 1, products) * scale
     for j in columns(row):
         prefetch(grad, j)
@@ -128,7 +128,7 @@ def layer_norm_bwd(
         grads += weighted
         products += weighted * centred
     drift, level = row_mean(row, 1, 0, offsets), row_mean(row, 1, 2, grads)
-    scale = rsqrt(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
+    scale = norm_scale(at_least(row_mean(row, 1, 1, squares) - drift * drift, 0.0) + eps)
     along = (row_mean(row, 1, 3, products) - drift * level) * scale
     for j in columns(row):
         prefetch(grad, j)

@@ -3,7 +3,7 @@
 import math
 
 from nkern.cpu.activation import sigmoid, tanh
-from nkern.cpu.maths import exp, rsqrt
+from nkern.cpu.maths import exp, norm_scale
 from nkern.cpu.memory import load, store
 from nkern.cpu.records import Line, Row, Vector
 from nkern.cpu.templates import columns, entry, inside, row_mean, row_sum
@@ -50,7 +50,7 @@ def v7_inputs(row: Row, rkv: Line, adapted: Line, first_v: Line, parameters: Lin
     for j in columns(row):
         key = inside(row, j, _get(rkv, 1, j) * _get(parameters, 3, j), 0.0)
         squares += key * key
-    scale = rsqrt(at_least(row_sum(row, 0, 0, squares), LEAST_SQUARES))
+    scale = norm_scale(at_least(row_sum(row, 0, 0, squares), LEAST_SQUARES))
     for j in columns(row):
         k, v, rate = _get(rkv, 1, j), _get(rkv, 2, j), _share(adapted, parameters, 2, j)
         unit = k * _get(parameters, 3, j) * scale
@@ -71,7 +71,7 @@ def v7_output(row: Row, x: Line, r: Line, kvab: Line, gate: Line, parameters: Li
     for j in columns(row):
         centred = inside(row, j, load(x, j) - mean, 0.0)
         squares += centred * centred
-    scale = rsqrt(row_mean(row, 1, 0, squares) + eps)
+    scale = norm_scale(row_mean(row, 1, 0, squares) + eps)
     for j in columns(row):
         normed = (load(x, j) - mean) * scale * _get(parameters, 0, j) + _get(parameters, 1, j)
         store(y, j, (normed + bonus * _get(kvab, 1, j)) * load(gate, j))

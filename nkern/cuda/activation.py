@@ -1,4 +1,4 @@
-"""Activations, their derivatives, and the kernels that apply them."""
+"""Activations, their gradients given the result's `g`, and the kernels that apply them."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from nkern.cuda.maths import exp, expm1, normal_tail
 from nkern.cuda.memory import load, store
 from nkern.cuda.records import Cursor, Tile
-from nkern.cuda.tile import at_least, at_most, filled, inlined, where
+from nkern.cuda.tile import at_least, at_most, inlined, where
 
 # Beyond this every curve here is flat or straight. Stopping at it keeps infinity from meeting a zero.
 FAR = 1000.0
@@ -16,27 +16,33 @@ NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @inlined
-def activate(x: Cursor, y: Cursor, parameter: Tile, function: Any, slope: Any) -> None:
+def activate(x: Cursor, y: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
     store(y, function(load(x), parameter))
 
 
 @inlined
-def activate_bwd(grad: Cursor, x: Cursor, d_x: Cursor, parameter: Tile, function: Any, slope: Any) -> None:
-    store(d_x, load(grad) * slope(load(x), parameter))
+def activate_bwd(grad: Cursor, x: Cursor, d_x: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
+    store(d_x, gradient(load(x), load(grad), parameter))
 
 
 @inlined
-def gate(a: Cursor, b: Cursor, y: Cursor, parameter: Tile, function: Any, slope: Any) -> None:
+def gate(a: Cursor, b: Cursor, y: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
     store(y, function(load(a), parameter) * load(b))
 
 
 @inlined
 def gate_bwd(
-    grad: Cursor, a: Cursor, b: Cursor, d_a: Cursor, d_b: Cursor, parameter: Tile, function: Any, slope: Any
+    grad: Cursor, a: Cursor, b: Cursor, d_a: Cursor, d_b: Cursor, parameter: Tile, function: Any, gradient: Any
 ) -> None:
     g, x, factor = load(grad), load(a), load(b)
-    store(d_a, g * (factor * slope(x, parameter)))
+    store(d_a, gradient(x, g * factor, parameter))
     store(d_b, g * function(x, parameter))
+
+
+@inlined
+def _scaled(x: Tile, factor: Tile) -> Tile:
+    """A factor of 0 makes the curve flat, and nothing gets through that: no infinity, and no NaN."""
+    return where(factor == 0, 0.0, x * factor)
 
 
 @inlined
@@ -50,8 +56,8 @@ def identity(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def identity_slope(x: Tile, _: Tile) -> Tile:
-    return filled(x, 1.0)
+def identity_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+    return g
 
 
 @inlined
@@ -60,8 +66,8 @@ def relu(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def relu_slope(x: Tile, _: Tile) -> Tile:
-    return where(x > 0, 1.0, at_least(x, 0.0))
+def relu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+    return where(x > 0, g, at_least(x, 0.0))
 
 
 @inlined
@@ -70,9 +76,9 @@ def sigmoid(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def sigmoid_slope(x: Tile, _: Tile) -> Tile:
+def sigmoid_grad(x: Tile, g: Tile, _: Tile) -> Tile:
     e = exp(-abs(x))
-    return e / ((1 + e) * (1 + e))
+    return g * (e / ((1 + e) * (1 + e)))
 
 
 @inlined
@@ -82,8 +88,8 @@ def tanh(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def tanh_slope(x: Tile, _: Tile) -> Tile:
-    return 4 * sigmoid_slope(2 * x, _)
+def tanh_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+    return 4 * sigmoid_grad(2 * x, g, _)
 
 
 @inlined
@@ -92,9 +98,9 @@ def silu(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def silu_slope(x: Tile, _: Tile) -> Tile:
+def silu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
     s = sigmoid(x, _)
-    return s + _near(x) * s * (1 - s)
+    return g * (s + _near(x) * s * (1 - s))
 
 
 @inlined
@@ -103,8 +109,8 @@ def squared_relu(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def squared_relu_slope(x: Tile, _: Tile) -> Tile:
-    return 2 * relu(x, _)
+def squared_relu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+    return relu_grad(x, 2 * x * g, _)
 
 
 @inlined
@@ -114,10 +120,10 @@ def gelu(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def gelu_slope(x: Tile, _: Tile) -> Tile:
+def gelu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
     a = at_most(abs(x), FAR)
     below = normal_tail(a) - a * NORMAL_PEAK * exp(-0.5 * a * a)
-    return where(x > 0, 1 - below, below)
+    return g * where(x > 0, 1 - below, below)
 
 
 @inlined
@@ -126,20 +132,20 @@ def gelu_tanh(x: Tile, _: Tile) -> Tile:
 
 
 @inlined
-def gelu_tanh_slope(x: Tile, _: Tile) -> Tile:
+def gelu_tanh_grad(x: Tile, g: Tile, _: Tile) -> Tile:
     x = _near(x)
     s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x), _)
-    return s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x)
+    return g * (s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x))
 
 
 @inlined
 def leaky_relu(x: Tile, negative_slope: Tile) -> Tile:
-    return where(x < 0, where(negative_slope == 0, 0.0, x * negative_slope), x)
+    return where(x < 0, _scaled(x, negative_slope), x)
 
 
 @inlined
-def leaky_relu_slope(x: Tile, negative_slope: Tile) -> Tile:
-    return where(x < 0, negative_slope, where(x >= 0, 1.0, x))
+def leaky_relu_grad(x: Tile, g: Tile, negative_slope: Tile) -> Tile:
+    return where(x < 0, _scaled(g, negative_slope), where(x >= 0, g, x))
 
 
 @inlined
@@ -148,5 +154,5 @@ def elu(x: Tile, alpha: Tile) -> Tile:
 
 
 @inlined
-def elu_slope(x: Tile, alpha: Tile) -> Tile:
-    return where(x > 0, 1.0, alpha * exp(x))
+def elu_grad(x: Tile, g: Tile, alpha: Tile) -> Tile:
+    return where(x > 0, g, _scaled(g, alpha) * exp(x))

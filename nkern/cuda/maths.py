@@ -40,8 +40,9 @@ def normal_tail(a: Value) -> Value:
 
 
 @lanewise
-def rsqrt(x: Value) -> Value:
-    return libdevice("rsqrt", x)
+def norm_scale(squares: Value) -> Value:
+    """`1 / sqrt(squares)`, but NaN if they overflowed: 0 would pass for a result."""
+    return (squares < math.inf).choose(libdevice("rsqrt", squares), math.nan)
 
 
 @lanewise

@@ -1,6 +1,6 @@
 """RMS and layer norm, and their gradients. A thread stores only where it has loaded, so a kernel can run in place."""
 
-from nkern.cuda.maths import rsqrt
+from nkern.cuda.maths import norm_scale
 from nkern.cuda.memory import load, load_or, rounded, store
 from nkern.cuda.records import Cursor, Row, Sum, Tile
 from nkern.cuda.reductions import row_means, row_sums
@@ -23,7 +23,7 @@ def rms_norm(
 ) -> None:
     v = _summed(x, residual)
     (square,) = row_means(row, 0, (v * v,))
-    store(y, v * rsqrt(square + eps) * (load_or(weight, 1.0) + weight_offset))
+    store(y, v * norm_scale(square + eps) * (load_or(weight, 1.0) + weight_offset))
     store(pre_norm, v)
 
 
@@ -35,7 +35,7 @@ def layer_norm(
     (mean,) = row_means(row, 0, (v,))  # But for its rounding: a large one is off by a drift, measured next.
     centred = inside(row, v - mean, 0.0)
     drift, square = row_means(row, 1, (centred, centred * centred))
-    scale = rsqrt(at_least(square - drift * drift, 0.0) + eps)
+    scale = norm_scale(at_least(square - drift * drift, 0.0) + eps)
     store(y, (centred - drift) * scale * load_or(weight, 1.0) + load_or(bias, -0.0))
     store(pre_norm, v)
 
@@ -48,7 +48,7 @@ def rms_norm_bwd(
     g, v = load(grad), load(x)
     weighted = g * (load_or(weight, 1.0) + weight_offset)
     square, product = row_means(row, 0, (v * v, weighted * v))
-    scale = rsqrt(square + eps)
+    scale = norm_scale(square + eps)
     normed, along = v * scale, product * scale
     store(d_x, (weighted - normed * along) * scale + load_or(grad_pre_norm, -0.0))
     return (accumulated(row, d_weight, g * normed),)
@@ -64,7 +64,7 @@ def layer_norm_bwd(
     (mean,) = row_means(row, 0, (v,))
     centred = inside(row, v - mean, 0.0)
     drift, square, level, product = row_means(row, 1, (centred, centred * centred, weighted, weighted * centred))
-    scale = rsqrt(at_least(square - drift * drift, 0.0) + eps)
+    scale = norm_scale(at_least(square - drift * drift, 0.0) + eps)
     normed, along = (centred - drift) * scale, (product - drift * level) * scale
     store(d_x, (weighted - level - normed * along) * scale + load_or(grad_pre_norm, -0.0))
     store_once(row, means, mean)

@@ -4,7 +4,7 @@ import math
 
 from nkern.cuda.activation import sigmoid, tanh
 from nkern.cuda.cursors import shifted
-from nkern.cuda.maths import exp, rsqrt
+from nkern.cuda.maths import exp, norm_scale
 from nkern.cuda.memory import load, store
 from nkern.cuda.records import Cursor, Row, Tile
 from nkern.cuda.reductions import row_means, row_sums
@@ -54,7 +54,7 @@ def v7_inputs(
     mixed = v + (load(first_v) - v) * _share(adapted, parameters, 0)
     w = LEAST_LOG_DECAY * _share(adapted, parameters, 1)
     (squares,) = row_sums(row, 0, (key * key,))
-    unit = key * rsqrt(at_least(squares, LEAST_SQUARES))
+    unit = key * norm_scale(at_least(squares, LEAST_SQUARES))
     _put(kvab, damped, mixed, -unit, unit * rate)
     store(log_decay, w)
 
@@ -67,4 +67,4 @@ def v7_output(
     total, bonus = row_sums(row, 0, (read, load(r) * _get(kvab, 0) * _get(parameters, 2)))
     centred = inside(row, read - total * row.team.reciprocal, 0.0)
     (square,) = row_means(row, 1, (centred * centred,))
-    store(y, (centred * rsqrt(square + eps) * _get(parameters, 0) + _get(parameters, 1) + bonus * v) * g)
+    store(y, (centred * norm_scale(square + eps) * _get(parameters, 0) + _get(parameters, 1) + bonus * v) * g)

@@ -112,11 +112,11 @@ def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def extras(task: Task) -> tuple[Any, ...]:
-    """What a kernel takes after its arrays: its scalars, and then its activation and the derivative."""
+    """What a kernel takes after its arrays: its scalars, and then its activation and the gradient."""
     scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
     if task.activation is None:
         return scalars
-    return (*scalars, Function(f"activation.{task.activation}"), Function(f"activation.{task.activation}_slope"))
+    return (*scalars, Function(f"activation.{task.activation}"), Function(f"activation.{task.activation}_grad"))
 
 
 def padded(values: tuple[Any, ...], length: int, filler: Any) -> tuple[Any, ...]:

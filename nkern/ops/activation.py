@@ -59,7 +59,7 @@ def relu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
 
 
 def relu_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
-    """`grad * relu'(x)`. The derivative at 0 is 0.
+    """`grad` where `x > 0`, and 0 elsewhere, even for a `grad` that is infinite or NaN.
 
     >>> nk.relu_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
     array([0., 1.])

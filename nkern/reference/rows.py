@@ -41,14 +41,17 @@ def _leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     return np.where(x < 0, x * negative_slope if negative_slope else 0.0, x)
 
 
-def _activation(function: Curve, slope: Curve) -> tuple[Curve, Curve]:
+def _activation(function: Curve, slope: Curve, flat: Curve | None = None) -> tuple[Curve, Curve]:
+    """No gradient gets through where the curve is `flat`, not even an infinite one."""
+
     def evaluate(curve: Curve, x: Array, *option: Any, **named: Any) -> Array:
         x = wide(x)
         with np.errstate(all="ignore"):
             return np.where(np.isnan(x), np.nan, curve(x, *option, **named))
 
     def backward(grad: Array, x: Array, *option: Any, **named: Any) -> Array:
-        return wide(grad) * evaluate(slope, x, *option, **named)
+        passed = np.where(flat(wide(x), *option, **named), 0, wide(grad)) if flat else wide(grad)
+        return passed * evaluate(slope, x, *option, **named)
 
     return lambda x, *option, **named: evaluate(function, x, *option, **named), backward
 
@@ -58,24 +61,31 @@ def _gate(forward: Curve, backward: Curve) -> tuple[Curve, Callable[..., tuple[A
         return forward(a, *option, **named) * wide(b)
 
     def gate_bwd(grad: Array, a: Array, b: Array, *option: Any, **named: Any) -> tuple[Array, Array]:
-        return wide(grad) * backward(b, a, *option, **named), gate(a, grad, *option, **named)
+        return backward(wide(grad) * wide(b), a, *option, **named), gate(a, grad, *option, **named)
 
     return gate, gate_bwd
 
 
-relu, relu_bwd = _activation(lambda x: np.maximum(x, 0), lambda x: x > 0)
+relu, relu_bwd = _activation(lambda x: np.maximum(x, 0), lambda x: x > 0, lambda x: x <= 0)
 sigmoid, sigmoid_bwd = _activation(_sigmoid, lambda x: _sigmoid(x) * _sigmoid(-x))
 tanh, tanh_bwd = _activation(np.tanh, lambda x: np.cosh(x) ** -2)
 silu, silu_bwd = _activation(
     _with_limits(lambda x: x * _sigmoid(x), 0, np.inf),
     _with_limits(lambda x: _sigmoid(x) * (1 + x * _sigmoid(-x)), 0, 1),
 )
-squared_relu, squared_relu_bwd = _activation(lambda x: np.maximum(x, 0) ** 2, lambda x: 2 * np.maximum(x, 0))
+squared_relu, squared_relu_bwd = _activation(
+    lambda x: np.maximum(x, 0) ** 2, lambda x: 2 * np.maximum(x, 0), lambda x: x <= 0
+)
 gelu, gelu_bwd = _activation(_with_limits(_gelu, 0, np.inf), _with_limits(_gelu_slope, 0, 1))
-leaky_relu, leaky_relu_bwd = _activation(_leaky_relu, lambda x, negative_slope=0.01: np.where(x < 0, negative_slope, 1))
+leaky_relu, leaky_relu_bwd = _activation(
+    _leaky_relu,
+    lambda x, negative_slope=0.01: np.where(x < 0, negative_slope, 1),
+    lambda x, negative_slope=0.01: (x < 0) & (negative_slope == 0),
+)
 elu, elu_bwd = _activation(
     lambda x, alpha=1.0: np.where(x > 0, x, alpha * np.expm1(x)),
     lambda x, alpha=1.0: np.where(x > 0, 1, alpha * np.exp(x)),
+    lambda x, alpha=1.0: (x <= 0) & (alpha == 0),
 )
 
 silu_mul, silu_mul_bwd = _gate(silu, silu_bwd)

@@ -11,8 +11,8 @@ def normal_tail(a):
     return (np.vectorize(math.erfc)(a.astype(np.float64) * math.sqrt(0.5)) / 2).astype(a.dtype)
 
 
-def rsqrt(x):
-    return 1 / np.sqrt(x)
+def norm_scale(x):
+    return np.where(x < np.inf, 1 / np.sqrt(x), np.nan)
 
 
 def fma(a, b, c):

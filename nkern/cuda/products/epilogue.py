@@ -25,7 +25,13 @@ def finish(epilogue: Epilogue, job: Job, sums: Tile, rows: Place, columns: Place
 
 @inlined
 def join(
-    slices: Cursor, bias: Cursor | None, residual: Cursor | None, y: Cursor, parameter: Tile, function: Any, slope: Any
+    slices: Cursor,
+    bias: Cursor | None,
+    residual: Cursor | None,
+    y: Cursor,
+    parameter: Tile,
+    function: Any,
+    gradient: Any,
 ) -> None:
     """The map that finishes a product whose depth was sliced."""
     _finish(summed(slices, _BATCH), bias, residual, y, function)

@@ -1,7 +1,7 @@
-// Activations, their derivatives, and the kernels that apply them.
+// Activations, their gradients given the result's `g`, and the kernels that apply them.
 
 // Beyond this every curve here is flat or straight. Stopping at it keeps infinity from meeting a zero.
-const FAR = vec4f(1000.0);
+const FAR = 1000.0;
 const CUBIC = 0.044715;
 const GELU_GAIN = 1.5957691216057308; // 2 * sqrt(2 / pi)
 const NORMAL_PEAK = 0.3989422804014327; // 1 / sqrt(2 * pi)
@@ -13,7 +13,7 @@ fn activate(j: u32) {
 }
 
 fn activate_bwd(j: u32) {
-  store_d_x(j, load_grad(j) * slope(load_x(j)));
+  store_d_x(j, gradient(load_x(j), load_grad(j)));
 }
 
 fn gate(j: u32) {
@@ -23,100 +23,107 @@ fn gate(j: u32) {
 fn gate_bwd(j: u32) {
   let g = load_grad(j);
   let x = load_a(j);
-  store_d_a(j, g * settled(load_b(j) * slope(x)));
+  store_d_a(j, gradient(x, g * load_b(j)));
   store_d_b(j, g * curve(x));
 }
 
-// NaN is passed on here, so the formulas below may lose it, as `min`, `max` and `exp` do on some drivers.
+// NaN is passed on here, so the formulas below may lose it.
 fn curve(x: vec4f) -> vec4f {
   return unless_nan(x, ${activation}(x));
 }
 
-fn slope(x: vec4f) -> vec4f {
-  return unless_nan(x, ${activation}_slope(x));
+fn gradient(x: vec4f, g: vec4f) -> vec4f {
+  return unless_nan(x, ${activation}_grad(x, g));
 }
 
-fn near(x: vec4f) -> vec4f {
-  return clamp(x, -FAR, FAR);
+// A factor of 0 makes the curve flat, and nothing gets through that: no infinity, and no NaN.
+fn scaled(x: vec4f, factor: f32) -> vec4f {
+  return bitcast<vec4f>(select(bitcast<vec4u>(x * factor), vec4u(), factor == 0.0));
+}
+
+// `x * sigmoid(u)`, where `u` has the sign of `x`.
+fn damped(x: vec4f, u: vec4f) -> vec4f {
+  return select(-size_within(x, FAR), x, is_positive(x)) * sigmoid(u);
 }
 
 fn relu(x: vec4f) -> vec4f {
-  return max(x, ZERO);
+  return relu_grad(x, x);
 }
 
-fn relu_slope(x: vec4f) -> vec4f {
-  return select(ZERO, ONE, x > ZERO);
+fn relu_grad(x: vec4f, g: vec4f) -> vec4f {
+  return bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(g), is_positive(x)));
 }
 
 fn sigmoid(x: vec4f) -> vec4f {
-  return 1.0 / (1.0 + exp(-x));
+  let e = decay(x);
+  return select(e, ONE, is_positive(x)) / (1.0 + e);
 }
 
-fn sigmoid_slope(x: vec4f) -> vec4f {
-  let e = exp(-abs(x));
-  return e / ((1.0 + e) * (1.0 + e));
+fn sigmoid_grad(x: vec4f, g: vec4f) -> vec4f {
+  let e = decay(x);
+  return g * settled(e / ((1.0 + e) * (1.0 + e)));
 }
 
 // The built-in one is coarse near 0, and NaN far from it on some drivers.
 fn tanh(x: vec4f) -> vec4f {
-  let e = expm1(2.0 * min(x, vec4f(20.0)));
+  let e = expm1(2.0 * clamped(x, 20.0));
   return e / (e + 2.0);
 }
 
-fn tanh_slope(x: vec4f) -> vec4f {
-  return 4.0 * sigmoid_slope(2.0 * x);
+fn tanh_grad(x: vec4f, g: vec4f) -> vec4f {
+  return 4.0 * sigmoid_grad(2.0 * x, g);
 }
 
 fn silu(x: vec4f) -> vec4f {
-  return max(x, -FAR) / (1.0 + exp(-x));
+  return damped(x, x);
 }
 
-fn silu_slope(x: vec4f) -> vec4f {
+fn silu_grad(x: vec4f, g: vec4f) -> vec4f {
   let s = sigmoid(x);
-  return s + near(x) * s * (1.0 - s);
+  return g * (s + clamped(x, FAR) * s * (1.0 - s));
 }
 
 fn squared_relu(x: vec4f) -> vec4f {
   return relu(x) * relu(x);
 }
 
-fn squared_relu_slope(x: vec4f) -> vec4f {
-  return 2.0 * relu(x);
+fn squared_relu_grad(x: vec4f, g: vec4f) -> vec4f {
+  return relu_grad(x, 2.0 * x * g);
 }
 
 fn gelu(x: vec4f) -> vec4f {
-  let a = min(abs(x), FAR);
+  let a = size_within(x, FAR);
   return relu(x) - a * normal_tail(a);
 }
 
-fn gelu_slope(x: vec4f) -> vec4f {
-  let a = min(abs(x), FAR);
+fn gelu_grad(x: vec4f, g: vec4f) -> vec4f {
+  let a = size_within(x, FAR);
   let below = normal_tail(a) - a * NORMAL_PEAK * exp(-0.5 * a * a);
-  return select(below, 1.0 - below, x > ZERO);
+  return g * select(below, 1.0 - below, is_positive(x));
 }
 
 fn gelu_tanh(x: vec4f) -> vec4f {
-  return max(x, -FAR) / (1.0 + exp(x * (-GELU_GAIN - GELU_GAIN * CUBIC * x * x)));
+  return damped(x, x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x));
 }
 
-fn gelu_tanh_slope(far: vec4f) -> vec4f {
-  let x = near(far);
+fn gelu_tanh_grad(far: vec4f, g: vec4f) -> vec4f {
+  let x = clamped(far, FAR);
   let s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x));
-  return s + x * s * (1.0 - s) * (GELU_GAIN + 3.0 * GELU_GAIN * CUBIC * x * x);
+  return g * (s + x * s * (1.0 - s) * (GELU_GAIN + 3.0 * GELU_GAIN * CUBIC * x * x));
 }
 
 fn leaky_relu(x: vec4f) -> vec4f {
-  return select(x, select(x * task.parameter, ZERO, task.parameter == 0.0), x < ZERO);
+  return leaky_relu_grad(x, x);
 }
 
-fn leaky_relu_slope(x: vec4f) -> vec4f {
-  return select(ONE, vec4f(task.parameter), x < ZERO);
+fn leaky_relu_grad(x: vec4f, g: vec4f) -> vec4f {
+  return select(g, scaled(g, task.parameter), is_negative(x));
 }
 
 fn elu(x: vec4f) -> vec4f {
-  return select(task.parameter * expm1(x), x, x > ZERO);
+  return select(task.parameter * expm1(x), x, is_positive(x));
 }
 
-fn elu_slope(x: vec4f) -> vec4f {
-  return select(task.parameter * exp(x), ONE, x > ZERO);
+fn elu_grad(x: vec4f, g: vec4f) -> vec4f {
+  return select(scaled(g, task.parameter) * decay(x), g, is_positive(x));
 }

@@ -22,7 +22,7 @@ fn rough_mean(v: ptr<function, Tile>) -> f32 {
 
 fn scale_of(squares: f32, drift: f32) -> f32 {
   let variance = vec4f(squares - drift * drift);
-  return inverseSqrt(unless_nan(variance, max(variance, vec4f())).x + task.eps);
+  return norm_scale(select(variance, max(variance, vec4f()), is_finite(variance)).x + task.eps);
 }
 
 fn rms_norm() {
@@ -32,7 +32,7 @@ fn rms_norm() {
     v[j] = inside(j, summed(j), 0.0);
     squares += v[j] * v[j];
   }
-  let scale = inverseSqrt(row_mean(0u, squares) + task.eps);
+  let scale = norm_scale(row_mean(0u, squares) + task.eps);
   for (var j = 0u; j < QUADS; j++) {
     store_y(j, v[j] * scale * (load_weight_or(j, 1.0) + task.weight_offset));
     store_pre_norm(j, v[j]);
@@ -72,7 +72,7 @@ fn rms_norm_bwd() {
     products += inside(j, g[j] * (load_weight_or(j, 1.0) + task.weight_offset) * v[j], 0.0);
   }
   let means = row_means(0u, 2u, squares, products, NONE, NONE);
-  let scale = inverseSqrt(means[0] + task.eps);
+  let scale = norm_scale(means[0] + task.eps);
   let along = means[1] * scale;
   for (var j = 0u; j < QUADS; j++) {
     let normed = v[j] * scale;

@@ -2,15 +2,15 @@
 
 const LEAST_NORMAL = 0x1p-126f;
 
-// What a peak is the greatest of. `max` may drop a NaN, so whatever is not finite becomes infinity.
+// What a peak is the greatest of. `max` may drop what is not finite, so that becomes a height too great to accept.
 fn heights(x: vec4f) -> vec4f {
-  return select(vec4f(infinity()), max(task.sign * x, task.other_sign * x), is_finite(x));
+  return select(vec4f(HIGHEST), max(task.sign * x, task.other_sign * x), is_finite(x));
 }
 
 fn row_peaks() {
-  var peaks = vec4f(-infinity());
+  var peaks = vec4f(-HIGHEST);
   for (var j = 0u; j < QUADS; j++) {
-    peaks = max(peaks, inside(j, heights(load_x(j)), -infinity()));
+    peaks = max(peaks, inside(j, heights(load_x(j)), -HIGHEST));
   }
   store_y(0u, vec4f(task.sign * row_max(0u, peaks)));
 }

@@ -60,7 +60,7 @@ fn v7_inputs() {
     squares += key * key;
   }
   let total = vec4f(row_sum(0u, squares));
-  let scale = inverseSqrt(unless_nan(total, max(total, vec4f(LEAST_SQUARES))).x);
+  let scale = norm_scale(select(total, max(total, vec4f(LEAST_SQUARES)), is_finite(total)).x);
   for (var j = 0u; j < QUADS; j++) {
     let v = get_rkv(2u, j);
     let rate = share(2u, j);
@@ -88,7 +88,7 @@ fn v7_output() {
     x[j] = inside(j, settled(x[j] - sums[0] * task.reciprocal), 0.0);
     squares += x[j] * x[j];
   }
-  let scale = inverseSqrt(row_mean(1u, squares) + task.eps);
+  let scale = norm_scale(row_mean(1u, squares) + task.eps);
   for (var j = 0u; j < QUADS; j++) {
     let normed = x[j] * scale * load_parameters(j) + get_parameters(1u, j);
     store_y(j, (normed + sums[1] * get_kvab(1u, j)) * load_gate(j));

@@ -15,9 +15,9 @@ var<private> rest: vec4f;
 
 // `num` and `den` with `v` added, if the past outweighs it by e^lead. The greater of the two weights is 1.
 fn merged(lead: vec4f, v: vec4f) -> array<vec4f, 2> {
-  let lesser = unless_nan(lead, exp(-abs(lead)));
-  let past = select(lesser, vec4f(1.0), lead > vec4f());
-  let now = select(vec4f(1.0), lesser, lead > vec4f());
+  let lesser = unless_nan(lead, decay(lead));
+  let past = select(lesser, vec4f(1.0), is_positive(lead));
+  let now = select(vec4f(1.0), lesser, is_positive(lead));
   return array(past * num + now * v, past * den + now);
 }
 
@@ -32,8 +32,8 @@ fn time_mix_v4(r: vec4f, k: vec4f, v: vec4f, w: vec4f, u: vec4f) -> vec4f {
   let lost = settled(peak - decayed) + fall;
   num = next[0];
   den = next[1];
-  rest = select(vec4f(), lost, (lead > vec4f()) & (abs(lost) < vec4f(1.0)));
-  peak = unless_nan(lead, select(k, decayed, lead > vec4f()));
+  rest = select(vec4f(), lost, is_positive(lead) & (abs(lost) < vec4f(1.0)));
+  peak = unless_nan(lead, select(k, decayed, is_positive(lead)));
   return curve(r) * (mean[0] / mean[1]);
 }
 
@@ -45,7 +45,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   if (tokens.first >= tokens.stop || column >= task.width) {
     return;
   }
-  let w = get_log_decay(token_spot(0u, 0u, 0u, column));
+  let log_decay = get_log_decay(token_spot(0u, 0u, 0u, column));
+  let w = unless_nan(log_decay, clamped(log_decay, 1e30));
   let u = get_first(token_spot(0u, 0u, 0u, column));
   num = get_state(state_spot(tokens.slot, 0u, 0u, column));
   den = get_state(state_spot(tokens.slot, 0u, 1u, column));

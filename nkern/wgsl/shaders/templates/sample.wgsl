@@ -11,7 +11,8 @@ var<private> place: Place;
 var<private> peak: f32;
 var<workgroup> span_masses: array<f32, THREADS>;
 
-// AHEAD quads of logits, `step` columns apart. NaN, and what lies past the row's end, is -inf.
+// AHEAD quads of logits, `step` columns apart. -inf, NaN and what lies past the row's end are -HIGHEST, and only inf
+// is HIGHEST.
 fn fetch(first: u32, step: u32) -> array<vec4f, AHEAD> {
   var quads: array<vec4f, AHEAD>;
   for (var j = 0u; j < AHEAD; j++) {
@@ -19,14 +20,15 @@ fn fetch(first: u32, step: u32) -> array<vec4f, AHEAD> {
     let start = select(0u, column, column < task.width);
     let x = widen_${forms["logits"].dtype}(read_logits(Spot(place, start, min(task.width - start, 4u)), 0u));
     let absent = is_nan(x) | (column + LANE_NUMBERS >= vec4u(task.width));
-    quads[j] = bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(0xff800000u | task.zero), absent));
+    let bits = select(bitcast<vec4u>(x), NEGATIVE_INFINITY_BITS, absent);
+    quads[j] = bitcast<vec4f>(bits - vec4u((bits & vec4u(0x7fffffffu)) >= vec4u(bitcast<u32>(HIGHEST))));
   }
   return quads;
 }
 
 // Sets `peak`, and gives the first token that has it.
 fn find_peak() -> u32 {
-  var best = vec4f(-infinity());
+  var best = vec4f(-HIGHEST);
   var columns = vec4u(4u * thread);
   for (var first = 4u * thread; first < task.width; first += AHEAD * SWEEP) {
     let x = fetch(first, SWEEP);
@@ -45,7 +47,7 @@ fn greatest_of(own: vec4f) -> f32 {
 
 fn masses(x: vec4f) -> vec4f {
   let gap = settled(x - peak);
-  return select(vec4f(), exp(gap * task.coldness), is_finite(gap));
+  return select(vec4f(), decay(gap * task.coldness), x > vec4f(-HIGHEST));
 }
 
 // Integers in the order of the logits, with one for both zeros.
@@ -151,7 +153,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   // No running sum exceeds a NaN, nor twice the total.
   let number = widen_float32(read_draws(head, 0u));
   let drawn = draw(least_kept(), select(number.x, 2.0, is_nan(number).x));
-  token = select(token, drawn, is_finite(vec4f(peak)).x);
+  token = select(token, drawn, abs(peak) < HIGHEST);
   #end
   write_tokens(head, low_bits(vec4u(token)));
 }
