@@ -117,10 +117,13 @@ class Op:
         ]
 
     def _run_strangers(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-        """Run on arrays whose types are new to us, or that we can only borrow through a protocol."""
+        """Run under a mode of torch's, or on arrays whose types are new to us or that we can only borrow."""
         count = len(self.inputs)
-        if any(map(adapters.is_traced, given)):
-            return self._run_traced(given[:count], options, out)
+        if any(map(adapters.is_tensor, given)):
+            from nkern.torch import tracing
+
+            if tracing.is_intercepted(given):
+                return tracing.intercepted(self, given[:count], options, out)
         admitted = tuple(
             array if array is None else adapters.admit(array, f"{self.name}: {name}")
             for name, array in zip(self._names, given)

@@ -24,19 +24,30 @@ INTEGERS = (INT32, INT64, UINT8)
 STORED = FLOATS + INTEGERS
 
 
-def as_dtype(spec: DTypeLike, subject: str) -> DType:
-    """The stored dtype that `spec` names. `subject` opens the error message, as in "copy: dtype"."""
+def as_dtype(spec: DTypeLike, subject: str, allowed: tuple[DType, ...] = STORED, reason: str = "") -> DType:
+    """The dtype that `spec` names, which must be `allowed`. `subject` opens the error message, as in "copy: dtype"."""
+    dtype = _named(spec)
+    if dtype is not None and dtype in allowed:
+        return dtype
+    if dtype is not None and not dtype.isnative:
+        reason = " in this machine's byte order; nkern.asarray converts an array"
+    raise DTypeError(f"{subject} is {spec if dtype is None else dtype}, expected {listed(allowed)}{reason}")
+
+
+def element_type(spec: DTypeLike, subject: str) -> DType:
+    """An array's dtype, stored or not: only the op knows which ones to ask for in its place."""
+    dtype = _named(spec)
+    if dtype is None or not dtype.itemsize:
+        raise DTypeError(f"{subject} is {spec}, which no op takes")
+    return dtype
+
+
+def _named(spec: DTypeLike) -> DType | None:
     name = str(spec).removeprefix("torch.") if type(spec).__module__ == "torch" else spec
     try:
-        dtype = None if name is None else np.dtype(name)
+        return None if name is None else np.dtype(name)
     except (TypeError, ValueError, SyntaxError):
-        dtype = None
-    if dtype is None:
-        raise DTypeError(f"{subject} is {spec}, expected {listed(STORED)}")
-    if dtype not in STORED:
-        remedy = "" if dtype.isnative else " in this machine's byte order; nkern.asarray converts an array"
-        raise DTypeError(f"{subject} is {dtype}, expected {listed(STORED)}{remedy}")
-    return dtype
+        return None
 
 
 def arithmetic(dtype: DType) -> DType:

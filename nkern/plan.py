@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nkern import strides
-from nkern.dtypes import UINT8, DType, arithmetic, listed
-from nkern.errors import DTypeError, ShapeError
+from nkern.dtypes import UINT8, DType, arithmetic, as_dtype
+from nkern.errors import ShapeError
 from nkern.strides import Shape
 from nkern.targets import Device
 from nkern.tasks import ROUND_BYTES, Launch, Operand, Task
@@ -36,6 +36,8 @@ class Plan:
         self.allocations: dict[int, Operand | None] = {}
         """By slot, after those of the given arrays. None is an absent result."""
         self.results: list[int] = []
+        self.updated: list[int] = []
+        """The slots of its states."""
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps
@@ -56,9 +58,7 @@ class Plan:
             return self.scratch(shape, dtype)
         if out.shape != shape:
             raise ShapeError(f"{self.op}: {out.name} has shape {out.shape}, expected {shape}")
-        if out.dtype not in allowed:
-            reason = f" to agree with {origin}" if origin else ""
-            raise DTypeError(f"{self.op}: {out.name} is {out.dtype}, expected {listed(allowed)}{reason}")
+        as_dtype(out.dtype, f"{self.op}: {out.name}", allowed, f" to agree with {origin}" if origin else "")
         self._refuse_self_overlap(out)
         self.results.append(out.slot)
         return self.staged_output(out) if self._clobbers_input(out, in_place) else out
@@ -66,6 +66,7 @@ class Plan:
     def check_updated(self, state: Operand) -> None:
         """`state` is changed as the op goes, so nothing else may lie in its memory."""
         self._refuse_self_overlap(state)
+        self.updated.append(state.slot)
         for slot, other_slot, distance in self._overlaps:
             one, other = self._given[slot], self._given[other_slot]
             if one and other and state in (one, other) and strides.share_bytes(one, other, distance):

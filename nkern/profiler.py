@@ -79,6 +79,9 @@ class _Stopwatch:
     def __init__(self) -> None:
         self.profile = Profile()
 
+    def is_watching(self) -> bool:
+        return True
+
     def take(self, call: Call, stream: int) -> None:
         called = time.perf_counter()
         read = call.device.timed(lambda: call.run(stream), stream)

@@ -34,10 +34,13 @@ def bind(plan: Plan, libraries: list[Library | None]) -> Program:
 
     allocators = [allocator(slot) for slot in plan.allocations]
 
-    name, nbytes = plan.op, plan.nbytes
+    name, nbytes, written = plan.op, plan.nbytes, plan.results + plan.updated
+    holders = libraries + [present[0][1] if slot in plan.results else None for slot in plan.allocations]
 
     def hand_over(held: list[Any], addresses: list[int], stream: int) -> None:
-        watching.hand_over(Call(name, device, nbytes, launches, addresses, held, libraries), stream)
+        watching.hand_over(
+            Call(name, device, nbytes, launches, addresses, held, holders, len(libraries), written), stream
+        )
 
     def run(arrays: Sequence[Any], addresses: list[int]) -> Any:
         held = list(arrays)

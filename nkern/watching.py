@@ -23,7 +23,11 @@ class Call:
     held: list[Any]
     """What keeps those addresses valid."""
     libraries: list[Any]
-    """The adapter of each array that was given, or None."""
+    """The adapter of each of those that the caller sees, or None."""
+    given: int
+    """How many of them the caller gave."""
+    written: list[int]
+    """The slots of its results and states."""
 
     def run(self, stream: int) -> None:
         for launch in self.launches:
@@ -33,6 +37,9 @@ class Call:
 class Watcher(Protocol):
     recorded_device: Device | None
     """The device whose ops do not run while it watches."""
+
+    def is_watching(self) -> bool:
+        """Whether it wants the ops that its thread runs just now."""
 
     def take(self, call: Call, stream: int) -> None:
         """Run `call`, or keep it for later."""
@@ -66,7 +73,7 @@ def unwatched() -> Iterator[None]:
 
 
 def watchers() -> list[Watcher]:
-    return WATCHERS.get(get_ident(), [])
+    return [watcher for watcher in WATCHERS.get(get_ident(), ()) if watcher.is_watching()]
 
 
 def recorder() -> Any:

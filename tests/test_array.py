@@ -193,3 +193,16 @@ def test_devices_lists_those_that_work(device):
     assert device in nk.devices()
     nk.synchronize(device)
     nk.synchronize()
+
+
+@pytest.mark.on("cpu", "webgpu", "cuda")
+def test_elements_compare_and_become_numbers(device):
+    t = nk.asarray([0, 7], device=device)
+    assert t[0] == 0 and t[1] != 0 and t[1] == t[1] and not t[0] == 7  # noqa: SIM201
+    assert 0 in t and 7 in t and 3 not in t
+    assert (t == np.array([0, 1])).tolist() == [True, False]
+    assert (bool(t[:1]), bool(t[1]), int(t[1]), t[1].item()) == (False, True, 7, 7)
+    half = nk.asarray([-2.5], dtype="bfloat16", device=device)
+    assert (float(half), int(half)) == (-2.5, -2)
+    with pytest.raises(ValueError, match=r"shape \(2,\), expected one element"):
+        bool(t)

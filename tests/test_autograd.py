@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
+from nkern import reference
 from nkern.dispatch import Op
 from tests.cases import EVERY_OP, OPTIONS
 from tests.checking import BF16, F32, F64, A, Case, as_tuple, assert_close, noise
@@ -172,3 +173,28 @@ def test_a_cuda_graph_of_forward_and_backward(device):
         nk.layer_norm, tuple(tensor(np.ones_like(x), device) for x in case.inputs().values())
     )
     assert_same_gradients(case, device, lambda **arrays: graphed(*arrays.values()))
+
+
+SUMMED = {
+    "matmul": lambda ops, shared, rest: ops["matmul"](shared, rest),
+    "matmul from the right": lambda ops, shared, rest: ops["matmul"](rest, shared[None]),
+    "mul": lambda ops, shared, rest: ops["mul"](shared, rest),
+    "blend": lambda ops, shared, rest: ops["blend"](shared, rest, 1.01, 1),
+    "softmax": lambda ops, shared, rest: ops["softmax"](rest, mask=shared),
+    "linear": lambda ops, shared, rest: ops["linear"](rest, rest[0], shared[0], activation="sigmoid"),
+}
+
+
+@pytest.mark.parametrize("op", SUMMED)
+def test_a_broadcast_operands_gradient_is_rounded_once(device, op):
+    values, grad = (noise((8, 8), BF16), noise((40, 8, 8), BF16, seed=1)), noise((40, 8, 8), BF16, seed=2)
+    shared, rest = (tensor(x, device, BF16) for x in values)
+    y = SUMMED[op](vars(nk), shared, rest.detach())
+    y.backward(tensor(grad, device).detach())
+    if op == "softmax":  # Its gradient comes from the rounded result.
+        want = reference.softmax_bwd(grad, nk.to_numpy(y)).sum(0)
+    else:
+        wide = tensor(values[0], "cpu", F64)
+        SUMMED[op](TORCH, wide, tensor(values[1], "cpu", F64).detach()).backward(tensor(grad, "cpu", F64).detach())
+        want = wide.grad.numpy()
+    assert_close(shared.grad, want)

@@ -1,5 +1,6 @@
 """`capture` records ops without running them, and a replay runs them on what their arrays then hold."""
 
+import asyncio
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -194,3 +195,22 @@ def test_an_upload_that_narrows_happens_at_once(device):
         nk.copy(np.array([1, 2], F32), out=x)
     graph.replay()
     assert_close(x, [1, 2])
+
+
+def test_other_tasks_are_not_recorded(device):
+    x = on(device, [0, 10])
+
+    async def add_one():
+        return nk.to_numpy(nk.add(x, 1, out=x)).tolist()
+
+    async def record():
+        earlier = asyncio.create_task(add_one())
+        with nk.capture(device) as graph:
+            meanwhile = await asyncio.gather(earlier, add_one())
+            nk.mul(x, 3, out=x)
+        return graph, meanwhile
+
+    graph, meanwhile = asyncio.run(record())
+    assert meanwhile == [[1, 11], [2, 12]]
+    graph.replay()
+    assert_close(x, [6, 36])

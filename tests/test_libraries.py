@@ -227,8 +227,24 @@ def test_tensors_without_plain_memory_are_refused():
     for kind, call in refusals.items():
         with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match=f"relu: x is {kind}"):
             call()
+    whole = torch.ones(3, 200)
+    pair = pytest.importorskip("torch.testing._internal.two_tensor").TwoTensor(whole, whole)
+    views = [tensor[1:] for tensor in (whole, torch._efficientzerotensor(3, 200), pair)]  # Their addresses are not 0.
+    whole.untyped_storage().resize_(0)
+    for view in views:
+        with pytest.raises(TypeError, match=r"relu: x is a \w*Tensor without memory of its own"):
+            nk.relu(view)
     with pytest.raises(nk.DTypeError, match="relu: x is bool"):
         nk.relu(torch.ones(2, dtype=torch.bool))
+
+
+@each(libraries.numpy, libraries.torch, libraries.cupy, libraries.jax, libraries.dlpack, libraries.interface)
+def test_a_wrong_dtype_is_told_only_of_those_that_would_do(library):
+    x, expected = library.make(noise((3, 200))), "expected float32, float16 or bfloat16 [ab]"
+    with pytest.raises(nk.DTypeError, match=f"softmax: mask is bool, {expected}"):
+        nk.softmax(x, mask=library.make(np.ones(200, bool)))
+    with pytest.raises(nk.DTypeError, match=f"rms_norm: out_dtype is int8, {expected}"):
+        nk.rms_norm(x, out_dtype="int8")
 
 
 def test_a_dtensor_is_refused():

@@ -3,6 +3,7 @@
 import copy
 import doctest
 import io
+import itertools
 
 import pytest
 
@@ -51,22 +52,45 @@ def seeded(kind="llama", **changes):
     return shaken(transformers.AutoModelForCausalLM.from_config(config)).eval()
 
 
+def step(module, x, device, dtype):
+    """The result and every gradient."""
+    given = torch.tensor(x, device=device, dtype=dtype if x.dtype.kind == "f" else None)
+    y = module.to(device, dtype)(given.requires_grad_(given.is_floating_point()))
+    y = getattr(y, "logits", y)
+    y.backward(torch.tensor(noise(y.shape, seed=1), device=device, dtype=dtype))
+    return [y, given.grad, *(parameter.grad for parameter in module.parameters())]
+
+
+def with_rounding(model):
+    """A copy each of whose products is off at random, by the 8 float32 roundings that one may be."""
+    model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
+
+    def disturb(module, inputs, y):
+        return y + 8 * 2**-24 * y.detach().square().mean().sqrt() * torch.randn(y.shape, generator=generator)
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_hook(disturb)
+    return model
+
+
 def assert_same_step(ours, theirs, x, device):
-    """`theirs` runs in float64."""
-    found = []
-    for module in (ours.to(device), theirs.double()):
-        dtype, place = (torch.float64, "cpu") if module is theirs else (torch.float32, device)
-        given = torch.tensor(x, device=place, dtype=dtype if x.dtype.kind == "f" else None)
-        y = module(given.requires_grad_(given.is_floating_point()))
-        y = getattr(y, "logits", y)
-        y.backward(torch.tensor(noise(y.shape, seed=1), device=place, dtype=dtype))
-        found.append([y, given.grad, *(parameter.grad for parameter in module.parameters())])
-    for got, want in zip(*found, strict=True):
+    """`theirs` runs in float64.
+
+    A whole model's rounding is mostly that of torch's products. The gradients of queries and keys magnify it, patched
+    or not: softmax ignores what all keys share, so their terms cancel. So each may be off by as much as it moves in
+    float64 when the products are rounded.
+    """
+    is_model = isinstance(ours, transformers.PreTrainedModel)
+    moved = step(with_rounding(theirs), x, "cpu", torch.float64) if is_model else itertools.repeat(None)
+    found = step(ours, x, device, torch.float32), step(theirs, x, "cpu", torch.float64)
+    assert len(found[0]) == len(found[1])
+    for got, want, other in zip(*found, moved):
         if want is None:
             continue
         assert want.any()
-        if isinstance(ours, transformers.PreTrainedModel):  # Most of its rounding is that of torch's own products.
-            assert (got.cpu() - want).norm() < 1e-5 * want.norm()
+        if is_model:
+            assert (got.cpu() - want).norm() < max(1e-5 * want.norm(), 3 * (other - want).norm()) < 2e-4 * want.norm()
         else:
             assert_close(got, want.detach().numpy())
 
@@ -106,7 +130,8 @@ def test_a_patched_model_takes_the_same_step(device, kind):
     theirs = seeded(kind)
     ours = copy.deepcopy(theirs)
     assert patch(ours) == PATCHED[kind]
-    assert patch(ours) == {}
+    with pytest.warns(UserWarning, match="patch replaced nothing: .*RMSNorm is patched already"):
+        assert patch(ours) == {}
     assert_same_step(ours, theirs, tokens(), device)
 
 
@@ -156,7 +181,17 @@ def test_what_is_not_known_for_sure_is_left_alone(device):
     namesake = type("LlamaRMSNorm", (torch.nn.Identity,), {})()
     unknown_gate = seeded(hidden_act="mish").model.layers[0].mlp
     complex_norm = torch.nn.RMSNorm(4, dtype=torch.complex64)
-    assert patch(torch.nn.Sequential(Custom(4), rewired, namesake, unknown_gate, complex_norm)) == {}
+    reasons = {
+        "Custom is a subclass of LayerNorm": Custom(4),
+        "LayerNorm has had its forward replaced": rewired,
+        "LlamaRMSNorm is not a layer that nkern knows": namesake,
+        "LlamaMLP has a MishActivation for its activation": unknown_gate,
+        "RMSNorm has a Parameter of torch.complex64": complex_norm,
+        "Linear has no norm or gated MLP that nkern knows": torch.nn.Linear(2, 2),
+    }
+    for reason, layer in reasons.items():
+        with pytest.warns(UserWarning, match=f"patch replaced nothing: {reason}"):
+            assert patch(layer) == {}
     with pytest.raises(TypeError, match=r"patch: model is .*, expected a torch\.nn\.Module"):
         patch("gpt2")
 
@@ -168,7 +203,7 @@ def test_a_patched_model_is_copied_saved_and_compiled(device, tmp_path):
     assert b"nkern.torch.families\nFusedLlamaMLP" in file.getvalue(), "saved models need this name to stay"
     families.fused.cache_clear()  # As in a new process.
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    assert patch(loaded) == {}
+    assert type(loaded.model.norm).__name__ == "FusedLlamaRMSNorm"
     model.save_pretrained(tmp_path)
     plain = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     layer = loaded.model.layers[0]

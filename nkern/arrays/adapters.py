@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nkern import strides
+from nkern import shelter, strides
 from nkern.arrays import dlpack, libraries
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.dtypes import BFLOAT16, as_dtype
+from nkern.dtypes import BFLOAT16, as_dtype, element_type
 from nkern.errors import kind_of
 from nkern.targets import Device
 
@@ -20,14 +20,13 @@ LIBRARIES: dict[type, Library] = {}
 PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda array: (None, 0)}
 """Both by exact type, filled in as types are met."""
 
-_KNOWN: tuple[tuple[str, str, type[Library]], ...] = (
+_KNOWN: tuple[tuple[str, str, Callable[[], Library]], ...] = (
     ("nkern", "Array", libraries.Own),
     ("numpy", "ndarray", libraries.NumPy),
-    ("torch", "Tensor", libraries.Torch),
+    ("torch", "Tensor", lambda: shelter.imported("nkern.arrays.tensors").Torch()),
     ("cupy", "ndarray", libraries.CuPy),
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", libraries.Numba),
 )
-_TRACED = (("fake_tensor", "FakeTensor"), ("functional_tensor", "FunctionalTensor"))
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 
 
@@ -50,14 +49,22 @@ def is_array(value: Any) -> bool:
     return _find_library(value) is not None or any(hasattr(value, name) for name in _PROTOCOLS)
 
 
+def is_tensor(array: Any) -> bool:
+    return _is_instance(array, "torch", "Tensor")
+
+
 def is_traced(array: Any) -> bool:
     """Whether torch has put this in the place of a tensor, to see what a function does with it."""
-    return any(_is_instance(array, f"torch._subclasses.{module}", name) for module, name in _TRACED)
+    if not is_tensor(array):
+        return False
+    from nkern.arrays import torch_compat
+
+    return isinstance(array, torch_compat.STAND_INS)
 
 
 def is_tracked(array: Any) -> bool:
     """Whether autograd is recording what is done with it."""
-    return _is_instance(array, "torch", "Tensor") and array.requires_grad and sys.modules["torch"].is_grad_enabled()
+    return is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
 def admit(array: Any, subject: str) -> Any:
@@ -78,7 +85,8 @@ def admit(array: Any, subject: str) -> Any:
         return Array._over(layout, address, _Loan(owner, layout.device), writable)
     if hasattr(array, "__cuda_array_interface__"):
         return _borrow_cuda(array, subject)
-    return share(np.asarray(array), subject)
+    host = np.asarray(array)
+    return Array._over(library_of(host).layout(host, subject), host.ctypes.data, host, host.flags.writeable)
 
 
 def library_of(admitted: Any) -> Library:
@@ -96,14 +104,15 @@ def layout_of(array: Any, subject: str) -> Layout:
 def share(array: Any, subject: str) -> Array:
     """An Array on the same memory as any accepted array."""
     array = admit(array, subject)
+    library = library_of(array)
+    array = library.detached(array, subject)
+    layout = library.layout(array, subject)
+    as_dtype(layout.dtype, subject)
     if isinstance(array, Array):
         return array
-    library = library_of(array)
-    array = library.detached(array)
-    layout = library.layout(array, subject)
     device = layout.device
     owner = _Loan(array, device, library.stream(array, device.index)) if device.has_streams else array
-    return Array._over(layout, library.probe(array)[1], owner, library.writable(array))
+    return Array._over(layout, library.address(array), owner, library.writable(array), library.borrowed(array))
 
 
 def hand_back(result: Any, first: Any) -> Any:
@@ -117,7 +126,7 @@ def _borrow_cuda(array: Any, subject: str) -> Array:
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError(f"{subject} is a masked array, expected a plain one")
-    dtype = BFLOAT16 if interface["typestr"] == BFLOAT16.str else as_dtype(interface["typestr"], subject)
+    dtype = BFLOAT16 if interface["typestr"] == BFLOAT16.str else element_type(interface["typestr"], subject)
     shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
     device = libraries.gpu_at(address)
     layout = Layout(device, dtype, shape, tuple(interface.get("strides") or strides.packed(shape, dtype.itemsize)))
@@ -136,7 +145,7 @@ def _find_library(array: Any) -> Library | None:
 
 
 @functools.cache
-def _instance(adapter: type[Library]) -> Library:
+def _instance(adapter: Callable[[], Library]) -> Library:
     return adapter()
 
 

@@ -1,7 +1,8 @@
 """`Array`: strided storage on any device."""
 
 import math
-from typing import Any, Self
+import operator
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from nkern.strides import Shape
 _SHOWN = 1000  # `repr` fetches the values of arrays up to this size.
 
 
+class Borrowed(Protocol):
+    """Memory whose library may move it, and wants to hear of writes to it."""
+
+    def check(self, subject: str) -> None:
+        """Raise a RuntimeError if it has moved."""
+
+    def note_write(self) -> None:
+        """So that autograd notices if it had saved this memory for a backward pass."""
+
+
 class Array:
     """An array on the CPU, a CUDA GPU or a WebGPU device. Make one with `asarray`, `empty` or `zeros`.
 
@@ -25,19 +36,23 @@ class Array:
     (5, 2)
     """
 
-    __slots__ = ("__weakref__", "_address", "_layout", "_owner", "_writable")
+    __slots__ = ("__weakref__", "_address", "_borrowed", "_layout", "_owner", "_writable")
     _layout: Layout
     _address: int
     _owner: object
     _writable: bool
+    _borrowed: Borrowed | None
 
     def __init__(self) -> None:
         raise TypeError("make an nkern.Array with nkern.asarray, nkern.empty or nkern.zeros")
 
     @classmethod
-    def _over(cls, layout: Layout, address: int, owner: object, writable: bool = True) -> Self:
+    def _over(
+        cls, layout: Layout, address: int, owner: object, writable: bool = True, borrowed: Borrowed | None = None
+    ) -> Self:
         array = object.__new__(cls)
         array._layout, array._address, array._owner, array._writable = layout, address, owner, writable
+        array._borrowed = borrowed
         return array
 
     @classmethod
@@ -103,20 +118,45 @@ class Array:
             raise TypeError("a 0-d array has no length")
         return self.shape[0]
 
-    def __repr__(self) -> str:
-        from nkern.arrays.transfer import to_numpy
+    def item(self) -> int | float:
+        """The one element, once its device has computed it."""
+        if self.size != 1:
+            raise ShapeError(f"the array has shape {self.shape}, expected one element to make a number or a truth of")
+        return self._fetched().item()
 
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __eq__(self, other: object) -> Any:
+        """Element by element, on the host."""
+        return self._fetched() == (other._fetched() if isinstance(other, Array) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return operator.invert(self == other)
+
+    def __contains__(self, value: object) -> bool:
+        return bool((self == value).any())
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
         shown = self.size <= _SHOWN and not watching.is_recording(self._layout.device)
-        values = np.array2string(to_numpy(self), separator=", ", prefix="Array(") + ", " if shown else ""
+        values = np.array2string(self._fetched(), separator=", ", prefix="Array(") + ", " if shown else ""
         return f"Array({values}shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold the values; an address would mean nothing to them."""
         from functools import partial
 
-        from nkern.arrays.transfer import asarray, to_numpy
+        from nkern.arrays.transfer import asarray
 
-        return partial(asarray, device=self.device), (np.array(to_numpy(self)),)
+        return partial(asarray, device=self.device), (np.array(self._fetched()),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.device != "cpu":
@@ -151,11 +191,22 @@ class Array:
         if any(size > 1 and stride < 0 for size, stride in zip(self.shape, self._layout.strides)):
             # Such a capsule makes torch abort the process.
             raise BufferError("the array has a negative stride, which few libraries can borrow; see nkern.copy")
+        self._check()
         if stream not in (None, -1, 1):
             self._layout.device.order(0, int(stream))
         return dlpack.export(self._layout, self._address, self._owner, self._writable, max_version)
 
+    def _fetched(self) -> np.ndarray:
+        from nkern.arrays.transfer import to_numpy
+
+        return to_numpy(self)
+
+    def _check(self, subject: str = "the array") -> None:
+        if self._borrowed:
+            self._borrowed.check(subject)
+
     def _interface(self) -> dict[str, Any]:
+        self._check()
         return {
             "version": 3,
             "shape": self.shape,
@@ -165,9 +216,10 @@ class Array:
         }
 
     def _phantom(self) -> np.ndarray:
+        self._check()
         return strides.phantom(self._layout, self._address, self._owner, writable=self._writable)
 
     def _view(self, phantom: np.ndarray) -> "Array":
         layout = self._layout._replace(shape=phantom.shape, strides=phantom.strides)
         address = phantom.__array_interface__["data"][0] if phantom.size else self._address
-        return Array._over(layout, address, self._owner, self._writable)
+        return Array._over(layout, address, self._owner, self._writable, self._borrowed)

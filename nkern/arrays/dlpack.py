@@ -5,7 +5,7 @@ from typing import Any
 
 from nkern import dtypes, strides, targets
 from nkern.arrays.layout import Layout
-from nkern.errors import DeviceError, DTypeError
+from nkern.errors import DeviceError
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY = 1
@@ -18,7 +18,7 @@ _TYPE_CODES = {
     dtypes.FLOAT64: 2,
     dtypes.BFLOAT16: 4,
 }
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _TYPE_CODES.items()}
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 
 
 class _Tensor(ctypes.Structure):
@@ -82,10 +82,8 @@ def borrow(array: Any, subject: str) -> tuple[Layout, int, object, bool]:
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = array.__dlpack__(**ordering)
     tensor, flags = _open(capsule)
-    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
-    if dtype is None:
-        came = getattr(array, "dtype", f"of DLPack type {tensor.code} with {tensor.bits} bits")
-        raise DTypeError(f"{subject} is {came}, expected {dtypes.listed(dtypes.STORED)}")
+    name = f"{_KINDS.get(tensor.code, f'of DLPack type {tensor.code}, ')}{tensor.bits}"
+    dtype = dtypes.element_type(name.replace("bool8", "bool") + f"x{tensor.lanes}" * (tensor.lanes > 1), subject)
     shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
     steps = tuple(tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim)) if tensor.strides else None
     layout = Layout(device, dtype, shape, steps or strides.packed(shape, dtype.itemsize))

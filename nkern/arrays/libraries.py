@@ -3,7 +3,6 @@
 An adapter is made only once the caller has imported its library.
 """
 
-import contextlib
 import ctypes
 import functools
 from abc import ABC, abstractmethod
@@ -13,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from nkern import targets
-from nkern.arrays.array import Array
+from nkern.arrays.array import Array, Borrowed
 from nkern.arrays.layout import Layout
-from nkern.dtypes import STORED, as_dtype
-from nkern.errors import DeviceError
+from nkern.dtypes import element_type
 
 Allocator = Callable[[int], tuple[Any, int]]
 """Takes the call's stream, and returns a new array and its address."""
@@ -30,7 +28,13 @@ class Library(ABC):
 
     @abstractmethod
     def probe(self, array: Any) -> tuple[Hashable, int]:
-        """A value that is equal for arrays that one program serves, and the address. This runs on every call."""
+        """A value that is equal for arrays that one program serves, and the address. This runs on every call.
+
+        A RuntimeError sends the call the slow way, which finds out what is amiss.
+        """
+
+    def address(self, array: Any) -> int:
+        return self.probe(array)[1]
 
     @abstractmethod
     def layout(self, array: Any, subject: str) -> Layout:
@@ -51,16 +55,23 @@ class Library(ABC):
         """Note that the array is about to be written, and say whether it may be."""
         return self.writable(array)
 
-    def detached(self, array: Any) -> Any:
+    def borrowed(self, array: Any) -> Borrowed | None:
+        """What to hold, if holding the array does not keep its memory in place."""
+        return None
+
+    def detached(self, array: Any, subject: str) -> Any:
         """The array as plain data."""
         return array
 
 
 class Own(Library):
     def probe(self, array: Array) -> tuple[Hashable, int]:
+        if array._borrowed:
+            array._check()
         return (array._layout, array._address & 15), array._address
 
     def layout(self, array: Array, subject: str) -> Layout:
+        array._check(subject)
         return array._layout
 
     def allocator(self, layout: Layout) -> Allocator:
@@ -75,6 +86,14 @@ class Own(Library):
     def writable(self, array: Array) -> bool:
         return array._writable
 
+    def claim(self, array: Array) -> bool:
+        if array._borrowed:
+            array._borrowed.note_write()
+        return array._writable
+
+    def borrowed(self, array: Array) -> Borrowed | None:
+        return array._borrowed
+
 
 # An ndarray's data pointer follows its object header: NumPy's own PyArray_DATA macro fixes that in every
 # extension. Reading it there takes a tenth of the time of `.ctypes.data`, which would dominate a small call.
@@ -88,7 +107,7 @@ class NumPy(Library):
         return (array.dtype, array.shape, array.strides), _DATA_POINTERS[id(array) // _WORD]
 
     def layout(self, array: np.ndarray, subject: str) -> Layout:
-        return Layout(targets.opened("cpu"), as_dtype(array.dtype, subject), array.shape, array.strides)
+        return Layout(targets.opened("cpu"), element_type(array.dtype, subject), array.shape, array.strides)
 
     def allocator(self, layout: Layout) -> Allocator:
         shape, dtype, empty = layout.shape, layout.dtype, np.empty
@@ -101,75 +120,6 @@ class NumPy(Library):
 
     def writable(self, array: np.ndarray) -> bool:
         return array.flags.writeable
-
-
-class Torch(Library):
-    has_current_stream = True
-    lends_scratch = True
-
-    def __init__(self) -> None:
-        import torch
-
-        self._torch, self._forward_ad = torch, torch.autograd.forward_ad
-        self._is_tracing = torch._C._is_tracing
-        self._dtypes = {dtype: getattr(torch, dtype.name) for dtype in STORED}
-
-    def probe(self, array: Any) -> tuple[Hashable, int]:
-        address = array.data_ptr()
-        tracked = array.requires_grad and self._torch.is_grad_enabled()
-        is_dual = self._forward_ad._current_level >= 0 and self._is_dual(array)
-        unusual = not address or array.is_neg() or is_dual or self._is_tracing()
-        return (array.dtype, array.shape, array.stride(), array.device, address & 15, tracked, unusual), address
-
-    def layout(self, array: Any, subject: str) -> Layout:
-        torch = self._torch
-        if array.device.type not in ("cpu", "cuda") or (array.is_cuda and torch.version.hip):
-            raise DeviceError(f"{subject} is on torch's {array.device}, expected the CPU or an NVIDIA GPU")
-        if kind := self._unserved(array):
-            raise TypeError(f"{subject} is {kind}, expected a dense tensor with plain strided memory")
-        dtype = as_dtype(array.dtype, subject)
-        device = targets.opened(array.device.type, array.device.index or 0)
-        return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
-
-    def allocator(self, layout: Layout) -> Allocator:
-        torch, shape, dtype = self._torch, layout.shape, self._dtypes[layout.dtype]
-        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
-        empty, device = torch.empty_strided, torch.device(layout.device.name)
-
-        def allocate(stream: int) -> tuple[Any, int]:
-            array = empty(shape, steps, dtype=dtype, device=device)
-            return array, array.data_ptr()
-
-        return allocate
-
-    def stream(self, array: Any, index: int) -> int:
-        return self._torch._C._cuda_getCurrentRawStream(index)
-
-    def claim(self, array: Any) -> bool:
-        # So that autograd notices if a tensor saved for a backward pass is overwritten.
-        self._torch.autograd.graph.increment_version(array)
-        return True
-
-    def detached(self, array: Any) -> Any:
-        return array.detach()
-
-    def _is_dual(self, array: Any) -> bool:
-        return self._forward_ad.unpack_dual(array).tangent is not None
-
-    def _unserved(self, array: Any) -> str | None:
-        torch = self._torch
-        if array.is_nested or array.layout != torch.strided:
-            return "a nested tensor" if array.is_nested else f"a tensor of layout {array.layout}"
-        if torch._C._functorch.is_functorch_wrapped_tensor(array):
-            return "inside a torch.func transform"
-        if torch.jit.is_tracing():
-            return "being traced by torch.jit, which would not see the call"
-        if array.is_neg() or self._is_dual(array):
-            return "a lazily negated view" if array.is_neg() else "a dual tensor of forward-mode autograd"
-        with contextlib.suppress(RuntimeError):
-            if array.data_ptr() or not array.numel():
-                return None
-        return f"a {type(array).__name__} without memory of its own"
 
 
 class CuPy(Library):
@@ -187,7 +137,7 @@ class CuPy(Library):
 
     def layout(self, array: Any, subject: str) -> Layout:
         device = targets.opened("cuda", array.device.id)
-        return Layout(device, as_dtype(array.dtype, subject), array.shape, array.strides)
+        return Layout(device, element_type(array.dtype, subject), array.shape, array.strides)
 
     def allocator(self, layout: Layout) -> Allocator:
         cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, layout.device.index
@@ -219,7 +169,7 @@ class Numba(Library):
 
     def layout(self, array: Any, subject: str) -> Layout:
         device = gpu_at(array.__cuda_array_interface__["data"][0])
-        return Layout(device, as_dtype(array.dtype, subject), tuple(array.shape), tuple(array.strides))
+        return Layout(device, element_type(array.dtype, subject), tuple(array.shape), tuple(array.strides))
 
     def allocator(self, layout: Layout) -> Allocator:
         empty = functools.partial(self._cuda.device_array, layout.shape, layout.dtype)

@@ -105,6 +105,7 @@ def converted(array: Array, dtype: DType, device: targets.Device) -> Array:
 
 
 def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
+    as_dtype(x.dtype, "copy: x")
     allowed = STORED if dtype is None else (as_dtype(dtype, "copy: dtype"),)
     result = x.dtype if dtype is None else allowed[0]
     plan.device.check_dtype(result, "copy: dtype")

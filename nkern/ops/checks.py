@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype, listed
-from nkern.errors import DTypeError, ShapeError
+from nkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.errors import ShapeError
 from nkern.plan import InPlace, Plan
 from nkern.strides import Shape
 from nkern.tasks import Operand
@@ -27,7 +27,7 @@ def floats(plan: Plan, first: Operand, *rest: Operand | None) -> None:
 
 def has_dtype(plan: Plan, operand: Operand | None, allowed: tuple[DType, ...], reason: str = "") -> None:
     if operand and operand.dtype not in allowed:
-        raise DTypeError(f"{plan.op}: {operand.name} is {operand.dtype}, expected {listed(allowed)}{reason}")
+        as_dtype(operand.dtype, f"{plan.op}: {operand.name}", allowed, reason)
 
 
 def same_dtype(plan: Plan, first: Operand, other: Operand | None) -> None:
@@ -105,8 +105,5 @@ def result_as(plan: Plan, primal: Operand, out_dtype: DTypeLike, *, in_place: In
     """The next result, with `primal`'s shape and the dtype that the caller asked for, if any."""
     if out_dtype is None:
         return result_like(plan, primal, in_place=in_place)
-    dtype = as_dtype(out_dtype, f"{plan.op}: out_dtype")
-    if dtype not in peers(primal.dtype):
-        expected = listed(peers(primal.dtype))
-        raise DTypeError(f"{plan.op}: out_dtype is {dtype}, expected {expected} as {primal.name} is {primal.dtype}")
+    dtype = as_dtype(out_dtype, f"{plan.op}: out_dtype", peers(primal.dtype), f" as {primal.name} is {primal.dtype}")
     return plan.result(primal.shape, dtype, (dtype,), in_place=in_place, origin="out_dtype")

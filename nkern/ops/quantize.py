@@ -8,8 +8,8 @@ import numpy as np
 from nkern import strides
 from nkern.arrays import adapters, transfer
 from nkern.dispatch import Op
-from nkern.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype, listed
-from nkern.errors import DTypeError, ShapeError, kind_of
+from nkern.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype
+from nkern.errors import ShapeError, kind_of
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized, checked_block_size
 from nkern.ops import AnyArray, checks
 from nkern.plan import Plan
@@ -108,9 +108,7 @@ def _plan_dequantize(
     kind: type[Quantized], plan: Plan, sizes: tuple[int, int, int], dtype: DTypeLike, **parts: Operand
 ) -> None:
     weight = stored_weight(plan, kind, sizes, "matrix", parts)
-    wanted = FLOAT32 if dtype is None else as_dtype(dtype, "dequantize: dtype")
-    if wanted not in FLOATS:
-        raise DTypeError(f"dequantize: dtype is {wanted}, expected {listed(FLOATS)}")
+    wanted = FLOAT32 if dtype is None else as_dtype(dtype, "dequantize: dtype", FLOATS)
     plan.device.check_dtype(wanted, "dequantize: dtype")
     allowed, origin = (FLOATS, "") if dtype is None else ((wanted,), "dtype")
     y = plan.result(weight.shape, wanted, allowed, in_place=False, origin=origin)

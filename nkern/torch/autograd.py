@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nkern import watching
+from nkern.arrays import adapters, tensors, torch_compat
 from nkern.dispatch import Op
 from nkern.errors import kind_of
 from nkern.program import Program
+from nkern.torch import tracing
 from nkern.torch.gradients import Wanted
 from nkern.torch.rules import RULES
 
@@ -30,10 +33,12 @@ class _Call(NamedTuple):
         return cls(op, _saves(op), wanted, options, (None,) * others)
 
     def note(self, ctx: Any, arrays: Sequence[Any], output: Any) -> None:
-        tensors = (*arrays, *output) if self.op.results > 1 else (*arrays, output)
-        ctx.save_for_backward(*[tensors[slot] for slot in self.saves])
+        every = (*arrays, *output) if self.op.results > 1 else (*arrays, output)
+        ctx.save_for_backward(*[every[slot] for slot in self.saves])
         ctx.set_materialize_grads(False)
         ctx.call = self
+        if watching.WATCHERS and (recorder := watching.recorder()):
+            ctx.replayed = recorder.graph._replayed
 
 
 @functools.cache
@@ -55,10 +60,32 @@ def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
     op, _, wanted, options, ungraded = ctx.call
     if torch.is_grad_enabled():
         raise RuntimeError(f"{op.name}: nkern has no double backward, expected create_graph=False")
+    if (watching.WATCHERS and watching.recorder()) or (hasattr(ctx, "replayed") and not ctx.replayed.is_set()):
+        raise RuntimeError(
+            f"{op.name}: autograd would read results that nkern.capture has yet to compute; "
+            "call backward after a replay, or record the _bwd ops"
+        )
     if grads[0] is None and grads[-1] is None:
         return (None,) * len(wanted) + ungraded
     differentiate: Any = RULES[op.key].backward
-    return differentiate(wanted, *grads, *ctx.saved_tensors, *options) + ungraded
+    given = (*grads, *ctx.saved_tensors)
+    if all(map(_is_plain, given)):
+        return differentiate(wanted, *given, *options) + ungraded
+    with tracing.through_dispatcher():
+        return differentiate(wanted, *map(_materialized, given), *options) + ungraded
+
+
+def _is_plain(x: Any) -> bool:
+    return x is None or (type(x) in tensors.PLAIN and tensors.has_memory(x) and not x.is_neg())
+
+
+def _materialized(x: Any) -> Any:
+    """Autograd may hand us zeros that have no memory, a negated view or a sparse tensor."""
+    if x is None or adapters.is_traced(x):
+        return x
+    if torch_compat.is_zero(x):
+        return torch.zeros(x.shape, dtype=x.dtype, device=x.device)
+    return x.resolve_neg() if x.layout == torch.strided else x.to_dense()
 
 
 def is_differentiable(op: Op) -> bool:
@@ -70,14 +97,8 @@ def tracked(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], prepare: Ca
     for name, array in zip(op.inputs, arrays):
         if array is not None and not isinstance(array, torch.Tensor):
             raise TypeError(f"{op.name}: {name} is {kind_of(array)}, expected a tensor, as another requires grad")
-    function, call, program = _function(op), _Call.of(op, arrays, options, 1), prepare()
-    # `Function.apply` is a Python wrapper that costs half a launch, and only torch.func has a use for it.
-    direct, is_transforming = super(torch.autograd.Function, function).apply, torch._C._are_functorch_transforms_active
-
-    def run(given: Sequence[Any], addresses: list[int]) -> Any:
-        return (function.apply if is_transforming() else direct)(*given, (call, program, addresses))
-
-    return run
+    apply, call, program = torch_compat.direct_apply(_function(op)), _Call.of(op, arrays, options, 1), prepare()
+    return lambda given, addresses: apply(*given, (call, program, addresses))
 
 
 @functools.cache

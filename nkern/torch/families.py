@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 import nkern as nk
+from nkern.arrays import torch_compat
+from nkern.torch.support import takes
 
 
 class _Norm:
@@ -20,6 +22,8 @@ class _Norm:
     variance_epsilon: float
 
     def forward(self, hidden_states: Tensor) -> Tensor:
+        if not takes(hidden_states, self.weight):
+            return super().forward(hidden_states)  # type: ignore[misc]
         dtype = torch.promote_types(hidden_states.dtype, self.weight.dtype)
         return nk.rms_norm(hidden_states, self.weight, self.variance_epsilon, out_dtype=dtype)
 
@@ -30,6 +34,8 @@ class _OffsetNorm:
     eps: float
 
     def forward(self, x: Tensor) -> Tensor:
+        if not takes(x, self.weight):
+            return super().forward(x)  # type: ignore[misc]
         return nk.rms_norm(x, self.weight, self.eps, weight_offset=1.0)
 
 
@@ -38,7 +44,7 @@ class _GatedMLP:
 
     def forward(self: Any, x: Tensor) -> Tensor:
         a, b, gate = self.gate_proj(x), self.up_proj(x), gate_of(self.act_fn)
-        return self.down_proj(gate(a, b) if gate and a.dtype == b.dtype else self.act_fn(a) * b)
+        return self.down_proj(gate(a, b) if gate and takes(a, b) and a.dtype == b.dtype else self.act_fn(a) * b)
 
 
 _FAMILIES = {
@@ -80,9 +86,7 @@ _GATES: dict[tuple[str, str], Callable[[Tensor, Tensor], Tensor]] = {
 def gate_of(activation: Any) -> Callable[[Tensor, Tensor], Tensor] | None:
     """The op for `activation(a) * b`, unless the activation is unknown or has a hook, which needs it called."""
     gate = _GATES.get((type(activation).__module__, type(activation).__name__))
-    if gate is None or activation._forward_hooks or activation._forward_pre_hooks:
-        return None
-    return None if activation._backward_hooks or activation._backward_pre_hooks else gate
+    return None if gate is None or torch_compat.has_hooks(activation) else gate
 
 
 @functools.cache

@@ -4,6 +4,7 @@ Each takes what is `Wanted`, the incoming gradients, the saved tensors and the o
 each of the op's arrays. Autograd casts one whose dtype is not its primal's.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -24,6 +25,11 @@ def _summed_to(primal: tuple[torch.Size, torch.dtype], grad: Tensor) -> Tensor:
     padded = (None,) * (grad.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, size in enumerate(padded) if size is None or (size == 1 and grad.shape[axis] != 1))
     return nk.sum(grad, axes, out_dtype=dtype).reshape(shape) if axes else grad
+
+
+def _unrounded(primal: tuple[torch.Size, torch.dtype], shape: tuple[int, ...]) -> torch.dtype:
+    """The dtype for terms of this shape, which must not be rounded to 16 bits if they have yet to be summed."""
+    return primal[1] if math.prod(shape) == math.prod(primal[0]) else torch.promote_types(primal[1], torch.float32)
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -47,18 +53,21 @@ def blend(wanted: Wanted, grad: Tensor, alpha: float, beta: float) -> tuple[Mayb
 
 
 def _each_scaled(wanted: Wanted, grad: Tensor, *factors: Tensor | float) -> tuple[Maybe, ...]:
-    def scaled(shape: torch.Size, factor: Tensor | float) -> Tensor:
-        if shape == grad.shape or grad.dtype != torch.float16:
-            return nk.mul(grad, factor)
-        # Terms may overflow float16 although their sum does not.
-        return nk.mul(grad.float(), factor.float() if isinstance(factor, Tensor) else factor)
+    def scaled(dtype: torch.dtype, factor: Tensor | float) -> Tensor:
+        return nk.mul(grad.to(dtype), factor.to(dtype) if isinstance(factor, Tensor) else factor)
 
-    return tuple(primal and _summed_to(primal, scaled(primal[0], factor)) for primal, factor in zip(wanted, factors))
+    return tuple(
+        primal and _summed_to(primal, scaled(_unrounded(primal, grad.shape), factor))
+        for primal, factor in zip(wanted, factors)
+    )
 
 
 def softmax(wanted: Wanted, grad: Tensor, y: Tensor, axis: int, scale: float) -> tuple[Maybe, Maybe]:
     x, mask = wanted
-    return x and nk.softmax_bwd(grad, y, axis, scale=scale), mask and _summed_to(mask, nk.softmax_bwd(grad, y, axis))
+    d_mask = mask and _summed_to(
+        mask, nk.softmax_bwd(grad, y.to(torch.promote_types(y.dtype, _unrounded(mask, y.shape))), axis)
+    )
+    return x and nk.softmax_bwd(grad, y, axis, scale=scale), d_mask
 
 
 def fused_add_rms_norm(
@@ -95,21 +104,26 @@ def linear(
     wanted: Wanted, grad: Tensor, x: Tensor, weight: Tensor, bias: Maybe, activation: str | None, _: Any
 ) -> tuple[Maybe, ...]:
     """The activation's input was never stored, so it is worked out again."""
-    inner = grad
+    terms = grad
     if activation:
         name, options = ("gelu", ("tanh",)) if activation == "gelu_tanh" else (activation, ())
         unrounded = nk.linear(x, weight, bias, out_dtype=torch.promote_types(grad.dtype, torch.float32))
-        inner = getattr(nk, f"{name}_bwd")(grad, unrounded, *options).to(grad.dtype)
+        terms = getattr(nk, f"{name}_bwd")(grad, unrounded, *options)
+    inner = terms.to(grad.dtype)
     return (
         wanted[0] and nk.linear(inner, weight.T, out_dtype=x.dtype),
         wanted[1] and nk.matmul(_as_matrix(inner).T, _as_matrix(x), out_dtype=weight.dtype),
-        wanted[2] and _summed_to(wanted[2], inner),
+        wanted[2] and _summed_to(wanted[2], terms),
         wanted[3] and grad,
     )
 
 
 def matmul(wanted: Wanted, grad: Tensor, a: Tensor, b: Tensor, _: Any) -> tuple[Maybe, Maybe]:
-    d_a = wanted[0] and _summed_to(wanted[0], nk.matmul(grad, b.mT, out_dtype=a.dtype))
+    def product(primal: tuple[torch.Size, torch.dtype], left: Tensor, right: Tensor) -> Tensor:
+        shape = (*grad.shape[:-2], left.shape[-2], right.shape[-1])
+        return _summed_to(primal, nk.matmul(left, right, out_dtype=_unrounded(primal, shape)))
+
+    d_a = wanted[0] and product(wanted[0], grad, b.mT)
     if b.ndim == 2:  # One product sums over the batch, with no matrix for each entry.
         a, grad = _as_matrix(a), _as_matrix(grad)
-    return d_a, wanted[1] and _summed_to(wanted[1], nk.matmul(a.mT, grad, out_dtype=b.dtype))
+    return d_a, wanted[1] and product(wanted[1], a.mT, grad)

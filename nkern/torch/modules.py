@@ -4,12 +4,17 @@ import torch
 from torch import Tensor
 
 import nkern as nk
+from nkern.torch.support import takes
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class RMSNorm(torch.nn.RMSNorm):
     """`torch.nn.RMSNorm`, with its arguments and its state dict."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if not takes(x, self.weight):
+            return super().forward(x)
         eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if self.eps is None else self.eps
         rows, weight = _flattened(self, x, self.weight)
         return _shaped_like(x, nk.rms_norm(rows, weight, eps, out_dtype=_autocast_dtype(x)))
@@ -19,15 +24,22 @@ class LayerNorm(torch.nn.LayerNorm):
     """`torch.nn.LayerNorm`, with its arguments and its state dict."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if not takes(input, self.weight, self.bias):
+            return super().forward(input)
         rows, weight, bias = _flattened(self, input, self.weight, self.bias)
         return _shaped_like(input, nk.layer_norm(rows, weight, bias, self.eps, out_dtype=_autocast_dtype(input)))
 
 
 class GroupNorm(torch.nn.GroupNorm):
-    """`torch.nn.GroupNorm`, with its arguments and its state dict. The result is contiguous."""
+    """`torch.nn.GroupNorm`, with its arguments and its state dict. Channels-last input gives a channels-last result."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return nk.group_norm(input, self.num_groups, self.weight, self.bias, self.eps, out_dtype=_autocast_dtype(input))
+        if not takes(input, self.weight, self.bias):
+            return super().forward(input)
+        y = nk.group_norm(input, self.num_groups, self.weight, self.bias, self.eps, out_dtype=_autocast_dtype(input))
+        if input.ndim in _CHANNELS_LAST and input.stride(1) == 1:
+            return y.contiguous(memory_format=_CHANNELS_LAST[input.ndim])
+        return y
 
 
 def _flattened(norm: RMSNorm | LayerNorm, x: Tensor, *parameters: Tensor | None) -> list[Tensor | None]:

@@ -1,0 +1,60 @@
+"""All that nkern takes from torch's private names. tests/test_compat.py notices when one moves."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import _C
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
+
+STAND_INS = (FakeTensor, FunctionalTensor)
+"""What torch puts in the place of a tensor, to see what a function does with it."""
+
+is_jit_tracing = _C._is_tracing
+is_transforming = _C._are_functorch_transforms_active
+is_transformed = _C._functorch.is_functorch_wrapped_tensor
+has_dispatch_mode = _C._len_torch_dispatch_stack
+has_function_mode = _C._is_torch_function_mode_enabled
+
+
+def current_stream(index: int) -> int:
+    """`torch.cuda.current_stream(index).cuda_stream`, which would take a fifth of a call."""
+    return _C._cuda_getCurrentRawStream(index)
+
+
+def is_dual(tensor: Any) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_zero(tensor: Any) -> bool:
+    """Whether it is one of the tensors of zeros that autograd makes with no memory."""
+    return tensor._is_zerotensor()
+
+
+def is_tracing() -> bool:
+    """Whether torch must see every op, because it is recording or rewriting them."""
+    keys = _C.DispatchKey.PreDispatch, _C.DispatchKey.Functionalize
+    modes = _python_dispatch._get_current_dispatch_mode_stack()
+    is_rewriting = is_transforming() or any(map(_C._dispatch_tls_is_dispatch_key_included, keys))
+    return is_rewriting or any(mode.is_infra_mode() for mode in modes)
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    with _python_dispatch._disable_current_modes(), _C.DisableTorchFunction():
+        yield
+
+
+def has_hooks(module: Any) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply` without its Python wrapper, which costs half a launch and serves only torch.func."""
+    return super(torch.autograd.Function, function).apply
