@@ -60,7 +60,7 @@ def _attached() -> int:
         reason = f" ({error})" if isinstance(error, DeviceError) else ""
         raise DeviceError(f"cuda needs an NVIDIA GPU: install its driver, and check with nvidia-smi{reason}") from error
     if offered < (needed := max(bound // 1000 * 1000, _OLDEST_DRIVER)):
-        instead = ", or install nkern's cu12 extra" if offered >= _OLDEST_DRIVER else ""
+        instead = ", or install nkern's cu12 extra in a new environment" if offered >= _OLDEST_DRIVER else ""
         raise DeviceError(
             f"the NVIDIA driver is for CUDA {_spelled(offered)}, expected {_spelled(needed)} or later; "
             f"update it{instead}"

@@ -68,9 +68,10 @@ class Context:
         self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute("COMPUTE_CAPABILITY_MINOR")
         # The kernels count on Volta's scheduling of a warp's threads, and CUDA 13 compiles for nothing before Turing.
         if self.capability < (oldest := _VOLTA if cu.CUDA_VERSION < 13_000 else _TURING):
+            way = "nkern's cu12 extra, in a new environment" if self.capability >= _VOLTA else "the webgpu device"
             raise DeviceError(
                 f"cuda:{ordinal} has compute capability {self.capability / 10}, expected {oldest / 10} or later; "
-                f"use {'the cu12 extra' if self.capability >= _VOLTA else 'the webgpu device'} for this GPU"
+                f"for this GPU use {way}"
             )
         self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
