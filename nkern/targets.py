@@ -1,5 +1,6 @@
 """What a target must provide, and how a device's name leads to it. Targets are imported on first use."""
 
+import contextlib
 import os
 import re
 import time
@@ -161,11 +162,6 @@ def resolve(name: object) -> Device:
     return opened(target, int(match[2]) if match[2] else shelter.imported(TARGETS[target]).current())
 
 
-def all_of(target: str) -> list[Device]:
-    """Every device of a target. If there is none, the DeviceError says what to install."""
-    return [opened(target, index) for index in range(shelter.imported(TARGETS[target]).count())]
-
-
 def devices() -> list[str]:
     """The names of the devices that work here, such as `["cpu", "cuda:0", "webgpu"]`.
 
@@ -173,11 +169,11 @@ def devices() -> list[str]:
     'cpu'
     """
     names = []
-    for target in TARGETS:
-        try:
-            names += [device.name for device in all_of(target)]
-        except DeviceError:
-            continue
+    for target, module in TARGETS.items():
+        with contextlib.suppress(DeviceError):
+            for index in range(shelter.imported(module).count()):
+                with contextlib.suppress(DeviceError):  # One GPU may be too old, and the next not.
+                    names.append(opened(target, index).name)
     return names
 
 

@@ -103,6 +103,15 @@ def test_a_gpu_that_is_too_old_is_refused(driver, monkeypatch, bound, refused, o
     assert nk.devices() == ["cuda:0"]
 
 
+def test_an_old_gpu_does_not_hide_a_newer_one(driver):
+    def get(ordinal):
+        driver.attributes["COMPUTE_CAPABILITY_MAJOR"] = (6, 8)[ordinal]
+        return DONE, ordinal
+
+    driver.cuDeviceGetCount.return_value, driver.cuDeviceGet.side_effect = (DONE, 2), get
+    assert nk.devices() == ["cuda:1"]
+
+
 @pytest.mark.parametrize("has_pools", [True, False])
 def test_memory_comes_from_a_pool_only_where_there_are_any(driver, has_pools):
     driver.attributes["MEMORY_POOLS_SUPPORTED"] = int(has_pools)
