@@ -14,9 +14,9 @@ import nkern as nk
 import nkern.torch
 from benchmarks.peers.measure import describe, rig_for
 from benchmarks.peers.rivals import installed
-from nkern.cli.problem import require_close
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import Call
+from nkern.bench.problem import require_close
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import Call
 
 WIDTH, EPS = 4096, 1e-5
 _CHECKED_ROWS = 8

@@ -1,11 +1,13 @@
 """Fused neural-network kernels for the CPU, CUDA and WebGPU. The names in `__all__` are the public interface."""
 
 from nkern.arrays.array import Array
-from nkern.arrays.transfer import asarray, device_of, empty, to_numpy, zeros
+from nkern.arrays.creation import empty, zeros
+from nkern.arrays.transfer import asarray, device_of, to_numpy
+from nkern.core.registry import devices, synchronize
+from nkern.dispatch.graph import capture
+from nkern.dispatch.profiler import profile
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
-from nkern.graph import capture
 from nkern.matrices import Int8Matrix, NF4Matrix
-from nkern.matrix_files import load_matrices, save_matrices
 from nkern.ops.activation import (
     elu,
     elu_bwd,
@@ -35,6 +37,8 @@ from nkern.ops.gate import (
     silu_mul,
     silu_mul_bwd,
 )
+from nkern.ops.matmul import linear, matmul
+from nkern.ops.matrix_files import load_matrices, save_matrices
 from nkern.ops.movement import copy, take
 from nkern.ops.norm import (
     fused_add_layer_norm,
@@ -49,15 +53,12 @@ from nkern.ops.norm import (
     rms_norm_bwd,
     rms_norm_residual,
 )
-from nkern.ops.product import linear, matmul
 from nkern.ops.quantize import dequantize, quantize_int8, quantize_nf4
 from nkern.ops.recurrence import channel_mix, time_mix_v4, time_mix_v5, time_mix_v6, time_mix_v7, token_shift
 from nkern.ops.reduction import sum
 from nkern.ops.sample import sample
 from nkern.ops.softmax import softmax, softmax_bwd
-from nkern.profiler import profile
 from nkern.sequences import Sequences
-from nkern.targets import devices, synchronize
 
 __version__ = "0.1.0"
 

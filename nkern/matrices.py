@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 from nkern.arrays import adapters, transfer
-from nkern.dtypes import FLOAT32, UINT8, DType
+from nkern.core import registry
+from nkern.core.dtypes import FLOAT32, UINT8, DType
+from nkern.core.strides import Shape, Strided, ceil_div
 from nkern.errors import DeviceError, DTypeError, ShapeError
-from nkern.strides import Shape, Strided, ceil_div
 
 Expected = dict[str, tuple[DType, Shape]]
 
@@ -43,7 +44,7 @@ class Quantized(ABC):
 
     def to(self, device: str) -> Self:
         """The same matrix on `device`: itself if it is there already, and otherwise one made of `nkern.Array`s."""
-        if transfer.empty(0, device=device).device == self.device:
+        if registry.resolve(device).name == self.device:
             return self
         moved = {name: transfer.asarray(getattr(self, name), device=device) for name in self._PARTS}
         return replace(self, **moved)  # type: ignore[type-var]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from nkern import watching
 from nkern.arrays import adapters, transfer
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
-from nkern.dtypes import INT32, UINT8
+from nkern.core import hooks
+from nkern.core.device import Device
+from nkern.core.dtypes import INT32, UINT8
 from nkern.errors import DTypeError, ShapeError
-from nkern.targets import Device
 
 _MOST = 2**31 - 1
 
@@ -41,7 +41,7 @@ class Sequences:
 
     def update(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
         """Take as many new sequences, with as many tokens in all. A recorded graph sees them on its next replay."""
-        if (recorder := watching.recorder()) and recorder.graph in self._recorded_slots:
+        if (recorder := hooks.recorder()) and recorder.graph in self._recorded_slots:
             raise RuntimeError(
                 "Sequences.update: it would change the ops that nkern.capture has just recorded; "
                 "use another Sequences, or update between replays"
@@ -75,9 +75,9 @@ class Sequences:
         self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
 
     def _table_for(self, state: Any, subject: str) -> Array:
-        """The table and then the marks of a `scans.Packing`, beside `state`."""
+        """The table and then the marks of a `scans.VarlenBatch`, beside `state`."""
         layout = adapters.layout_of(state, subject)
-        if (recorder := watching.recorder()) and layout.shape:
+        if (recorder := hooks.recorder()) and layout.shape:
             limits = self._recorded_slots
             limits[recorder.graph] = min(layout.shape[0], limits.get(recorder.graph, _MOST))
         if layout.device not in self._tables:

@@ -5,7 +5,8 @@ nkern always holds itself to a browser's other limits on compute. It takes these
 
 from types import SimpleNamespace
 
-from nkern.wgsl import adapter, device
+from nkern.wgsl import device
+from nkern.wgsl.runtime import adapter
 
 LIMITS = {
     "max-buffer-size": 256 << 20,

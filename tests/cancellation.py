@@ -5,7 +5,7 @@ A drawn case may have one element, or terms that all but cancel, so the size of 
 
 import numpy as np
 
-from nkern.reference.rows import wide, wide_or
+from nkern.reference.base import wide, wide_or
 
 
 def terms(case, inputs):

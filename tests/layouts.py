@@ -6,7 +6,7 @@ A layout takes a shape, and returns a shift from an aligned address and the stri
 import numpy as np
 
 import nkern as nk
-from nkern import strides
+from nkern.core import strides
 
 _MARGIN = 256  # Elements of guard on each side, which keeps any target's alignment.
 GUARD = 123

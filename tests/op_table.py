@@ -3,16 +3,18 @@
 import inspect
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
 import nkern as nk
-from nkern import dispatch, targets
+from nkern.core import registry
 from nkern.cpu.device import Cpu
-from nkern.cuda.launch import Launcher
-from nkern.torch.rules import RULES
-from nkern.wgsl.device import WebGpu
+from nkern.cuda.runtime.kernel import CudaDevice
+from nkern.dispatch import op as dispatch
+from nkern.interop.torch.rules import RULES
+from nkern.wgsl.runtime.gpu import WebGpu
 from tests import cases, scan_cases
 from tests.checking import BF16, F16, F32, F64
 
@@ -28,16 +30,8 @@ class _Planning(Cpu):
         memory = np.zeros(nbytes + 1, np.uint8)
         return memory, memory.ctypes.data
 
-    def prepare_map(self, *_):
-        return lambda addresses, stream: None
-
-    def prepare_rows(self, task):
-        return self.prepare_map(), 1
-
-    def segments(self, task):
-        return 1
-
-    multiply = decode = shift = scan = sample = prepare_map
+    def launcher(self, family):
+        return SimpleNamespace(prepare=lambda *_: 1, splits=lambda *_: 1, prefers_copy=lambda *_: False)
 
 
 def _call(name, dtype):
@@ -67,7 +61,7 @@ def _line(name):
     accepted = [dtype for dtype in _DTYPES if _accepts(name, dtype)]
     cells = [
         " ".join(_DTYPES[dtype] for dtype in accepted if dtype != F64 or target.has_float64)
-        for target in (Cpu, Launcher, WebGpu)
+        for target in (Cpu, CudaDevice, WebGpu)
     ]
     cells = ["all" if cell == " ".join(_DTYPES.values()) else cell for cell in cells]
     in_torch = "" if name not in RULES else "autograd" if RULES[name].backward else "compile"
@@ -78,7 +72,7 @@ def table():
     ops = sorted(
         cases.PUBLIC_OPS, key=lambda name: (getattr(nk, name).__module__, getattr(nk, name).__code__.co_firstlineno)
     )
-    with mock.patch.dict(targets._opened, {("cpu", 0): _Planning()}), mock.patch.dict(dispatch._programs, clear=True):
+    with mock.patch.dict(registry._opened, {("cpu", 0): _Planning()}), mock.patch.dict(dispatch._programs, clear=True):
         lines = [_line(name) for name in ops]
     return "\n".join(["| Op | Arguments | CPU | CUDA | WebGPU | In torch |", "|---" * 6 + "|", *lines, "\n"])
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.strides import ceil_div
+from nkern.core.strides import ceil_div
 from tests.checking import F32, A, Case
 from tests.layouts import bits, packed
 

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from nkern import strides
+from nkern.core import strides
 from tests.checking import BF16, F16, F32, F64, A
 from tests.layouts import column_major, flipped, pitched, ragged, same_rows, shifted, stepped, transposed
 from tests.scan_checking import Scan

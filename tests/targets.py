@@ -10,7 +10,8 @@ from unittest import mock
 import pytest
 
 import nkern as nk
-from nkern import dispatch, targets
+from nkern.core import registry
+from nkern.dispatch import op as dispatch
 
 TARGETS = ("cpu", "webgpu", "cuda", "simulator")
 HARDWARE = ("cpu", "webgpu", "cuda")
@@ -24,7 +25,7 @@ def why_missing(target):
         if target == "simulator":
             importlib.import_module("tests.simulator")
         else:
-            targets.resolve(target)
+            registry.resolve(target)
     except (ImportError, nk.DeviceError) as error:
         return str(error)
     return None
@@ -39,9 +40,9 @@ def entered(target, test):
     if target == "simulator":
         test.user_properties.append(("ran", (target, "the CUDA kernels' Python source under Numba's simulator")))
         with importlib.import_module("tests.simulator").simulated():
-            yield targets.resolve("cuda").name
+            yield registry.resolve("cuda").name
     else:
-        device = targets.resolve(target)
+        device = registry.resolve(target)
         test.user_properties.append(("ran", (target, device.describe())))
         yield device.name
 
@@ -49,7 +50,7 @@ def entered(target, test):
 @contextlib.contextmanager
 def as_older(device, capability):
     """Have a CUDA device take the kernels of an older GPU, assembled for its own."""
-    loader = targets.resolve(device).loader
+    loader = registry.resolve(device).loader
     older = mock.patch.object(loader, "capability", min(capability, loader.capability))
     with older, mock.patch.dict(dispatch._programs, clear=True):
         yield

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.dtypes import STORED
+from nkern.core.dtypes import STORED
 from tests.checking import BF16, F16, F32, F64, noise, on
 
 VIEWS = {

@@ -5,7 +5,7 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.dispatch import Op
+from nkern.dispatch.op import Op
 from tests.cases import EVERY_OP, OPTIONS
 from tests.checking import BF16, F32, F64, A, Case, as_tuple, assert_close, noise
 from tests.product_cases import FUSED
@@ -14,7 +14,7 @@ from tests.torch_twins import TORCH, torch
 
 pytest.importorskip("nkern.torch")
 
-from nkern.torch.rules import RULES
+from nkern.interop.torch.rules import RULES
 
 pytestmark = pytest.mark.on("cpu", "cuda")
 

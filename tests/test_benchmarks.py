@@ -17,8 +17,8 @@ from benchmarks.history.cases import Case
 from benchmarks.history.records import Record
 from benchmarks.history.worker import Outcome, Worker
 from benchmarks.suite.stand import Stand
-from nkern import targets
-from nkern.cli.products import QUANTISED
+from nkern.bench.matmul import QUANTISED
+from nkern.core import registry
 from tests.cases import PUBLIC_OPS
 
 IMPORT = Case("startup.Import.track_time", ("cpu",))
@@ -43,7 +43,7 @@ def append(tree, source):
 @pytest.mark.parametrize("figure", ["track_time", "track_share_of_a_copy", "track_peak_memory"])
 def test_every_op_has_a_benchmark_on_every_target_in_several_dtypes(figure):
     named = [dict(zip(case.owner.param_names, case.parameters)) for case in cases.matching([figure])]
-    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in targets.TARGETS}
+    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in registry.TARGETS}
     for case in named:
         op = "dequantize" if case.get("op") in [f"dequantize_{form}" for form in QUANTISED] else case.get("op")
         if op in PUBLIC_OPS and "dtype" in case:

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from nkern import cache
+import nkern as nk
+from nkern.core import cache
+from nkern.jit.arguments import Function, Signature
 from tests import children
 
 pytestmark = pytest.mark.on("cpu", "cuda")
@@ -17,7 +19,8 @@ def run_ops(device, ops=("silu",)):
     import warnings
 
     import nkern as nk
-    from nkern import cache, reference
+    from nkern import reference
+    from nkern.core import cache
     from tests.checking import assert_close, noise, on
 
     saved, save = [], cache.save
@@ -87,7 +90,7 @@ def churn(folder, step):
     """Save and load entries in a small cache, and count those that were found."""
     from pathlib import Path
 
-    from nkern import cache
+    from nkern.core import cache
 
     cache._MOST_BYTES, found = 32_000, 0
     for turn in range(1000):
@@ -129,12 +132,25 @@ def test_the_folder_is_the_users_unless_named(monkeypatch, tmp_path):
     assert cache.folder() == tmp_path / "kernels"
 
 
-@pytest.mark.parametrize("source", ["cpu/maths.py", "jit/values.py", "tasks.py"])
-def test_an_edit_to_any_source_of_a_kernel_changes_its_entry(monkeypatch, tmp_path, source):
-    package = shutil.copytree(os.path.dirname(cache.__file__), tmp_path / "nkern")
-    monkeypatch.setattr(cache, "__file__", str(package / "cache.py"))
-    monkeypatch.setattr(cache, "_source_digest", cache._source_digest.__wrapped__)
-    before = cache.entry("cpu", "kernel")
+@pytest.mark.parametrize(
+    ("source", "is_used"),
+    [
+        *(
+            (f"{name}.py", True)
+            for name in ("cpu/kernels/norm", "cpu/primitives/maths", "cpu/params/rows", "jit/values")
+        ),
+        *((f"{name}.py", True) for name in ("cpu/runtime/compiler", "cpu/params/host", "core/polynomials", "ir/task")),
+        *((f"{name}.py", False) for name in ("cpu/kernels/softmax", "cpu/launch/rows", "cuda/kernels/norm", "ir/plan")),
+    ],
+)
+def test_an_edit_recompiles_just_the_kernels_that_use_it(monkeypatch, tmp_path, source, is_used):
+    package = shutil.copytree(os.path.dirname(nk.__file__), tmp_path / "nkern")
+    monkeypatch.setattr(cache, "__file__", str(package / "core" / "cache.py"))
+    for name in ("_source_digest", "_scanned"):
+        monkeypatch.setattr(cache, name, getattr(cache, name).__wrapped__)
+    tree = (Function("kernels.norm.rms_norm"),), Function("templates.rows.run_rows")
+    modules = Signature(tree, 0, 0).modules("nkern.cpu")
+    before = cache.entry("cpu", modules, "kernel")
     with (package / source).open("a") as file:
         file.write("\n")
-    assert cache.entry("cpu", "kernel") != before
+    assert (cache.entry("cpu", modules, "kernel") != before) == is_used

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference, targets
+from nkern import reference
+from nkern.bench.matmul import Layer, Weights
+from nkern.bench.problem import Problem, WrongResult
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import WORKLOADS
 from nkern.cli import bench, main
-from nkern.cli.problem import Problem, WrongResult
-from nkern.cli.products import Layer, Weights
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import WORKLOADS
+from nkern.core import registry
 from tests import children
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +50,7 @@ def test_info_lists_the_devices_and_versions():
     assert output.startswith(f"nkern {nk.__version__}")
     lines = [line.split() for line in output.splitlines()]
     assert ["numpy", np.__version__] in lines
-    assert ["cpu", *targets.resolve("cpu").describe().split()] in lines
+    assert ["cpu", *registry.resolve("cpu").describe().split()] in lines
 
 
 def test_info_says_what_a_missing_target_needs(monkeypatch, capsys):
@@ -72,8 +73,8 @@ def info_on(device, fault):
     target = device.partition(":")[0]
     compilers = {
         "cpu": "numba.core.compiler.compile_extra",
-        "cuda": "nkern.cuda.compiler.to_cubin",
-        "webgpu": "nkern.wgsl.launch.wgsl_of",
+        "cuda": "nkern.cuda.runtime.compiler.to_cubin",
+        "webgpu": "nkern.wgsl.runtime.pipelines.wgsl_of",
     }
     info._devices_of = lambda each, lines=info._devices_of: lines(each) if each == target else []
     with contextlib.ExitStack() as stack:
@@ -87,7 +88,7 @@ def info_on(device, fault):
 @pytest.mark.on("cpu", "webgpu", "cuda")
 def test_info_lists_a_device_only_if_it_compiles_now(device):
     assert nk.to_numpy(nk.add(nk.asarray([1, 2], dtype="float32", device=device), 2)).tolist() == [3, 4]  # Now cached.
-    assert children.run(info_on, device, None) == targets.resolve(device).describe()
+    assert children.run(info_on, device, None) == registry.resolve(device).describe()
     assert children.run(info_on, device, "no luck") == "missing: a kernel fails with RuntimeError: no luck"
 
 

@@ -90,7 +90,7 @@ def a_fork_while_another_thread_loads(point):
     import numpy as np
 
     import nkern as nk
-    from nkern import cache
+    from nkern.core import cache
 
     inside = threading.Event()
 

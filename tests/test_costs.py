@@ -3,7 +3,8 @@
 import pytest
 
 import nkern as nk
-from nkern import dispatch, targets
+from nkern.core import registry
+from nkern.dispatch import op as dispatch
 from tests import children
 from tests.checking import BF16, F16, F32, A, Case, assert_close, check, noise, on
 from tests.layouts import packed, pitched
@@ -29,14 +30,14 @@ def test_import_loads_no_target():
 
 @pytest.mark.on(*HARDWARE)
 def test_an_op_loads_no_other_target_and_no_array_library(target, device):
-    packages = {name: module.removesuffix(".device") for name, module in targets.TARGETS.items()}
+    packages = {name: module.removesuffix(".device") for name, module in registry.TARGETS.items()}
     watched = {*packages.values(), "nkern.reference", "torch", "jax", "cupy"}
     assert watched & set(children.run(modules_loaded, device)) == {packages[target]}
 
 
 def kernels_built_for_each_row_count(device):
     import nkern as nk
-    from nkern import cache
+    from nkern.core import cache
 
     if device == "webgpu":
         from wgpu.backends.wgpu_native import GPUDevice
@@ -84,7 +85,7 @@ LEAN = [
 @pytest.fixture
 def temporaries(device, monkeypatch):
     """The size of each allocation made while an op runs."""
-    sizes, hardware, run = [], targets.resolve(device), dispatch.Op.run
+    sizes, hardware, run = [], registry.resolve(device), dispatch.Op.run
     allocate = hardware.allocate
 
     def watched(*call):
@@ -117,7 +118,7 @@ def test_a_few_rows_take_no_copy_of_the_weight(device, temporaries, rows, weight
 @pytest.mark.on(*HARDWARE)
 @pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, temporaries, form):
-    if getattr(targets.resolve(device), "is_software", False):
+    if getattr(registry.resolve(device), "is_software", False):
         pytest.skip("an emulated GPU takes minutes")
 
     def scratch(columns):

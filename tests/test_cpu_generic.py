@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def check_cases(thorough):
-    from nkern.cpu import host
+    from nkern.cpu.params import host
     from tests import cases, scan_cases
     from tests.checking import BF16, F16, A, Case, check
     from tests.layouts import ragged

@@ -41,7 +41,7 @@ def test_the_number_of_threads_changes_no_bit(device):
 
 
 def check_each_kernel(device, wide):
-    from nkern.cpu import host
+    from nkern.cpu.params import host
     from tests.checking import F16, F64, check
     from tests.product_checking import NF4, Linear, Matmul
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.cuda.records import Divisor
+from nkern.cuda.params.views import FastDivmod
 from tests.cases import EVERY_OP
 from tests.checking import BF16, F16, F32, F64, Case, check
 from tests.product_cases import FUSED
@@ -15,7 +15,7 @@ from tests.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
-from nkern.cuda import compiler
+from nkern.cuda.runtime import compiler
 from tests.simulator import HostGpu, standing_in
 
 
@@ -27,7 +27,7 @@ class Compiler:
         self.listings = []
 
     def kernel(self, signature, block):
-        ptx = compiler.to_ptx(signature, block.threads, block.least_blocks, self.capability)
+        ptx = compiler.to_ptx(signature, block.threads, block.min_blocks_per_sm, self.capability)
         assert compiler.to_cubin(ptx, self.capability).startswith(b"\x7fELF")
         self.listings.append(ptx)
         return self
@@ -87,7 +87,7 @@ def test_compiling_leaves_numpy_as_it_was():
 @pytest.mark.parametrize("divisor", [1, 2, 3, 7, 1001, 50257, 2**31 - 1, 2**40 + 1])
 @pytest.mark.parametrize("bits", [31, 62])
 def test_a_divisor_is_exact(divisor, bits):
-    multiplier, shift, short = Divisor.of(divisor := min(divisor, 2**bits), 2**bits)
+    multiplier, shift, short = FastDivmod.of(divisor := min(divisor, 2**bits), 2**bits)
     last = 2**bits // divisor * divisor
     for number in (0, divisor - 1, divisor % 2**bits, 2**30, 2**32 % 2**bits, last - 1, 2**bits - 1):
         assert number * multiplier >> bits + shift == number // divisor

@@ -8,9 +8,10 @@ from unittest import mock
 import pytest
 
 import nkern as nk
-from nkern import dispatch, targets
-from nkern.cuda import clusters
-from nkern.cuda.launch import Launcher
+from nkern.core import registry
+from nkern.cuda.launch import clusters
+from nkern.cuda.runtime.kernel import CudaDevice
+from nkern.dispatch import op as dispatch
 from tests.cases import cases_for
 from tests.checking import BF16, F16, F32, F64, Case, check
 from tests.product_checking import INT8, NF4
@@ -30,7 +31,7 @@ WIDE = [
 """Each takes a cluster of more than 8 blocks where it can."""
 
 
-class Planner(Launcher):
+class Planner(CudaDevice):
     """A GPU and its loader, which notes each kernel's block. It has only addresses, and compiles nothing."""
 
     name, multiprocessors = "cuda:0", 40
@@ -55,7 +56,7 @@ class Planner(Launcher):
 def planning(capability, largest_cluster=16):
     """The blocks of the kernels that are launched on "cuda:0"."""
     planner = Planner(capability, largest_cluster)
-    with mock.patch.dict(targets._opened, {("cuda", 0): planner}), mock.patch.dict(dispatch._programs, clear=True):
+    with mock.patch.dict(registry._opened, {("cuda", 0): planner}), mock.patch.dict(dispatch._programs, clear=True):
         yield planner.blocks
 
 
@@ -121,7 +122,7 @@ def test_float64_heads_of_128_in_the_shared_memory_of_sm_75(device, op):
 
 @pytest.mark.on("simulator")
 def test_a_head_in_half_chunks(device, monkeypatch):
-    monkeypatch.setattr("nkern.cuda.scans.launch.shared_room", lambda capability: 0)
+    monkeypatch.setattr("nkern.cuda.launch.time_mix.shared_room", lambda capability: 0)
     monkeypatch.setattr(dispatch, "_programs", {})
     check_scan(Scan(V7, [6], (1, 8), F64), device)
 
@@ -151,7 +152,7 @@ def test_wide_rows_in_smaller_clusters(device, monkeypatch, case, allowed):
 
 @pytest.mark.on("cuda")
 def test_a_whole_hopper_allows_clusters_of_16_and_not_of_32(device):
-    gpu = targets.resolve(device)
+    gpu = registry.resolve(device)
     if gpu.loader.capability != 90 or gpu.loader.multiprocessors < 132:
         pytest.skip("needs a whole H100 SXM or H200")
     assert all(clusters.fits(gpu.loader, blocks) for blocks in range(1, 17))

@@ -7,8 +7,9 @@ from unittest import mock
 import pytest
 
 import nkern as nk
-from nkern import dispatch, shelter, targets
 from nkern.cli import main
+from nkern.core import process, registry
+from nkern.dispatch import op as dispatch
 from tests import children
 from tests.checking import Case
 
@@ -16,8 +17,8 @@ pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not install
 
 from cuda.bindings import driver as cu
 
-from nkern.cuda import compiler
 from nkern.cuda import device as cuda_device
+from nkern.cuda.runtime import compiler, packages
 from tests.test_cuda import compiled
 
 ADDRESS = 1 << 40
@@ -46,10 +47,11 @@ def driver(monkeypatch):
         getattr(fake, name).return_value = DONE, answer
         monkeypatch.setattr(cu, name, getattr(fake, name))
     fake.cuDeviceGetAttribute.side_effect = lambda which, _: (DONE, fake.attributes[which.name.split("ATTRIBUTE_")[1]])
-    for name in ("_attached", "_driver", "compiler"):
+    for name in ("_attached", "driver_module", "compiler"):
         monkeypatch.setattr(cuda_device, name, getattr(cuda_device, name).__wrapped__)
-    monkeypatch.setattr(targets, "_opened", {key: each for key, each in targets._opened.items() if key[0] != "cuda"})
-    monkeypatch.setattr(targets, "TARGETS", {"cuda": targets.TARGETS["cuda"]})
+    monkeypatch.setattr(packages, "compiler", packages.compiler.__wrapped__)
+    monkeypatch.setattr(registry, "_opened", {key: each for key, each in registry._opened.items() if key[0] != "cuda"})
+    monkeypatch.setattr(registry, "TARGETS", {"cuda": registry.TARGETS["cuda"]})
     monkeypatch.setattr(dispatch, "_programs", {})
     yield fake
     gc.collect()  # Its memory must not go back to the real driver.
@@ -58,13 +60,13 @@ def driver(monkeypatch):
 @pytest.mark.parametrize("module", ["driver", "compiler"])
 @pytest.mark.parametrize("error", [ImportError, AttributeError])
 def test_packages_that_do_not_import_leave_no_gpu_and_say_what_to_do(driver, monkeypatch, capsys, module, error):
-    def imported(name, real=shelter.imported):
-        if name == f"nkern.cuda.{module}":
+    def imported(name, real=process.imported):
+        if name == f"nkern.cuda.runtime.{module}":
             raise error("cuda-bindings is too old")
         return real(name)
 
     assert nk.devices() == ["cuda:0"]
-    monkeypatch.setattr(shelter, "imported", imported)
+    monkeypatch.setattr(process, "imported", imported)
     assert nk.devices() == []
     assert main(["info"]) == 0
     assert re.search(r"cuda +missing: .*cuda-bindings is too old.*pip install", capsys.readouterr().out)
@@ -126,7 +128,7 @@ def test_without_pools_another_librarys_graph_gets_no_scratch(driver):
     driver.attributes["MEMORY_POOLS_SUPPORTED"] = 0
     driver.cuStreamIsCapturing.return_value = DONE, cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
     with pytest.raises(nk.DeviceError, match="no memory pools"):
-        targets.resolve("cuda").allocate(16, stream=7)
+        registry.resolve("cuda").allocate(16, stream=7)
 
 
 def work_without_pools():
@@ -134,13 +136,14 @@ def work_without_pools():
     import pytest
 
     import nkern as nk
-    from nkern import reference, targets
-    from nkern.cuda.driver import Context
+    from nkern import reference
+    from nkern.core import registry
+    from nkern.cuda.runtime.driver import Context
     from tests.checking import Case, assert_close, check, noise, on
 
     ask = Context.attribute
     Context.attribute = lambda context, name: 0 if name == "MEMORY_POOLS_SUPPORTED" else ask(context, name)
-    gpu = targets.resolve("cuda")
+    gpu = registry.resolve("cuda")
     with pytest.raises(MemoryError, match="no room"):
         nk.empty(gpu._bytes, dtype="uint8", device="cuda")
     check(Case("layer_norm_bwd", (3001, 200)), "cuda")

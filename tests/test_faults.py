@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference, shelter, targets
+from nkern import reference
+from nkern.core import process, registry
 from tests import children
 from tests.checking import assert_close, noise, on
 from tests.targets import HARDWARE
@@ -31,7 +32,8 @@ def interrupted_and_called_again(device, module):
     import pytest
 
     import nkern as nk
-    from nkern import cache, reference
+    from nkern import reference
+    from nkern.core import cache
     from tests.checking import assert_close, noise, on
 
     pending, saved = [signal.SIGINT], []
@@ -69,7 +71,7 @@ def test_an_interrupt_waits_for_a_compilation(device, tmp_path):
 
 def test_a_second_interrupt_does_not_wait(ctrl_c):
     passed = []
-    with pytest.raises(KeyboardInterrupt), shelter.uninterrupted():
+    with pytest.raises(KeyboardInterrupt), process.defer_sigint():
         for press in (1, 2):
             ctrl_c()
             passed.append(press)
@@ -79,11 +81,11 @@ def test_a_second_interrupt_does_not_wait(ctrl_c):
 
 @pytest.mark.on("webgpu")
 def test_an_interrupt_loses_no_queued_work(device, ctrl_c, monkeypatch):
-    from nkern.wgsl import native
+    from nkern.wgsl.runtime import compat
 
-    y, encode = nk.relu(on(device, [-1, 271828])), native.encode
+    y, encode = nk.relu(on(device, [-1, 271828])), compat.encode
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(native, "encode", lambda *given: ctrl_c() or encode(*given))
+        patch.setattr(compat, "encode", lambda *given: ctrl_c() or encode(*given))
         nk.synchronize(device)
     assert_close(y, [0, 271828])
 
@@ -103,7 +105,7 @@ def test_an_input_may_go_as_soon_as_the_call_returns(device):
 
 @pytest.mark.on(*HARDWARE)
 def test_a_result_that_no_memory_holds_and_then_one_that_fits(device):
-    side = nk.empty(math.isqrt(targets.resolve(device).largest // 4) + 1, device=device)
+    side = nk.empty(math.isqrt(registry.resolve(device).largest // 4) + 1, device=device)
     with pytest.raises(MemoryError):
         nk.add(side, side[:, None])
     assert_close(nk.add(on(device, [1, 2]), on(device, [[10], [20]])), [[11, 12], [21, 22]])
@@ -116,7 +118,8 @@ def memory_after_each_fifth(device, calls):
     import numpy as np
 
     import nkern as nk
-    from nkern import reference, targets
+    from nkern import reference
+    from nkern.core import registry
     from tests.checking import assert_close, noise, on
 
     def held_by_the_device():
@@ -124,8 +127,8 @@ def memory_after_each_fifth(device, calls):
             from cuda.bindings import driver  # The GPU's own count would take in other tests' processes.
 
             reserved = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-            return int(driver.cuMemPoolGetAttribute(targets.resolve(device)._pool, reserved)[1])
-        return targets.resolve(device).runtime.pool.nbytes if device == "webgpu" else 0
+            return int(driver.cuMemPoolGetAttribute(registry.resolve(device)._pool, reserved)[1])
+        return registry.resolve(device).runtime.pool.nbytes if device == "webgpu" else 0
 
     values, random, peaks = noise((200, 256)), np.random.default_rng(0), []
     whole = on(device, values)

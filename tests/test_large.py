@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference, targets
+from nkern import reference
+from nkern.core import registry
 from tests.checking import F16, assert_close, noise, on
 from tests.product_checking import linear_slack
 
@@ -68,7 +69,7 @@ def test_either_operand_of_a_product(device, x, ends):
 
 @pytest.mark.on("webgpu")
 def test_more_than_the_largest_buffer_is_refused_with_the_limit(device):
-    largest = targets.resolve(device).largest
+    largest = registry.resolve(device).largest
     count = largest // 4 + 1
     for call in (
         lambda: nk.zeros(count, device=device),

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import dispatch, reference, targets
-from nkern.wgsl import source
+from nkern import reference
+from nkern.core import registry
+from nkern.dispatch import op as dispatch
+from nkern.wgsl.runtime import source
 from tests.cases import ACTIVATIONS, EVERY_OP, MAPS
 from tests.checking import BF16, F16, F32, F64, Case, as_tuple, assert_close, noise, on
 from tests.targets import HARDWARE
@@ -147,7 +149,7 @@ def test_no_shader_needs_exp_to_take_or_give_an_infinity(device, monkeypatch):
     tame = "fn is_tame(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) << vec4u(1u)) < vec4u(0xff000000u); }"
     render = source.render
     monkeypatch.setattr(source, "render", lambda *of: render(*of).replace("exp(", "careless(") + careless + tame)
-    monkeypatch.setattr(targets.resolve(device).runtime, "pipelines", {})
+    monkeypatch.setattr(registry.resolve(device).runtime, "pipelines", {})
     monkeypatch.setattr(dispatch, "_programs", {})
     for op, option in CURVES:
         test_activations_take_their_limits(device, op, option, F32)

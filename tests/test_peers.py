@@ -13,8 +13,8 @@ from benchmarks.peers import publish, rivals
 from benchmarks.peers.record import Record
 from benchmarks.peers.torch_rigs import CpuRig
 from benchmarks.peers.workers import Failure
-from nkern.cli.problem import Problem
-from nkern.cli.workloads import WORKLOADS
+from nkern.bench.problem import Problem
+from nkern.bench.workloads import WORKLOADS
 
 PAGE = "Before\n<!-- cpu -->\nStale\n<!-- /cpu -->\nAfter\n"
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import strategies as st
 
 import nkern as nk
-from nkern import dispatch, targets
+from nkern.core import registry
+from nkern.dispatch import op as dispatch
 from tests import cancellation
 from tests.checking import F32, assert_close
 from tests.layouts import GUARD, Placed, bits
@@ -26,7 +27,7 @@ _SLIDE = 2  # The most places along each axis by which an out is moved across it
 def test_drawn_cases(target, device, case, request, monkeypatch):
     variant, passed = case, []
     if target == "webgpu" and variant.large:
-        monkeypatch.setattr(targets.resolve(device), "window", _WINDOW)
+        monkeypatch.setattr(registry.resolve(device), "max_binding_size", _WINDOW)
         monkeypatch.setattr(dispatch, "_programs", {})
 
     @hypothesis.seed(variant.seed)

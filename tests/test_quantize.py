@@ -8,7 +8,7 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.products import NF4_LEVELS
+from nkern.ir.formats import NF4_LEVELS
 from tests.checking import BF16, F16, F32, F64, assert_close, noise, on
 from tests.layouts import Placed, packed, stepped, transposed
 from tests.product_checking import INT8, NF4, Format, assert_same_matrix, fetched, linear_slack

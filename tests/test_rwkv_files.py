@@ -11,8 +11,8 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
+from nkern.rwkv.config import Config
 from nkern.rwkv.files import Checkpoint
-from nkern.rwkv.geometry import Geometry
 from nkern.rwkv.model import from_tensors
 from tests import children
 from tests.rwkv_checkpoints import HEAD_SIZE, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
@@ -249,7 +249,7 @@ def growth_while_loading(small, large):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_loading_takes_little_more_memory_than_the_model(path):
-    shapes = Geometry(4, layers=12, vocabulary=4096, width=512, inner=512, hidden=2048).shapes()
+    shapes = Config(4, layers=12, vocabulary=4096, width=512, inner=512, hidden=2048).shapes()
     large = saved({name: np.full(shape, 0.5, np.float32) for name, shape in shapes.items()}, path)
     growth = children.run(growth_while_loading, str(saved(checkpoint("4"), path.with_stem("small"))), str(large))
     assert 0.9 < growth / large.stat().st_size < 1.4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.ops import rwkv as fused
+from nkern.ops.recurrence import fused
 from nkern.reference import rwkv as reference
 from tests.checking import BF16, F16, F32, as_tuple, assert_close, noise
 from tests.rwkv_checkpoints import HEAD_SIZE, HEADS, RANK

@@ -99,7 +99,7 @@ def test_the_tolerance_of_a_long_memory_passes_no_16_bit_decay(op):
 @pytest.mark.on("cpu")
 @pytest.mark.parametrize("op", ["token_shift", V4, V7])
 def test_a_new_count_or_length_never_recompiles(device, op):
-    from nkern.cpu.compiler import compiled
+    from nkern.cpu.runtime.compiler import compiled
 
     check_scan(usual(op), device)
     built = compiled.cache_info().misses

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import dispatch, reference, targets
-from nkern.wgsl import adapter, launch, source, tuning
+from nkern import reference
+from nkern.core import registry
+from nkern.dispatch import op as dispatch
+from nkern.wgsl.params import tuning
+from nkern.wgsl.runtime import adapter, pipelines, source
 from tests.checking import BF16, F16, F32, A, Case, assert_close, check
 from tests.layouts import bits, flipped, packed, pitched, ragged, shifted, stepped, transposed
 
@@ -25,7 +28,7 @@ NAME, BACKEND = "WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE"
 def gpu(device, monkeypatch):
     """The Device itself. Plans made while a test has changed it are thrown away."""
     monkeypatch.setattr(dispatch, "_programs", {})
-    return targets.resolve(device)
+    return registry.resolve(device)
 
 
 @pytest.fixture
@@ -45,7 +48,7 @@ def bindings(gpu, monkeypatch):
         sizes.extend(entry["resource"].get("size", 0) for entry in entries)
         return create(layout=layout, entries=entries)
 
-    monkeypatch.setattr(gpu, "window", WINDOW)
+    monkeypatch.setattr(gpu, "max_binding_size", WINDOW)
     monkeypatch.setattr(gpu.runtime.gpu, "create_bind_group", create_and_note)
     return sizes
 
@@ -161,7 +164,7 @@ def test_the_tilings_of_a_hardware_adapter(device, gpu, monkeypatch, case):
 )
 def test_arrays_larger_than_a_binding(device, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + launch.BINDING_SLACK
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
 def test_a_table_in_bands_still_gives_nan_out_of_range(device, bindings):
@@ -171,7 +174,7 @@ def test_a_table_in_bands_still_gives_nan_out_of_range(device, bindings):
 
 
 def test_an_array_beyond_the_adapters_own_window(device, gpu):
-    rows = gpu.window // 4096 + 2
+    rows = gpu.max_binding_size // 4096 + 2
     if rows * 4096 > gpu.largest:
         pytest.skip("this adapter's buffers are no larger than its window")
     x, ends = nk.zeros((rows, 1024), device=device), normal(2, 1024)
@@ -274,7 +277,7 @@ def test_idle_buffers_make_way_when_memory_runs_out(device, gpu, monkeypatch):
 
 
 def test_the_pool_does_not_hoard_every_size_it_has_seen(gpu, monkeypatch):
-    from nkern.wgsl import memory
+    from nkern.wgsl.runtime import memory
 
     monkeypatch.setattr(memory, "_IDLE_BYTES", 1 << 20)
     pool = memory.Pool(gpu.runtime.gpu, lambda: None)

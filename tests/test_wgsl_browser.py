@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from nkern.wgsl import launch, source
+from nkern.wgsl.runtime import pipelines, source
 from tests import browser, test_wgsl
 from tests.wgsl_variants import variants
 
@@ -23,12 +23,12 @@ def test_the_cases_reach_every_template_and_function(gpu):
 
     found, files = variants(gpu), list(source._SHADERS.glob("*/*.wgsl"))
     assert {variant.template for variant in found} == {file.stem for file in files if file.parent.name == "templates"}
-    assert not functions(file.read_text() for file in files) - functions(map(launch.wgsl_of, found))
+    assert not functions(file.read_text() for file in files) - functions(map(pipelines.wgsl_of, found))
 
 
 def test_every_shader_makes_a_pipeline(gpu):
-    found = {launch.wgsl_of(variant): variant for variant in variants(gpu)}
-    errors = browser.errors([(text, launch.binding_types(variant)) for text, variant in found.items()])
+    found = {pipelines.wgsl_of(variant): variant for variant in variants(gpu)}
+    errors = browser.errors([(text, pipelines.binding_types(variant)) for text, variant in found.items()])
     refused = [f"{variant}\n{error}" for variant, error in zip(found.values(), errors, strict=True) if error]
     assert not refused, f"{len(refused)} of {len(found)} shaders were refused. The first is {refused[0]}"
 

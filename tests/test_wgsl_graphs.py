@@ -8,7 +8,7 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.wgsl import adapter, clock, native
+from nkern.wgsl.runtime import adapter, clock, compat
 from tests import test_wgsl
 from tests.checking import assert_close, noise, on
 
@@ -26,13 +26,13 @@ def new_clock(gpu):
 
 
 def test_a_replay_is_one_pass_and_binds_nothing(device, gpu, monkeypatch):
-    x, passes, encode = nk.zeros(5, device=device), [], native.encode
+    x, passes, encode = nk.zeros(5, device=device), [], compat.encode
     with nk.capture(device) as graph:
         for _ in range(200):
             nk.add(x, 1, out=x)
     nk.add(x, 1, out=x)
     nk.synchronize(device)
-    monkeypatch.setattr(native, "encode", lambda compute, batch: (passes.append(len(batch)), encode(compute, batch)))
+    monkeypatch.setattr(compat, "encode", lambda compute, batch: (passes.append(len(batch)), encode(compute, batch)))
     monkeypatch.setattr(gpu.runtime.gpu, "create_bind_group", None)
     graph.replay()
     nk.add(x, 1, out=x)
@@ -56,11 +56,11 @@ def test_a_graph_outlasts_a_trim(device, gpu):
 
 
 def test_this_wgpu_has_the_internals_that_we_use(gpu):
-    assert native.tick_seconds(gpu.runtime.gpu) > 0
+    assert compat.tick_seconds(gpu.runtime.gpu) > 0
 
 
 def test_without_them_everything_still_works(device, gpu, new_clock, monkeypatch):
-    monkeypatch.setattr(native, "_library", lambda: None)
+    monkeypatch.setattr(compat, "_library", lambda: None)
     with nk.profile() as prof:
         y = nk.mul(nk.silu(on(device, noise(300))), 2)
     assert_close(y, 2 * reference.silu(noise(300)))

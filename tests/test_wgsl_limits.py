@@ -21,14 +21,14 @@ TURNS = 70_001
 def test_a_device_with_a_browsers_limits_and_no_feature(device):
     def held():
         import nkern as nk
-        from nkern import targets
+        from nkern.core import registry
         from tests import browser_limits
         from tests.checking import Case, check
 
         browser_limits.pytest_configure()
         with nk.profile() as prof:
             check(Case("silu", (3, 200)), "webgpu")
-        gpu = targets.resolve("webgpu")
+        gpu = registry.resolve("webgpu")
         return gpu.runtime.gpu.limits, list(gpu.runtime.gpu.features), gpu.largest, len(prof.events)
 
     limits, *rest = children.run(held)

@@ -8,7 +8,9 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.wgsl import adapter, launch, products, tuning
+from nkern.wgsl.launch import matmul
+from nkern.wgsl.params import tuning
+from nkern.wgsl.runtime import adapter, pipelines
 from tests import test_wgsl
 from tests.checking import BF16, F16, F32, A, check, noise
 from tests.layouts import flipped, heads, key_heads, pitched, ragged, shifted, stepped, transposed
@@ -28,7 +30,7 @@ def shaders(gpu, monkeypatch):
 
     def prepare_and_note(steps):
         ours = [step for step in steps if step.template in ("stream", "tiles")]
-        seen.extend(step.variant({operand.slot: operand.slot for operand in step.present}) for step in ours)
+        seen.extend(step.variant({operand.arg: operand.arg for operand in step.present}) for step in ours)
         return prepare(steps)
 
     monkeypatch.setattr(gpu.runtime, "prepare", prepare_and_note)
@@ -37,7 +39,7 @@ def shaders(gpu, monkeypatch):
 
 def workgroup_bytes(variant):
     """wgpu does not check this limit."""
-    text = launch.wgsl_of(variant)
+    text = pipelines.wgsl_of(variant)
     constants = {name: int(value) for name, value in re.findall(r"const (\w+) = (\d+)u;", text)}
     total = 0
     for element, length in re.findall(r"var<workgroup> \w+: array<(\w+), (.*)>;", text):
@@ -74,7 +76,7 @@ def test_the_kernels_of_a_hardware_adapter(device, gpu, shaders, monkeypatch, te
 @pytest.mark.parametrize("weight", [A(), INT8, Format(6)], ids=["dense", "int8", "nf4"])
 @pytest.mark.parametrize(("template", "heights"), [("stream", (4,)), ("tiles", ())])
 def test_either_kernel_can_split_any_format(device, gpu, shaders, dispatches, monkeypatch, template, heights, weight):
-    eager = gpu.tuning._replace(stream_heights=heights, product_threads=1 << 20, least_terms=1)
+    eager = gpu.tuning._replace(gemv_heights=heights, matmul_threads=1 << 20, least_terms=1)
     monkeypatch.setattr(gpu, "tuning", eager)
     check(Linear((3, 7, 331), F16, shifted, weight=weight, out="residual", **FUSED), device)
     assert {variant.template for variant in shaders} == {template}
@@ -83,7 +85,7 @@ def test_either_kernel_can_split_any_format(device, gpu, shaders, dispatches, mo
 
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 2, (1 << 22) + 70_001), (9, 5, 70_001)])
 def test_a_sum_too_long_for_one_threads_loop(device, gpu, monkeypatch, rows, columns, depth):
-    monkeypatch.setattr(gpu, "tuning", gpu.tuning._replace(product_threads=0))
+    monkeypatch.setattr(gpu, "tuning", gpu.tuning._replace(matmul_threads=0))
     x, weight = (np.random.default_rng(size).integers(2, size=(size, depth)).astype(F16) for size in (rows, columns))
     y = nk.linear(nk.asarray(x, device=device), nk.asarray(weight, device=device), out_dtype=F32)
     assert np.array_equal(nk.to_numpy(y), reference.linear(x, weight))
@@ -109,7 +111,7 @@ def test_a_sum_too_long_for_one_threads_loop(device, gpu, monkeypatch, rows, col
 )
 def test_operands_larger_than_a_binding(device, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + launch.BINDING_SLACK
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
 @pytest.mark.parametrize("form", [INT8, Format(7)], ids=["int8", "nf4"])
@@ -118,13 +120,13 @@ def test_quantising_in_small_bindings_changes_nothing(device, form, request):
     whole = form.quantize(weight)
     sizes = request.getfixturevalue("bindings")
     assert_same_matrix(form.quantize(weight), whole)
-    assert max(sizes) <= WINDOW + launch.BINDING_SLACK
+    assert max(sizes) <= WINDOW + pipelines.BINDING_SLACK
     assert len(np.unique(nk.to_numpy(whole.codes))) > 200
 
 
 def test_partial_sums_take_bounded_scratch(device, gpu, monkeypatch):
     sizes, allocate = [], gpu.allocate
-    monkeypatch.setattr(products, "_PARTIAL_BYTES", 1 << 14)
+    monkeypatch.setattr(matmul, "_PARTIAL_BYTES", 1 << 14)
     case = Linear((200, 300, 32), weight=INT8, **FUSED)
     inputs, _ = check(case, device)
     monkeypatch.setattr(gpu, "allocate", lambda nbytes, stream=0: sizes.append(nbytes) or allocate(nbytes))
@@ -135,4 +137,4 @@ def test_partial_sums_take_bounded_scratch(device, gpu, monkeypatch):
 def test_row_counts_share_a_handful_of_shaders(device, gpu, shaders):
     for rows in (*range(1, 20), 33, 64, 65, 300):
         check(Linear((rows, 20, 200)), device)
-    assert len(set(shaders)) == len(gpu.tuning.stream_heights) + sum(tile.height > 4 for tile in gpu.tuning.tiles)
+    assert len(set(shaders)) == len(gpu.tuning.gemv_heights) + sum(tile.height > 4 for tile in gpu.tuning.tiles)

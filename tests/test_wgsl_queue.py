@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference, targets
-from nkern.wgsl import adapter, native, queue, tuning, work
+from nkern import reference
+from nkern.core import registry
+from nkern.wgsl.params import tuning, work
+from nkern.wgsl.runtime import adapter, compat, queue
 from tests import children, test_wgsl, test_wgsl_scans
 from tests.checking import F16, F32, A, assert_close, check, noise, on
 from tests.layouts import bits
@@ -25,14 +27,14 @@ MOST = 1 << 23
 @pytest.fixture
 def submits(gpu, monkeypatch):
     """The work of each compute pass that is encoded, on a GPU that allows `MOST`."""
-    seen, encode = [], native.encode
+    seen, encode = [], compat.encode
 
     def encode_and_note(compute, dispatches):
         seen.append(sum(dispatch.work for dispatch in dispatches))
         encode(compute, dispatches)
 
     gpu.synchronize()
-    monkeypatch.setattr(native, "encode", encode_and_note)
+    monkeypatch.setattr(compat, "encode", encode_and_note)
     monkeypatch.setattr(work, "BYTE", 1)  # Whole operands are bound for each piece, and these are not far from `MOST`.
     monkeypatch.setattr(gpu, "tuning", gpu.tuning._replace(most_work=MOST))
     monkeypatch.setattr(gpu.runtime.queue, "_most_work", MOST)
@@ -59,7 +61,7 @@ def test_cutting_a_product_changes_no_bit(device, gpu, monkeypatch, request):
     x, weight = on(device, noise((259, 333))), on(device, noise((331, 333), seed=1))
     whole = nk.to_numpy(nk.linear(x, weight))
     submits = request.getfixturevalue("submits")
-    monkeypatch.setattr("nkern.dispatch._programs", {})
+    monkeypatch.setattr("nkern.dispatch.op._programs", {})
     assert np.array_equal(bits(nk.to_numpy(nk.linear(x, weight))), bits(whole))
     assert sum(submits) >= 259 * 331 * 333 > MOST >= max(submits)
 
@@ -140,7 +142,7 @@ def queued(kind, device):
 
 @pytest.mark.parametrize("kind", ["uploads", "small uploads", "zeros", "uniforms", "ops", "replays", "profiles"])
 def test_the_host_never_runs_far_ahead_of_the_gpu(device, monkeypatch, kind):
-    more, calls, driver = queued(kind, device), [], targets.resolve(device).runtime.gpu.queue
+    more, calls, driver = queued(kind, device), [], registry.resolve(device).runtime.gpu.queue
     for name, mark in [("write_buffer", "+"), ("submit", "+"), ("read_buffer", " ")]:
         call = getattr(driver, name)
         monkeypatch.setattr(driver, name, lambda *given, call=call, mark=mark: calls.append(mark) or call(*given))

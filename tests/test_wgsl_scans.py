@@ -5,7 +5,9 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.wgsl import adapter, launch, scans, tuning
+from nkern.wgsl.launch import time_mix
+from nkern.wgsl.params import tuning
+from nkern.wgsl.runtime import adapter, pipelines
 from tests import test_wgsl
 from tests.checking import BF16, F16, F32, assert_close, noise, on
 from tests.layouts import GUARD, Placed, flipped, packed, ragged, shifted
@@ -90,7 +92,7 @@ def test_the_scans_of_a_hardware_adapter(device, gpu, monkeypatch, op, batch, ch
 )
 def test_sequences_and_states_larger_than_a_binding(device, bindings, op, batch, channels, options):
     check_scan(device, op, batch, channels, **options)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + launch.BINDING_SLACK
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
 def test_more_mixes_than_a_thread_holds(device):
@@ -138,7 +140,7 @@ def test_a_sequence_too_long_for_one_threads_loop(device):
 
 @pytest.mark.parametrize("batch", [RAGGED, (3, 11)], ids=["packed", "dense"])
 def test_a_sequence_carries_on_in_the_next_dispatch(device, gpu, dispatches, monkeypatch, batch):
-    monkeypatch.setattr(scans, "_MOST_TOKENS", 5)
+    monkeypatch.setattr(time_mix, "_MOST_TOKENS", 5)
     check_scan(device, "time_mix_v7", batch, (2, 16), state_layout=packed if batch is RAGGED else flipped)
     assert len(dispatches) >= 3
 
@@ -164,7 +166,7 @@ def test_sampling_on_a_hardware_adapter(device, gpu, monkeypatch):
 
 def test_more_logits_than_a_binding(device, bindings):
     check_sample(device, (40, 2000), top_p=0.9)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + launch.BINDING_SLACK
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
 @pytest.mark.thorough

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 import nkern as nk
-from nkern.ops.product import ACTIVATIONS
+from nkern.ops.matmul import ACTIVATIONS
 from tests import scan_cases
 from tests.cases import GATES, MAPS, ROWS, with_gradients
 from tests.checking import BF16, F16, F32, F64, A, Case

@@ -7,8 +7,9 @@ from unittest import mock
 import numpy as np
 
 import nkern as nk
-from nkern import dispatch
-from nkern.wgsl import memory, tuning
+from nkern.dispatch import op as dispatch
+from nkern.wgsl.params import tuning
+from nkern.wgsl.runtime import memory
 from tests import test_rwkv_ops
 from tests.cases import cases_for
 from tests.checking import BF16, F16, F32, A
@@ -28,7 +29,7 @@ def variants(gpu):
     def prepare(steps):
         def launch(addresses, stream):
             for step in steps:
-                found[step.variant({x.slot: memory.number_of(addresses[x.slot]) for x in step.present})] = None
+                found[step.variant({x.arg: memory.number_of(addresses[x.arg]) for x in step.present})] = None
 
         return launch
 

@@ -17,7 +17,7 @@ from benchmarks.history import Refusal
 from benchmarks.history.cases import Case
 from benchmarks.history.records import show_progress
 from benchmarks.history.worker import Outcome, Worker
-from nkern import display
+from nkern.core import display
 
 LEADS = (4, 8, 8)
 """The lead that ends a case's voting, in the first pass and in each confirmation."""

@@ -14,7 +14,7 @@ from asv import runner, util
 
 from benchmarks.history.cases import Case
 from benchmarks.history.worker import Outcome, Worker
-from nkern import display
+from nkern.core import display
 
 _run_apart, _format_all = runner.run_benchmark, runner.format_benchmark_result
 

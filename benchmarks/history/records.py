@@ -12,7 +12,7 @@ import nkern as nk
 from benchmarks.history import Refusal, commits
 from benchmarks.history.cases import Case
 from benchmarks.history.worker import Outcome, Worker
-from nkern import display, targets
+from nkern.core import display, registry
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def show_progress(number: int, cases: list[Case]) -> None:
 
 def _describe(machine: str) -> dict[str, str]:
     """The dashboard draws a line for each distinct description, so this leaves out what an upgrade changes."""
-    models = {name: re.split(r",| \(", targets.resolve(name).describe())[0] for name in nk.devices()}
+    models = {name: re.split(r",| \(", registry.resolve(name).describe())[0] for name in nk.devices()}
     cpu = models.pop("cpu")
     gpu = "; ".join(dict.fromkeys(models.values())) or "none"
     return {"machine": machine, "arch": platform.machine(), "cpu": cpu, "num_cpu": str(os.cpu_count()), "gpu": gpu}

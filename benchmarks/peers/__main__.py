@@ -25,8 +25,8 @@ from benchmarks.peers import measure, product_races, products, publish, rivals
 from benchmarks.peers.measure import Case
 from benchmarks.peers.record import Record
 from benchmarks.peers.workers import Failure, Job, Worker, fill_cache
+from nkern.bench.workloads import WORKLOADS
 from nkern.cli import DTYPES
-from nkern.cli.workloads import WORKLOADS
 
 SECTIONS = ("bandwidth", "rows", "calls", "products", "import")
 WIDTHS = (64, 256, 1001, 1024, 4096, 5120, 14336, 32768, 50257, 131072, 262144)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nkern.cli.workloads import Call
+from nkern.bench.workloads import Call
 
 aten = torch.ops.aten
 Maker = Callable[..., Call]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import nkern as nk
 from benchmarks.peers import rivals
-from nkern import targets
-from nkern.cli.problem import Problem, Timing
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import WORKLOADS, Call, Inputs
+from nkern.bench.problem import Problem, Timing
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import WORKLOADS, Call, Inputs
+from nkern.core import registry
 
 _ON_TORCHS_STREAM = ("eager", "compile", "liger")
 
@@ -45,7 +45,7 @@ def describe(device: str, peers: tuple[str, ...] = ("eager",)) -> str:
     """The hardware and the versions. This also pays for the imports."""
     modules = dict.fromkeys(["nkern", *(rivals.RIVALS[name][0] for name in rivals.installed(device, peers))])
     versions = [f"{name} {_version(name)}" for name in modules]
-    return f"{targets.resolve(device).describe()}; {', '.join(versions)}"
+    return f"{registry.resolve(device).describe()}; {', '.join(versions)}"
 
 
 def _version(module: str) -> str:

@@ -7,13 +7,13 @@ import numpy as np
 
 import nkern as nk
 from benchmarks.peers.products import Product, Race, Shape
-from nkern.cli.problem import WrongResult
-from nkern.cli.products import Layer, Weights
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import Call
+from nkern.arrays.adapters import AnyArray
+from nkern.bench.matmul import Layer, Weights
+from nkern.bench.problem import WrongResult
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import Call
+from nkern.core.strides import ceil_div
 from nkern.matrices import FORMATS
-from nkern.ops import AnyArray
-from nkern.strides import ceil_div
 
 _PEER_SLACK = 8  # Unfused steps round each of their results, and cuBLAS may round partial sums.
 _GRAPH_FLOPS, _GRAPH_CALLS = 1e11, 16  # A graph with either runs for long enough to hide its own launch.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nkern.bench.matmul import QUANTISED
 from nkern.cli import DTYPES
-from nkern.cli.products import QUANTISED
 
 Shape = tuple[int, int]
 

@@ -11,7 +11,7 @@ from benchmarks.peers.measure import Case
 from benchmarks.peers.products import Product, Race
 from benchmarks.peers.report import Outcomes
 from benchmarks.peers.workers import Failure
-from nkern.cli.problem import Timing
+from nkern.bench.problem import Timing
 
 _SECTIONS = {"bandwidth": (Case, Timing), "rows": (Case, Timing), "calls": (Case, dict), "products": (Product, Race)}
 

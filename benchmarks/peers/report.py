@@ -11,9 +11,9 @@ from benchmarks.peers import products
 from benchmarks.peers.measure import Case
 from benchmarks.peers.products import Product, Race
 from benchmarks.peers.workers import Failure
-from nkern.cli.problem import Timing
-from nkern.cli.workloads import WORKLOADS
-from nkern.display import table
+from nkern.bench.problem import Timing
+from nkern.bench.workloads import WORKLOADS
+from nkern.core.display import table
 
 Outcomes = dict[Any, Any]
 """A measurement or a Failure for each case."""

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from types import SimpleNamespace
 
-from nkern.cli.problem import Problem
-from nkern.cli.workloads import Call, Inputs, Workload
+from nkern.bench.problem import Problem
+from nkern.bench.workloads import Call, Inputs, Workload
 
 _SLACK = 8  # Unfused steps round each of their results.
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 import nkern as nk
-from nkern.cli.rig import Name, Rig
-from nkern.cli.workloads import Call
-from nkern.dtypes import BFLOAT16
-from nkern.ops import AnyArray
+from nkern.arrays.adapters import AnyArray
+from nkern.bench.timer import Name, Rig
+from nkern.bench.workloads import Call
+from nkern.core.dtypes import BFLOAT16
 
 _RECORDED_CALLS = 10
 _JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next entrant.

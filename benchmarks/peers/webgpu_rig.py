@@ -6,11 +6,11 @@ from typing import Any
 from unittest import mock
 
 import nkern as nk
-from nkern import targets
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import Call
-from nkern.strides import ceil_div
-from nkern.wgsl.adapter import MOST_WORKGROUPS
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import Call
+from nkern.core import registry
+from nkern.core.strides import ceil_div
+from nkern.wgsl.runtime.adapter import MOST_WORKGROUPS
 
 _SHADER = """
 @group(0) @binding(0) var<storage, read> x: array<vec4<u32>>;
@@ -43,7 +43,7 @@ class WebGpuRig(Rig):
     batch_seconds = 0.015
 
     def copies(self, x: nk.Array) -> list[Call]:
-        device: Any = targets.resolve(self.device)
+        device: Any = registry.resolve(self.device)
         gpu, (source, _) = device.runtime.gpu, device.runtime.pool.locate(x._address)
         nbytes = ceil_div(x.size * x.dtype.itemsize, _QUAD_BYTES) * _QUAD_BYTES
         target = gpu.create_buffer(size=nbytes, usage="STORAGE|COPY_DST")
@@ -52,7 +52,7 @@ class WebGpuRig(Rig):
             for _ in range(repeats):
                 encoder.copy_buffer_to_buffer(source, 0, target, 0, nbytes)
 
-        ways = [by_command, _by_shader(gpu, source, target)] if nbytes <= device.window else [by_command]
+        ways = [by_command, _by_shader(gpu, source, target)] if nbytes <= device.max_binding_size else [by_command]
         return [*super().copies(x), *(_RawCopy(gpu, encode) for encode in ways)]
 
     def seconds(self, call: Call, repeats: int) -> float:
@@ -65,7 +65,7 @@ class EncodedRig(WebGpuRig):
     def seconds(self, call: Call, repeats: int) -> float:
         if isinstance(call, _RawCopy):
             return call(repeats)
-        device: Any = targets.resolve(self.device)
+        device: Any = registry.resolve(self.device)
         gpu, commands = device.runtime.gpu, []
         nk.synchronize(self.device)
         with mock.patch.object(gpu.queue, "submit", commands.extend):

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, nn
 
-from nkern.cli.workloads import Call, Inputs, Workload
+from nkern.bench.workloads import Call, Inputs, Workload
 
 _EPS = 1e-5
 

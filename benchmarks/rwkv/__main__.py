@@ -101,7 +101,7 @@ class Run:
         tokens = case.timed_tokens
         text = f"{found.seconds * 1e3:.3f} ms, {tokens / found.seconds:,.1f} tokens/s"
         if case == self._base and speed:
-            nbytes = ours.weight_bytes(case.geometry, case.dtype)
+            nbytes = ours.weight_bytes(case.config, case.dtype)
             share = self._marked("limit", nbytes / speed / found.seconds)
             return f"{text}, {share} of the limit ({nbytes / 1e9:.2f} GB at a copy's {speed / 1e9:,.0f} GB/s)"
         if case.op == "decode" and case != self._base and (one := self._found.get(self._base)):

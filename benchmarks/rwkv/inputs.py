@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nkern as nk
-from nkern.rwkv.geometry import Geometry
+from nkern.rwkv.config import Config
 
 HEAD_SIZE = 64
 _TABLE_ROWS = 509
@@ -17,8 +17,8 @@ _BRANCH_GAIN = 0.3  # Of what a layer adds to the stream. With much more, a rand
 _RANGES = {"x_": (0, 1), "w0": (-5, 1), "k_": (0.7, 1.1), "r_k": (-0.1, 0.1), "weight": (0.8, 1.2), "": (-0.2, 0.2)}
 
 
-def _size(layers: int, width: int, *ranks: int, vocabulary: int = 65536) -> Geometry:
-    return Geometry(7, layers, vocabulary, width, width, 4 * width, width // HEAD_SIZE, dict(zip("vwag", ranks)))
+def _size(layers: int, width: int, *ranks: int, vocabulary: int = 65536) -> Config:
+    return Config(7, layers, vocabulary, width, width, 4 * width, width // HEAD_SIZE, dict(zip("vwag", ranks)))
 
 
 SIZES = {
@@ -50,7 +50,7 @@ class Case(NamedTuple):
         return f"{self.op} {self.size} {self.quantize or self.dtype} {self.sequences}x{self.tokens}"
 
     @property
-    def geometry(self) -> Geometry:
+    def config(self) -> Config:
         full = SIZES[self.size]
         return dataclasses.replace(
             full, layers=self.layers or full.layers, vocabulary=self.vocabulary or full.vocabulary
@@ -62,7 +62,7 @@ class Case(NamedTuple):
         return self.sequences * (1 if self.op == "decode" else self.tokens)
 
     def prompt(self, length: int) -> list[int]:
-        return np.random.default_rng(0).integers(self.geometry.vocabulary, size=length).tolist()
+        return np.random.default_rng(0).integers(self.config.vocabulary, size=length).tolist()
 
 
 class Outcome(NamedTuple):
@@ -78,8 +78,8 @@ CHECKED_TOKENS = 4
 class Checkpoint(Mapping[str, Any]):
     """Makes each tensor when it is asked for."""
 
-    def __init__(self, geometry: Geometry, device: str, dtype: str) -> None:
-        self.shapes, self._device, self._dtype = geometry.shapes(), device, dtype
+    def __init__(self, config: Config, device: str, dtype: str) -> None:
+        self.shapes, self._device, self._dtype = config.shapes(), device, dtype
 
     def __getitem__(self, name: str) -> Any:
         shape, rng, last = self.shapes[name], np.random.default_rng(zlib.crc32(name.encode())), name.split(".")[-1]
@@ -108,7 +108,7 @@ def _table(columns: int, device: str, dtype: str) -> nk.Array:
 
 def scan_inputs(case: Case) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Tables of (rows, H, N) with a model's statistics, and each token's row. `w` is `log(-log_decay)`."""
-    rng, shape = np.random.default_rng(0), (_TABLE_ROWS, case.geometry.heads, HEAD_SIZE)
+    rng, shape = np.random.default_rng(0), (_TABLE_ROWS, case.config.heads, HEAD_SIZE)
     r, k, v, unit = rng.standard_normal((4, *shape), np.float32)
     unit /= np.sqrt(np.square(unit).sum(-1, keepdims=True))
     tables = {"r": r, "k": k, "v": v, "w": rng.uniform(-6, -0.5, shape), "a": -unit, "b": unit * rng.random(shape)}

@@ -14,8 +14,9 @@ import numpy as np
 import nkern as nk
 from benchmarks.peers.measure import rig_for
 from benchmarks.rwkv.inputs import CHECKED_TOKENS, HEAD_SIZE, Case, Checkpoint, Outcome, scan_inputs
-from nkern import rwkv, targets
-from nkern.rwkv.geometry import Geometry
+from nkern import rwkv
+from nkern.core import registry
+from nkern.rwkv.config import Config
 from nkern.rwkv.model import from_tensors
 
 TOP_P = 0.9
@@ -30,13 +31,13 @@ def model_of(case: Case) -> rwkv.Model:
     key = case.device, case.size, case.layers, case.vocabulary, case.dtype, case.quantize
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = from_tensors(Checkpoint(case.geometry, case.device, case.dtype), case.device, *key[-2:])
+        _loaded[key] = from_tensors(Checkpoint(case.config, case.device, case.dtype), case.device, *key[-2:])
     return _loaded[key]
 
 
-def weight_bytes(geometry: Geometry, dtype: str) -> int:
+def weight_bytes(config: Config, dtype: str) -> int:
     """What a token must read: all of the checkpoint but the embedding table."""
-    sizes = [np.prod(shape) for name, shape in geometry.shapes().items() if name != "emb.weight"]
+    sizes = [np.prod(shape) for name, shape in config.shapes().items() if name != "emb.weight"]
     return int(sum(sizes)) * np.dtype(dtype).itemsize
 
 
@@ -52,7 +53,7 @@ def median_seconds(call: Callable[[], Any], wait: Callable[[], None]) -> float:
 
 
 def capability(case: Case) -> tuple[int, int]:
-    loader = targets.resolve(case.device).loader
+    loader = registry.resolve(case.device).loader
     return loader.capability, loader.multiprocessors
 
 
@@ -90,7 +91,7 @@ def prompt(case: Case) -> Outcome:
 def scan(case: Case) -> Outcome:
     tables, rows = scan_inputs(case)
     tables["w"] = -np.exp(tables["w"].astype(np.float32))
-    heads = case.geometry.heads
+    heads = case.config.heads
     inputs = [
         nk.take(nk.asarray(table.reshape(len(table), -1), device=case.device), rows).reshape(*rows.shape, heads, -1)
         for table in tables.values()
@@ -139,7 +140,7 @@ def profile(case: Case) -> str:
 
 
 def _device_bytes(name: str) -> int:
-    device: Any = targets.resolve(name)
+    device: Any = registry.resolve(name)
     if name == "cuda":
         from cuda.bindings import driver
 

@@ -59,7 +59,7 @@ def _model(case: Case) -> Any:
     key = case.size, case.layers, case.vocabulary, case.dtype
     if key not in _loaded:
         _loaded.clear()
-        tensors = {name: torch.from_dlpack(x) for name, x in Checkpoint(case.geometry, case.device, case.dtype).items()}
+        tensors = {name: torch.from_dlpack(x) for name, x in Checkpoint(case.config, case.device, case.dtype).items()}
         package = _package(case.device)
         with mock.patch.object(torch, "load", lambda *_, **__: tensors), contextlib.redirect_stdout(io.StringIO()):
             _loaded[key] = package.RWKV("seeded", f"{case.device} {_STRATEGIES[case.dtype]}")
@@ -153,7 +153,7 @@ def scan(case: Case) -> Outcome:
 
     _require_kernel(case)
     tables, rows = scan_inputs(case)
-    picks, heads = torch.from_numpy(rows).cuda(), case.geometry.heads
+    picks, heads = torch.from_numpy(rows).cuda(), case.config.heads
     inputs = [as_tensor(tables[name]).cuda()[picks] for name in "rwkvab"]
     y, state = torch.empty_like(inputs[0]), torch.zeros(case.sequences, heads, HEAD_SIZE, HEAD_SIZE, device="cuda")
     kernel = getattr(torch.ops.wkv7s, f"forward_{_STRATEGIES[case.dtype]}")

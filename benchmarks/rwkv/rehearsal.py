@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks.rwkv import ours
 from benchmarks.rwkv.inputs import Case
-from nkern import targets
+from nkern.core import registry
+from nkern.core.device import Launch
 from nkern.cuda import device as cuda_device
-from nkern.cuda.kernels import Block
 from nkern.cuda.launch import Launcher
+from nkern.cuda.runtime.kernel import Block
 from nkern.jit.arguments import Signature
-from nkern.tasks import Launch
 
 
 class _Share:
@@ -27,9 +27,9 @@ class _Share:
         self._numbers: dict[Any, int] = {}
 
     def kernel(self, signature: Signature, block: Block) -> Self:
-        from nkern.cuda.loader import machine_code
+        from nkern.cuda.runtime.loader import machine_code
 
-        number = self._numbers.setdefault((signature, block.threads, block.least_blocks), len(self._numbers))
+        number = self._numbers.setdefault((signature, block.threads, block.min_blocks_per_sm), len(self._numbers))
         if number % self._shares == self._share:
             machine_code(signature, block, self.capability)
         return self
@@ -67,7 +67,7 @@ def warm() -> None:
 
 def compile_share(cases: list[Case], *loader: int) -> None:
     """`loader` is the GPU's capability and multiprocessors, this process's number, and how many there are."""
-    targets._opened["cuda", 0], cuda_device.current = _Stage(_Share(*loader)), lambda: 0
+    registry._opened["cuda", 0], cuda_device.current = _Stage(_Share(*loader)), lambda: 0
     for case in cases:
         few = case._replace(layers=2, tokens=case.tokens if case.op in ("prompt", "scan") else 2)
         getattr(ours, "decode" if case.op == "memory" else case.op)(few)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import nkern as nk
-from nkern import targets
-from nkern.cli.workloads import Call
+from nkern.bench.workloads import Call
+from nkern.core import registry
 
 from .stand import Stand
 
-DEVICES = list(targets.TARGETS)
+DEVICES = list(registry.TARGETS)
 DTYPES = ["float32", "bfloat16"]
 
 Method = TypeVar("Method", bound=Callable[..., float])
@@ -40,7 +40,7 @@ class Benchmark(ABC):
 
     def setup(self, device: str, *parameters: Any) -> None:
         try:
-            targets.resolve(device)
+            registry.resolve(device)
         except nk.DeviceError as error:
             raise NotImplementedError(str(error)) from None  # To asv, this means "skip".
         self.stand = Stand(device, **self._pace)

@@ -1,4 +1,4 @@
-"""The ops on rows and elements: every entry of `nkern.cli.workloads`, by size class."""
+"""The ops on rows and elements: every entry of `nkern.bench.workloads`, by size class."""
 
 import functools
 import math
@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 import nkern as nk
-from nkern.cli.problem import Problem
-from nkern.cli.workloads import WORKLOADS
+from nkern.bench.problem import Problem
+from nkern.bench.workloads import WORKLOADS
 
 from .base import DEVICES, DTYPES, Job, Timed, Weighed
 from .stand import Stand

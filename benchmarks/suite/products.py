@@ -8,8 +8,8 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.cli.problem import require_close
-from nkern.cli.products import QUANTISED, Layer, Weights
+from nkern.bench.matmul import QUANTISED, Layer, Weights
+from nkern.bench.problem import require_close
 
 from .base import DEVICES, DTYPES, Job, Timed, Weighed, unit
 

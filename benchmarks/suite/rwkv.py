@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import nkern as nk
-from nkern.cli.problem import require_close
+from nkern.bench.problem import require_close
 
 from .base import DEVICES, Benchmark, unit
 

@@ -10,10 +10,10 @@ from unittest import mock
 import numpy as np
 
 import nkern as nk
-from nkern import targets
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import Call
 from nkern.cli import bench
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import Call
+from nkern.core import registry
 
 _TINY_SHAPE = 128, 256
 _TINY_BYTES = 1 << 16
@@ -28,7 +28,7 @@ class Stand(Rig):
 
     @property
     def is_emulated(self) -> bool:
-        return getattr(targets.resolve(self.device), "is_software", False)
+        return getattr(registry.resolve(self.device), "is_software", False)
 
     @property
     def is_slow(self) -> bool:
@@ -37,7 +37,7 @@ class Stand(Rig):
     @property
     def shape(self) -> tuple[int, int]:
         """Tokens and model width, as in `nkern bench`."""
-        return _TINY_SHAPE if self.tiny else bench.shape_for(targets.resolve(self.device))
+        return _TINY_SHAPE if self.tiny else bench.shape_for(registry.resolve(self.device))
 
     @property
     def uncached_bytes(self) -> int:
@@ -69,7 +69,7 @@ class Stand(Rig):
         """What `call` allocates on the device. An op holds its results and temporaries until it ends."""
         if self.device == "cpu":
             return _peak_host_bytes(call)
-        device = targets.resolve(self.device)
+        device = registry.resolve(self.device)
         with mock.patch.object(device, "allocate", wraps=device.allocate) as allocate:
             call()
         nk.synchronize(self.device)

@@ -8,7 +8,7 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.cli.problem import require_close
+from nkern.bench.problem import require_close
 
 from .base import DEVICES, DTYPES, Job, Weighed
 

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from nkern import shelter, strides
 from nkern.arrays import dlpack, libraries
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.dtypes import BFLOAT16, as_dtype, element_type
+from nkern.core import process, strides
+from nkern.core.device import Device
+from nkern.core.dtypes import BFLOAT16, as_dtype, element_type
 from nkern.errors import kind_of
-from nkern.targets import Device
+
+AnyArray = Any
+"""A NumPy, torch, CuPy, JAX or Numba array, an nkern.Array, or anything with DLPack or an array interface."""
 
 LIBRARIES: dict[type, Library] = {}
 PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda array: (None, 0)}
@@ -23,14 +26,14 @@ PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda 
 _KNOWN: tuple[tuple[str, str, Callable[[], Library]], ...] = (
     ("nkern", "Array", libraries.Own),
     ("numpy", "ndarray", libraries.NumPy),
-    ("torch", "Tensor", lambda: shelter.imported("nkern.arrays.tensors").Torch()),
+    ("torch", "Tensor", lambda: process.imported("nkern.arrays.tensors").Torch()),
     ("cupy", "ndarray", libraries.CuPy),
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", libraries.Numba),
 )
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 
 
-class _Loan:
+class _Borrow:
     """Another library's memory, which it may reuse as soon as we let go, not knowing of our queued work."""
 
     def __init__(self, owner: object, device: Device, stream: int = 0) -> None:
@@ -82,7 +85,7 @@ def admit(array: Any, subject: str) -> Any:
     if hasattr(array, "__dlpack__"):
         layout, address, owner, writable = dlpack.borrow(array, subject)
         writable = writable and not _is_instance(array, "jax", "Array")
-        return Array._over(layout, address, _Loan(owner, layout.device), writable)
+        return Array._over(layout, address, _Borrow(owner, layout.device), writable)
     if hasattr(array, "__cuda_array_interface__"):
         return _borrow_cuda(array, subject)
     host = np.asarray(array)
@@ -111,7 +114,7 @@ def share(array: Any, subject: str) -> Array:
     if isinstance(array, Array):
         return array
     device = layout.device
-    owner = _Loan(array, device, library.stream(array, device.index)) if device.has_streams else array
+    owner = _Borrow(array, device, library.stream(array, device.index)) if device.has_streams else array
     return Array._over(layout, library.address(array), owner, library.writable(array), library.borrowed(array))
 
 
@@ -130,7 +133,7 @@ def _borrow_cuda(array: Any, subject: str) -> Array:
     shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
     device = libraries.gpu_at(address)
     layout = Layout(device, dtype, shape, tuple(interface.get("strides") or strides.packed(shape, dtype.itemsize)))
-    return Array._over(layout, address, _Loan(array, device, interface.get("stream") or 0), not read_only)
+    return Array._over(layout, address, _Borrow(array, device, interface.get("stream") or 0), not read_only)
 
 
 def _find_library(array: Any) -> Library | None:

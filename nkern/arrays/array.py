@@ -2,16 +2,18 @@
 
 import math
 import operator
-from typing import Any, Protocol, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from nkern import strides, watching
 from nkern.arrays import dlpack
 from nkern.arrays.layout import Layout
-from nkern.dtypes import BFLOAT16, DType
+from nkern.core import hooks, strides
+from nkern.core.dtypes import BFLOAT16, DType
+from nkern.core.strides import Shape
 from nkern.errors import ShapeError, kind_of
-from nkern.strides import Shape
 
 _SHOWN = 1000  # `repr` fetches the values of arrays up to this size.
 
@@ -26,6 +28,14 @@ class Borrowed(Protocol):
         """So that autograd notices if it had saved this memory for a backward pass."""
 
 
+class ArrayOps(NamedTuple):
+    """What an Array needs of the layers above it. `nkern.ops.movement` provides them, as `nkern` is imported."""
+
+    copy: Callable[..., "Array"]
+    to_numpy: Callable[[Any], np.ndarray]
+    asarray: Callable[..., "Array"]
+
+
 class Array:
     """An array on the CPU, a CUDA GPU or a WebGPU device. Make one with `asarray`, `empty` or `zeros`.
 
@@ -37,6 +47,7 @@ class Array:
     """
 
     __slots__ = ("__weakref__", "_address", "_borrowed", "_layout", "_owner", "_writable")
+    _ops: ClassVar[ArrayOps]
     _layout: Layout
     _address: int
     _owner: object
@@ -87,7 +98,7 @@ class Array:
     def transpose(self, *axes: Any) -> "Array":
         """A view with its axes in the given order, or reversed."""
         try:
-            return self._view(self._phantom().transpose(*axes))
+            return self._view(self._fake_ndarray().transpose(*axes))
         except ValueError as error:
             raise ShapeError(f"transpose: {error}") from None
 
@@ -98,11 +109,9 @@ class Array:
         except ValueError as error:
             raise ShapeError(f"reshape: {error}") from None
         try:
-            return self._view(self._phantom().reshape(wanted, copy=False))
+            return self._view(self._fake_ndarray().reshape(wanted, copy=False))
         except ValueError:
-            from nkern.ops.movement import copy
-
-            return copy(self).reshape(wanted)
+            return self._ops.copy(self).reshape(wanted)
 
     def __getitem__(self, index: Any) -> "Array":
         """A view, by integers, slices, None and `...`."""
@@ -111,7 +120,7 @@ class Array:
             if isinstance(item, bool) or not (item is ... or isinstance(item, int | np.integer | slice | None)):
                 raise TypeError(f"index is {kind_of(item)}, expected integers or slices; see nkern.take")
         # With an ellipsis NumPy returns a view even of one element, which it would otherwise read.
-        return self._view(self._phantom()[items if ... in items else (*items, ...)])
+        return self._view(self._fake_ndarray()[items if ... in items else (*items, ...)])
 
     def __len__(self) -> int:
         if not self.shape:
@@ -146,22 +155,18 @@ class Array:
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        shown = self.size <= _SHOWN and not watching.is_recording(self._layout.device)
+        shown = self.size <= _SHOWN and not hooks.is_recording(self._layout.device)
         values = np.array2string(self._fetched(), separator=", ", prefix="Array(") + ", " if shown else ""
         return f"Array({values}shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold the values; an address would mean nothing to them."""
-        from functools import partial
-
-        from nkern.arrays.transfer import asarray
-
-        return partial(asarray, device=self.device), (np.array(self._fetched()),)
+        return partial(self._ops.asarray, device=self.device), (np.array(self._fetched()),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.device != "cpu":
             raise TypeError(f"the array is on {self.device}; fetch it with nkern.to_numpy")
-        return np.array(self._phantom().view(self.dtype), dtype=dtype, copy=copy)
+        return np.array(self._fake_ndarray().view(self.dtype), dtype=dtype, copy=copy)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -185,9 +190,7 @@ class Array:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError(f"the array is on {self.device}; move it with nkern.asarray")
         if copy:
-            from nkern.ops import movement
-
-            return movement.copy(self).__dlpack__(stream=stream, max_version=max_version)
+            return self._ops.copy(self).__dlpack__(stream=stream, max_version=max_version)
         if any(size > 1 and stride < 0 for size, stride in zip(self.shape, self._layout.strides)):
             # Such a capsule makes torch abort the process.
             raise BufferError("the array has a negative stride, which few libraries can borrow; see nkern.copy")
@@ -197,9 +200,7 @@ class Array:
         return dlpack.export(self._layout, self._address, self._owner, self._writable, max_version)
 
     def _fetched(self) -> np.ndarray:
-        from nkern.arrays.transfer import to_numpy
-
-        return to_numpy(self)
+        return self._ops.to_numpy(self)
 
     def _check(self, subject: str = "the array") -> None:
         if self._borrowed:
@@ -215,11 +216,11 @@ class Array:
             "data": (self._address, not self._writable),
         }
 
-    def _phantom(self) -> np.ndarray:
+    def _fake_ndarray(self) -> np.ndarray:
         self._check()
-        return strides.phantom(self._layout, self._address, self._owner, writable=self._writable)
+        return strides.fake_ndarray(self._layout, self._address, self._owner, writable=self._writable)
 
-    def _view(self, phantom: np.ndarray) -> "Array":
-        layout = self._layout._replace(shape=phantom.shape, strides=phantom.strides)
-        address = phantom.__array_interface__["data"][0] if phantom.size else self._address
+    def _view(self, fake_ndarray: np.ndarray) -> "Array":
+        layout = self._layout._replace(shape=fake_ndarray.shape, strides=fake_ndarray.strides)
+        address = fake_ndarray.__array_interface__["data"][0] if fake_ndarray.size else self._address
         return Array._over(layout, address, self._owner, self._writable, self._borrowed)

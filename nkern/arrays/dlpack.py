@@ -3,8 +3,9 @@
 import ctypes
 from typing import Any
 
-from nkern import dtypes, strides, targets
 from nkern.arrays.layout import Layout
+from nkern.core import dtypes, registry, strides
+from nkern.core.device import Device
 from nkern.errors import DeviceError
 
 _CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
@@ -52,7 +53,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def device_code(device: targets.Device) -> tuple[int, int]:
+def device_code(device: Device) -> tuple[int, int]:
     if device.name != "cpu" and not device.has_streams:
         raise BufferError(f"DLPack cannot share memory on {device}; fetch it with nkern.to_numpy")
     return (_CUDA if device.has_streams else _CPU), device.index
@@ -64,7 +65,7 @@ def export(layout: Layout, address: int, owner: object, writable: bool, max_vers
     NumPy makes it, because a capsule's destructor must be C code; we then correct its device and type.
     """
     device_type, device_id = device_code(layout.device)
-    capsule = strides.phantom(layout, address, owner, writable=writable).__dlpack__(max_version=max_version)
+    capsule = strides.fake_ndarray(layout, address, owner, writable=writable).__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id, tensor.code = device_type, device_id, _TYPE_CODES[layout.dtype]
     return capsule
@@ -75,7 +76,7 @@ def borrow(array: Any, subject: str) -> tuple[Layout, int, object, bool]:
     device_type, index = array.__dlpack_device__()
     if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
         raise DeviceError(f"{subject} is on DLPack device type {int(device_type)}, expected the CPU or CUDA")
-    device = targets.opened("cuda", index) if device_type in (_CUDA, _CUDA_MANAGED) else targets.opened("cpu")
+    device = registry.opened("cuda", index) if device_type in (_CUDA, _CUDA_MANAGED) else registry.opened("cpu")
     ordering = {"stream": 1} if device.has_streams else {}
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **ordering)

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple, Self
 
-from nkern import strides
-from nkern.dtypes import DType
-from nkern.strides import Shape
-from nkern.targets import Device
+from nkern.core import strides
+from nkern.core.device import Device
+from nkern.core.dtypes import DType
+from nkern.core.strides import Shape
 
 
 class Layout(NamedTuple):

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nkern import targets
 from nkern.arrays.array import Array, Borrowed
 from nkern.arrays.layout import Layout
-from nkern.dtypes import element_type
+from nkern.core import registry
+from nkern.core.device import Device
+from nkern.core.dtypes import element_type
 
 Allocator = Callable[[int], tuple[Any, int]]
 """Takes the call's stream, and returns a new array and its address."""
@@ -107,7 +108,7 @@ class NumPy(Library):
         return (array.dtype, array.shape, array.strides), _DATA_POINTERS[id(array) // _WORD]
 
     def layout(self, array: np.ndarray, subject: str) -> Layout:
-        return Layout(targets.opened("cpu"), element_type(array.dtype, subject), array.shape, array.strides)
+        return Layout(registry.opened("cpu"), element_type(array.dtype, subject), array.shape, array.strides)
 
     def allocator(self, layout: Layout) -> Allocator:
         shape, dtype, empty = layout.shape, layout.dtype, np.empty
@@ -136,7 +137,7 @@ class CuPy(Library):
         return (array.dtype, array.shape, array.strides, data.device_id, address & 15), address
 
     def layout(self, array: Any, subject: str) -> Layout:
-        device = targets.opened("cuda", array.device.id)
+        device = registry.opened("cuda", array.device.id)
         return Layout(device, element_type(array.dtype, subject), array.shape, array.strides)
 
     def allocator(self, layout: Layout) -> Allocator:
@@ -185,11 +186,8 @@ class Numba(Library):
         return array.__cuda_array_interface__["stream"] or 0
 
 
-def gpu_at(address: int) -> targets.Device:
+def gpu_at(address: int) -> Device:
     """The GPU that holds `address`; the current one for the null address of an empty array."""
-    current = targets.resolve("cuda")
-    if not address:
-        return current
-    from nkern.cuda import driver
-
-    return targets.opened("cuda", driver.ordinal_of(address))
+    return (
+        registry.opened("cuda", registry.module_of("cuda").index_of(address)) if address else registry.resolve("cuda")
+    )

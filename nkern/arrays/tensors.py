@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch.autograd.graph import increment_version
 
-from nkern import targets
 from nkern.arrays import torch_compat
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Allocator, Library
 from nkern.arrays.torch_compat import has_dispatch_mode, has_function_mode, is_dual, is_jit_tracing, is_transforming
-from nkern.dtypes import STORED, element_type
+from nkern.core import registry
+from nkern.core.dtypes import STORED, element_type
 from nkern.errors import DeviceError
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -63,7 +63,7 @@ class Torch(Library):
         if kind := unserved(array):
             raise TypeError(f"{subject} is {kind}, expected a dense tensor with plain strided memory")
         dtype = element_type(array.dtype, subject)
-        device = targets.opened(array.device.type, array.device.index or 0)
+        device = registry.opened(array.device.type, array.device.index or 0)
         return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
 
     def allocator(self, layout: Layout) -> Allocator:

@@ -1,21 +1,17 @@
-"""Making arrays, and moving them between devices."""
+"""Moving arrays between devices and libraries. Pickled arrays name this module."""
 
 import contextlib
-import operator
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from nkern import strides, targets, watching
 from nkern.arrays import adapters
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
-from nkern.dispatch import Op
-from nkern.dtypes import FLOAT32, FLOAT64, STORED, UINT8, DType, DTypeLike, as_dtype
+from nkern.core import hooks, registry, strides
+from nkern.core.device import Device
+from nkern.core.dtypes import FLOAT32, FLOAT64, STORED, UINT8, DType, DTypeLike, as_dtype
 from nkern.errors import ShapeError, kind_of
-from nkern.plan import Plan
-from nkern.tasks import Operand
 
 
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> Array:
@@ -29,33 +25,11 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: str | None = None) -> 
     """
     wanted = None if dtype is None else as_dtype(dtype, "asarray: dtype")
     array = adapters.share(_storable(obj, wanted), "asarray: obj")
-    destination = array._layout.device if device is None else targets.resolve(device)
+    destination = array._layout.device if device is None else registry.resolve(device)
     wanted = array.dtype if wanted is None else wanted
     destination.check_dtype(wanted, "asarray: obj" if dtype is None else "asarray: dtype")
     destination.check_size(array.size * wanted.itemsize, "asarray: obj")
     return converted(array, wanted, destination)
-
-
-def empty(shape: int | Iterable[int], *, dtype: DTypeLike = "float32", device: str = "cpu") -> Array:
-    """A new contiguous Array whose contents are undefined.
-
-    >>> nk.empty((2, 3), dtype="bfloat16").shape
-    (2, 3)
-    """
-    return Array._allocate(_new_layout("empty", shape, dtype, device))
-
-
-def zeros(shape: int | Iterable[int], *, dtype: DTypeLike = "float32", device: str = "cpu") -> Array:
-    """A new contiguous Array of zeros.
-
-    >>> nk.zeros(3, dtype="int32")
-    Array([0, 0, 0], shape=(3,), dtype=int32, device='cpu')
-    """
-    layout = _new_layout("zeros", shape, dtype, device)
-    array = Array._allocate(layout)
-    if array.size:
-        layout.device.clear(array._address, layout.nbytes)
-    return array
 
 
 def to_numpy(x: Any) -> np.ndarray:
@@ -64,8 +38,8 @@ def to_numpy(x: Any) -> np.ndarray:
     >>> nk.to_numpy(nk.zeros(2))
     array([0., 0.], dtype=float32)
     """
-    if watching.WATCHERS:
-        watching.refuse_reading(locate(x, "to_numpy: x"), "to_numpy: x")
+    if hooks.HOOKS:
+        hooks.refuse_reading(locate(x, "to_numpy: x"), "to_numpy: x")
     if type(x) is np.ndarray:
         return x
     array = adapters.share(x, "to_numpy: x")
@@ -86,15 +60,15 @@ def device_of(x: Any) -> str:
     return locate(x, "device_of: x").name
 
 
-def locate(x: Any, subject: str) -> targets.Device:
-    return targets.opened("cpu") if isinstance(x, np.ndarray) else adapters.layout_of(x, subject).device
+def locate(x: Any, subject: str) -> Device:
+    return registry.opened("cpu") if isinstance(x, np.ndarray) else adapters.layout_of(x, subject).device
 
 
-def converted(array: Array, dtype: DType, device: targets.Device) -> Array:
+def converted(array: Array, dtype: DType, device: Device) -> Array:
     """`array` with this dtype on this device. The cast runs on the side that leaves fewer bytes to move."""
     if dtype.itemsize < array.dtype.itemsize or (array.dtype == FLOAT64 and not device.has_float64):
-        is_upload = array.device == "cpu" != device.name and not watching.is_recording(array._layout.device)
-        with watching.unwatched() if is_upload else contextlib.nullcontext():
+        is_upload = array.device == "cpu" != device.name and not hooks.is_recording(array._layout.device)
+        with hooks.suspended() if is_upload else contextlib.nullcontext():
             array = _cast(array, dtype)
     if array._layout.device is not device:
         host = np.ascontiguousarray(to_numpy(array))
@@ -104,24 +78,12 @@ def converted(array: Array, dtype: DType, device: targets.Device) -> Array:
     return _cast(array, dtype)
 
 
-def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
-    as_dtype(x.dtype, "copy: x")
-    allowed = STORED if dtype is None else (as_dtype(dtype, "copy: dtype"),)
-    result = x.dtype if dtype is None else allowed[0]
-    plan.device.check_dtype(result, "copy: dtype")
-    plan.copy(x, plan.result(x.shape, result, allowed, origin="" if dtype is None else "dtype"))
-
-
-COPY = Op("copy", _plan_copy, "x")
-"""`copy` within one device."""
-
-
 def _cast(array: Array, dtype: DType) -> Array:
-    return array if array.dtype == dtype else COPY.run((array,), (dtype,), None)
+    return array if array.dtype == dtype else Array._ops.copy(array, dtype)
 
 
 def _packed(array: Array) -> Array:
-    return array if strides.is_packed(array._layout) else COPY.run((array,), (None,), None)
+    return array if strides.is_packed(array._layout) else Array._ops.copy(array)
 
 
 def from_lists(obj: Any, subject: str) -> np.ndarray:
@@ -150,16 +112,3 @@ def _is_untyped(obj: Any) -> bool:
     if isinstance(obj, list | tuple):
         return not obj or isinstance(obj[0], float) or _is_untyped(obj[0])
     return isinstance(obj, int | float) and not isinstance(obj, np.generic)
-
-
-def _new_layout(op: str, shape: int | Iterable[int], dtype: DTypeLike, device: str) -> Layout:
-    try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-    except TypeError:
-        raise TypeError(f"{op}: shape is {shape!r}, expected integers") from None
-    if any(size < 0 for size in sizes):
-        raise ShapeError(f"{op}: shape is {sizes}, expected no negative size")
-    layout = Layout.packed(targets.resolve(device), as_dtype(dtype, f"{op}: dtype"), sizes)
-    layout.device.check_dtype(layout.dtype, f"{op}: dtype")
-    layout.device.check_size(layout.nbytes, f"{op}: shape {sizes}")
-    return layout

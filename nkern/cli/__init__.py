@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 import nkern
-from nkern import display, targets
 from nkern.cli import bench, info
+from nkern.core import display, registry
 
 DTYPES = ("bfloat16", "float16", "float32")
 """Those that every target has."""
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command == "generate":
             return _generate(arguments)
         names = [arguments.device] if arguments.device is not None else nkern.devices()
-        return 0 if bench.run([targets.resolve(name) for name in names], arguments.dtype) else 1
+        return 0 if bench.run([registry.resolve(name) for name in names], arguments.dtype) else 1
     except (nkern.NkernError, MemoryError) as error:
         return _failed(error)
     except KeyboardInterrupt:

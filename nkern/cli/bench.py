@@ -1,11 +1,11 @@
 """`nkern bench`: a transformer's ops on each device, checked against the reference and timed."""
 
-from nkern import display
-from nkern.cli.problem import Problem, WrongResult
-from nkern.cli.products import Layer, Weights
-from nkern.cli.rig import Rig
-from nkern.cli.workloads import WORKLOADS
-from nkern.targets import Device
+from nkern.bench.matmul import Layer, Weights
+from nkern.bench.problem import Problem, WrongResult
+from nkern.bench.timer import Rig
+from nkern.bench.workloads import WORKLOADS
+from nkern.core import display
+from nkern.core.device import Device
 
 OPS = (
     "rms_norm",

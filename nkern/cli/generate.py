@@ -7,8 +7,9 @@ import re
 import sys
 from pathlib import Path
 
-from nkern import rwkv, targets
+from nkern import rwkv
 from nkern.cli import vocabularies
+from nkern.core import registry
 from nkern.rwkv import checks
 from nkern.rwkv.files import Checkpoint
 
@@ -18,7 +19,7 @@ _BYTE_TOKENS = 256
 
 def run(arguments: argparse.Namespace) -> None:
     """Whatever can be refused is refused before the model is fetched or loaded."""
-    device = targets.resolve(arguments.device).name
+    device = registry.resolve(arguments.device).name
     checks.count("--max-new-tokens", arguments.max_new_tokens)
     checks.number("--temperature", arguments.temperature)
     checks.number("--top-p", arguments.top_p, 1)

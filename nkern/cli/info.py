@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import nkern
-from nkern import cache, shelter, targets
+from nkern.core import cache, registry
 
 _PACKAGES = (
     "numpy",
@@ -26,7 +26,7 @@ _PACKAGES = (
 def run() -> None:
     print(f"nkern {nkern.__version__} on Python {platform.python_version()}, {platform.platform(terse=True)}")
     with _without_cache():
-        _section("Devices", [line for target in targets.TARGETS for line in _devices_of(target)])
+        _section("Devices", [line for target in registry.TARGETS for line in _devices_of(target)])
     _section("Packages", [(name, _version_of(name)) for name in _PACKAGES])
     print(f"\nCompiled kernels are kept in {cache.folder()}")
 
@@ -40,7 +40,7 @@ def _section(title: str, lines: list[tuple[str, str]]) -> None:
 
 def _devices_of(target: str) -> list[tuple[str, str]]:
     try:
-        count = shelter.imported(targets.TARGETS[target]).count()
+        count = registry.module_of(target).count()
     except nkern.DeviceError as error:
         return [(target, f"missing: {error}")]
     return [_tried(target, index) for index in range(count)]
@@ -50,7 +50,7 @@ def _tried(target: str, index: int) -> tuple[str, str]:
     """A device is listed only once it has compiled and run a kernel."""
     name = f"{target}:{index}" if target == "cuda" else target
     try:
-        device = targets.opened(target, index)
+        device = registry.opened(target, index)
         sums = nkern.to_numpy(nkern.add(nkern.asarray([1, 2], dtype="float32", device=name), 2)).tolist()
     except nkern.DeviceError as error:
         return name, f"missing: {error}"

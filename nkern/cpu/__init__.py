@@ -1,1 +1,1 @@
-"""The CPU target: Numba loops over explicit vectors, shared among threads by one `prange`."""
+"""The CPU target: `@njit` loops over vectors, shared out by the `@njit(parallel=True)` of runtime/threads.py."""

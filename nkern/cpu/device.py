@@ -6,22 +6,17 @@ import platform
 import re
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
-from nkern import shelter
-from nkern.plan import Plan
-from nkern.products import Product, Weight
-from nkern.scans import Sampling, Scan, Shift
-from nkern.targets import Device
-from nkern.tasks import Launch, Operand, Task
+from nkern.core import process
+from nkern.core.device import Device, Launch
 
 _ALIGNMENT = 64  # A cache line, and what JAX needs to adopt memory without a copy.
 
 
 class Cpu(Device):
-    name = "cpu"
+    package, name = "nkern.cpu", "cpu"
 
     def describe(self) -> str:
         info = Path("/proc/cpuinfo")
@@ -45,39 +40,8 @@ class Cpu(Device):
     def synchronize(self) -> None:
         """Kernels finish before their call returns."""
 
-    def prepare_map(self, task: Task) -> Launch:
-        return _module("launch").prepare_map(task)
-
-    def prefers_copy(self, task: Task, operand: Operand) -> bool:
-        return _module("launch").prefers_copy(task, operand)
-
-    def segments(self, task: Task) -> int:
-        return _module("launch").segments(task)
-
-    def prepare_rows(self, task: Task) -> tuple[Launch, int]:
-        return _module("launch").prepare_rows(task)
-
-    def multiply(self, plan: Plan, product: Product) -> None:
-        _module("product").multiply(plan, product)
-
-    def decode(self, plan: Plan, weight: Weight, y: Operand) -> None:
-        _module("product").decode(plan, weight, y)
-
-    def shift(self, plan: Plan, shift: Shift) -> None:
-        _module("scans").shift(plan, shift)
-
-    def scan(self, plan: Plan, scan: Scan) -> None:
-        _module("scans").scan(plan, scan)
-
-    def sample(self, plan: Plan, sampling: Sampling) -> None:
-        _module("scans").sample(plan, sampling)
-
     def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
-        return _module("launch").record(steps)
-
-
-def _module(name: str) -> ModuleType:
-    return shelter.imported(f"nkern.cpu.{name}")
+        return process.imported("nkern.cpu.runtime.kernel").record(steps)
 
 
 def count() -> int:

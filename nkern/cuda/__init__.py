@@ -1,1 +1,1 @@
-"""The CUDA target: Numba kernels on register tiles, launched through the driver."""
+"""The CUDA target: `@cuda.jit` kernels on register tiles, launched through the driver."""

@@ -1,16 +1,12 @@
 """Finds NVIDIA GPUs. This module loads without the CUDA packages, so that it can say what to install."""
 
-import contextlib
 import functools
-import importlib.metadata
-from collections.abc import Iterator
-from types import ModuleType
 
-from nkern import shelter
+from nkern.core import process
+from nkern.core.device import Device
+from nkern.cuda.runtime.packages import compiler, driver_module
 from nkern.errors import DeviceError
-from nkern.targets import Device
 
-_INSTALL = "install nkern's cu12 or cu13 extra, as in `pip install '.[cu13]'`, to match the driver in nvidia-smi"
 _OLDEST_DRIVER = 12_040  # CUDA 12.4, which came with driver 550, can list a module's functions.
 
 
@@ -23,37 +19,24 @@ def count() -> int:
 
 def current() -> int:
     _attached()
-    return _driver().current_ordinal()
+    return driver_module().current_ordinal()
+
+
+def index_of(address: int) -> int:
+    """The GPU whose memory holds `address`."""
+    _attached()
+    return driver_module().ordinal_of(address)
 
 
 def open_device(index: int) -> Device:
     if index >= _attached():
         raise DeviceError(f"device is 'cuda:{index}', expected an index below {_attached()}")
-    return shelter.imported("nkern.cuda.gpu").Gpu(index)
-
-
-@functools.cache
-def compiler() -> ModuleType:
-    """`nkern.cuda.compiler`, with NVIDIA's libraries loaded."""
-    with _loading_packages():
-        module = shelter.imported("nkern.cuda.compiler")
-        module.load_libraries()
-    return module
-
-
-@functools.cache
-def _driver() -> ModuleType:
-    try:
-        importlib.metadata.version("numba-cuda")
-    except ImportError as error:
-        raise DeviceError(f"cuda needs numba-cuda: {_INSTALL}") from error
-    with _loading_packages():
-        return shelter.imported("nkern.cuda.driver")
+    return process.imported("nkern.cuda.runtime.gpu").Gpu(index)
 
 
 @functools.cache
 def _attached() -> int:
-    driver = _driver()
+    driver = driver_module()
     try:
         found, (offered, bound) = driver.device_count(), driver.versions()
     except (RuntimeError, OSError) as error:
@@ -66,16 +49,6 @@ def _attached() -> int:
             f"update it{instead}"
         )
     return found
-
-
-@contextlib.contextmanager
-def _loading_packages() -> Iterator[None]:
-    """Packages that do not suit one another fail with errors of any class."""
-    try:
-        yield
-    except Exception as error:
-        reason = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise DeviceError(f"cuda's packages do not load ({reason}): {_INSTALL}") from error
 
 
 def _spelled(version: int) -> str:

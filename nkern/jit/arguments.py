@@ -1,7 +1,7 @@
 """A kernel's arguments as a tree of tuples, split into what is compiled in and what is passed at run time.
 
-Leaves are None, `Fixed`, `Tag` and `Function`, which are compiled in, and integers, `Real` and `Address`, which
-travel as 64-bit words. Every function of a kernel is inlined, so a `Fixed` value folds away wherever it goes.
+Leaves are None, `Const`, `Tag` and `Function`, which are compiled in, and integers, `Real` and `Address`, which
+travel as 64-bit words. Every function of a kernel is inlined, so a `Const` value reductions away wherever it goes.
 This module does not import Numba: a kernel found in the cache may not need it.
 """
 
@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from nkern.dtypes import DType
-from nkern.tasks import Operand, Task
+from nkern.core.dtypes import DType
+from nkern.ir.operand import Operand
+from nkern.ir.task import GridTask
 
 
 @dataclass(frozen=True)
-class Fixed:
+class Const:
     """An integer known when compiling."""
 
     value: int
@@ -46,12 +47,12 @@ class Real:
 
 @dataclass(frozen=True)
 class Address:
-    slot: int
+    arg: int
     offset: int
 
     @classmethod
     def of(cls, operand: Operand) -> "Address":
-        return cls(operand.slot, operand.offset)
+        return cls(operand.arg, operand.offset)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,21 @@ class Signature:
     constants: int
     addresses: int
 
+    def modules(self, package: str) -> set[str]:
+        """Those that define its functions and tuples, and the one that compiles them."""
+        found = {f"{package}.runtime.compiler"}
+
+        def visit(node: Any) -> None:
+            if isinstance(node, Function):
+                found.add(f"{package}.{node.name.rpartition('.')[0]}")
+            elif isinstance(node, tuple):
+                found.update([type(node).__module__] if type(node) is not tuple else [])
+                for item in node:
+                    visit(item)
+
+        visit(self.tree)
+        return found
+
 
 @dataclass(frozen=True)
 class Arguments:
@@ -82,13 +98,13 @@ class Arguments:
 
 def split(tree: Any) -> Arguments:
     words: list[int] = []
-    slots: list[int] = []
+    args: list[int] = []
 
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, Address):
-            slots.append(leaf.slot)
+            args.append(leaf.arg)
             words.append(leaf.offset)
-            return Word(len(words) - 1, address=len(slots) - 1)
+            return Word(len(words) - 1, address=len(args) - 1)
         if isinstance(leaf, Real):
             with np.errstate(over="ignore"):
                 words.append(int(np.array(leaf.value, leaf.dtype).view(f"i{leaf.dtype.itemsize}")))
@@ -98,8 +114,8 @@ def split(tree: Any) -> Arguments:
             return Word(len(words) - 1)
         return leaf
 
-    signature = Signature(transformed(tree, visit), len(words), len(slots))
-    pick = itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(slots[0], slots[0] + 1))
+    signature = Signature(transformed(tree, visit), len(words), len(args))
+    pick = itemgetter(*args) if len(args) > 1 else itemgetter(slice(args[0], args[0] + 1))
     return Arguments(signature, struct.pack(f"{len(words)}q", *words), pick)
 
 
@@ -111,12 +127,16 @@ def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
     return tuple(items) if type(tree) is tuple else type(tree)(*items)
 
 
-def extras(task: Task) -> tuple[Any, ...]:
+def extras(task: GridTask) -> tuple[Any, ...]:
     """What a kernel takes after its arrays: its scalars, and then its activation and the gradient."""
     scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
     if task.activation is None:
         return scalars
-    return (*scalars, Function(f"activation.{task.activation}"), Function(f"activation.{task.activation}_grad"))
+    return (
+        *scalars,
+        Function(f"kernels.activation.{task.activation}"),
+        Function(f"kernels.activation.{task.activation}_grad"),
+    )
 
 
 def padded(values: tuple[Any, ...], length: int, filler: Any) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from nkern.jit.arguments import Fixed, Function, Signature, Tag, Word
+from nkern.jit.arguments import Const, Function, Signature, Tag, Word
 from nkern.jit.values import I32, I64, Value, scalar_type
 
 Typed = tuple[Any, Callable[..., Any]]
@@ -57,7 +57,7 @@ def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]
 
             def value_of(node: Any) -> Any:
                 match node:
-                    case Fixed(value):
+                    case Const(value):
                         return I64(int(value))
                     case Word(index, real=str(dtype)):
                         bits = word(index) if dtype == "float64" else builder.trunc(word(index), I32)
@@ -77,7 +77,7 @@ def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]
     return unpack
 
 
-def each(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
+def static_map(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
     """`tuple(function(item, *arguments) for item in items)` over items of unlike types. None stays None."""
     calls = [None if item == types.none else function.get_call_type(typing, (item, *arguments), {}) for item in items]
     results = types.BaseTuple.from_types([call.return_type if call else types.none for call in calls])
@@ -96,7 +96,7 @@ def each(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:
     return results(function, items, arguments), emit
 
 
-def carried(typing: Any, function: Any, items: Any, state: Any, arguments: Any) -> Typed:
+def static_reduce(typing: Any, function: Any, items: Any, state: Any, arguments: Any) -> Typed:
     """`state = function(item, state, *arguments)` for each of a tuple's items: a loop that is surely unrolled."""
     call = function.get_call_type(typing, (items[0], state, *arguments), {})
 

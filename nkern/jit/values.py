@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from nkern.dtypes import FLOAT32, FLOAT64, INTEGERS, UINT8, DType
+from nkern.core.dtypes import FLOAT32, FLOAT64, INTEGERS, UINT8, DType
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64, VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()

@@ -3,10 +3,12 @@
 from functools import partial
 from typing import Any
 
-from nkern.dispatch import Op
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.tasks import Operand, Task
+from nkern.arrays.adapters import AnyArray
+from nkern.dispatch.op import Op
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.ops import checks
 
 _PARAMETERS = {"leaky_relu": "negative_slope", "elu": "alpha"}
 
@@ -24,7 +26,7 @@ def _plan_forward(name: str, plan: Plan, option: Any = None, *, x: Operand) -> N
     activation, scalars = choose(plan, name, option)
     checks.floats(plan, x)
     y = checks.result_like(plan, x)
-    plan.map(Task("activation.activate", x.shape, {"x": x}, {"y": y}, scalars, activation))
+    plan.map(MapTask("activation.activate", x.shape, {"x": x}, {"y": y}, scalars, activation))
 
 
 def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, x: Operand) -> None:
@@ -32,7 +34,7 @@ def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, 
     checks.floats(plan, x, grad)
     checks.same_shape(plan, x, grad)
     d_x = checks.result_like(plan, x)
-    plan.map(Task("activation.activate_bwd", x.shape, {"grad": grad, "x": x}, {"d_x": d_x}, scalars, activation))
+    plan.map(MapTask("activation.activate_bwd", x.shape, {"grad": grad, "x": x}, {"d_x": d_x}, scalars, activation))
 
 
 def _ops(name: str) -> tuple[Op, Op]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.core.strides import Shape
 from nkern.errors import ShapeError
-from nkern.plan import InPlace, Plan
-from nkern.strides import Shape
-from nkern.tasks import Operand
+from nkern.ir.operand import Operand
+from nkern.ir.plan import InPlace, Plan
 
 
-def peers(dtype: DType) -> tuple[DType, ...]:
+def compatible_dtypes(dtype: DType) -> tuple[DType, ...]:
     """The dtypes that mix with a floating one."""
     return (FLOAT64,) if dtype == FLOAT64 else (FLOAT32, FLOAT16, BFLOAT16)
 
@@ -22,7 +22,7 @@ def floats(plan: Plan, first: Operand, *rest: Operand | None) -> None:
     """All are floating, and either all are float64 or none is."""
     has_dtype(plan, first, FLOATS)
     for operand in rest:
-        has_dtype(plan, operand, peers(first.dtype), f" because {first.name} is {first.dtype}")
+        has_dtype(plan, operand, compatible_dtypes(first.dtype), f" because {first.name} is {first.dtype}")
 
 
 def has_dtype(plan: Plan, operand: Operand | None, allowed: tuple[DType, ...], reason: str = "") -> None:
@@ -98,12 +98,14 @@ def axis_of(plan: Plan, x: Operand, axis: Any) -> int:
 
 def result_like(plan: Plan, primal: Operand, *, in_place: InPlace = True) -> Operand:
     """The next result, with `primal`'s shape and, unless `out` has another, its dtype."""
-    return plan.result(primal.shape, primal.dtype, peers(primal.dtype), in_place=in_place)
+    return plan.result(primal.shape, primal.dtype, compatible_dtypes(primal.dtype), in_place=in_place)
 
 
 def result_as(plan: Plan, primal: Operand, out_dtype: DTypeLike, *, in_place: InPlace = True) -> Operand:
     """The next result, with `primal`'s shape and the dtype that the caller asked for, if any."""
     if out_dtype is None:
         return result_like(plan, primal, in_place=in_place)
-    dtype = as_dtype(out_dtype, f"{plan.op}: out_dtype", peers(primal.dtype), f" as {primal.name} is {primal.dtype}")
+    dtype = as_dtype(
+        out_dtype, f"{plan.op}: out_dtype", compatible_dtypes(primal.dtype), f" as {primal.name} is {primal.dtype}"
+    )
     return plan.result(primal.shape, dtype, (dtype,), in_place=in_place, origin="out_dtype")

@@ -3,18 +3,20 @@
 from functools import partial
 from typing import Any
 
-from nkern.dispatch import Op
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.tasks import Operand, Task
+from nkern.arrays.adapters import AnyArray
+from nkern.dispatch.op import Op
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.ops import checks
 
 
 def _pair(plan: Plan, kernel: str, a: Operand, b: Operand | None, scalars: dict[str, float]) -> None:
     checks.floats(plan, a)
     checks.same_dtype(plan, a, b)
     shape = checks.broadcast(plan, a, b) if b else a.shape
-    y = plan.result(shape, a.dtype, checks.peers(a.dtype))
-    plan.map(Task(f"elementwise.{kernel}", shape, {"a": a, "b": b}, {"y": y}, scalars))
+    y = plan.result(shape, a.dtype, checks.compatible_dtypes(a.dtype))
+    plan.map(MapTask(f"elementwise.{kernel}", shape, {"a": a, "b": b}, {"y": y}, scalars))
 
 
 def _plan_arithmetic(kernel: str, plan: Plan, number: str = "0", *, a: Operand, b: Operand | None = None) -> None:

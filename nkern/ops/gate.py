@@ -3,11 +3,13 @@
 from functools import partial
 from typing import Any
 
-from nkern.dispatch import Op
-from nkern.ops import AnyArray, checks
+from nkern.arrays.adapters import AnyArray
+from nkern.dispatch.op import Op
+from nkern.ir.operand import Operand, Operands
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.ops import checks
 from nkern.ops.activation import choose
-from nkern.plan import Plan
-from nkern.tasks import Operand, Operands, Task
 
 Pair = tuple[AnyArray, AnyArray]
 
@@ -18,7 +20,7 @@ def _plan_forward(name: str, plan: Plan, option: Any = None, *, a: Operand, b: O
     checks.same_dtype(plan, a, b)
     checks.same_shape(plan, a, b)
     y = checks.result_like(plan, a)
-    plan.map(Task("activation.gate", a.shape, {"a": a, "b": b}, {"y": y}, scalars, activation))
+    plan.map(MapTask("activation.gate", a.shape, {"a": a, "b": b}, {"y": y}, scalars, activation))
 
 
 def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, a: Operand, b: Operand) -> None:
@@ -27,7 +29,7 @@ def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, 
     checks.same_dtype(plan, a, b)
     checks.same_shape(plan, a, b, grad)
     outputs: Operands = {"d_a": checks.result_like(plan, a), "d_b": checks.result_like(plan, b)}
-    plan.map(Task("activation.gate_bwd", a.shape, {"grad": grad, "a": a, "b": b}, outputs, scalars, activation))
+    plan.map(MapTask("activation.gate_bwd", a.shape, {"grad": grad, "a": a, "b": b}, outputs, scalars, activation))
 
 
 def _ops(name: str) -> tuple[Op, Op]:

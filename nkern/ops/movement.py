@@ -1,33 +1,34 @@
 """Copies, casts and row look-ups."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nkern import dtypes, watching
 from nkern.arrays import adapters, transfer
-from nkern.dispatch import Op
-from nkern.dtypes import DTypeLike
+from nkern.arrays.adapters import AnyArray
+from nkern.arrays.array import Array, ArrayOps
+from nkern.core import dtypes, hooks
+from nkern.core.dtypes import STORED, DTypeLike, as_dtype
+from nkern.dispatch.op import Op
 from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.tasks import Operand, Operands, Task
+from nkern.ir.operand import Operand, Operands
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.ops import checks
 
 
 def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
     checks.floats(plan, table)
     checks.has_dtype(plan, indices, dtypes.INTEGERS)
     _check_table(table.shape)
-    (rows, width), (pitch, step) = table.shape, table.strides
-    shape = (*indices.shape, width)
-    y = plan.result(shape, table.dtype, checks.peers(table.dtype), in_place=False)
+    shape = (*indices.shape, table.shape[1])
+    y = plan.result(shape, table.dtype, checks.compatible_dtypes(table.dtype), in_place=False)
     plan.moves(table, indices.size)
     inputs: Operands = {
         "indices": indices.unsqueezed(),
-        "table": replace(table.view((width,), (step,)), depth=rows, pitch=pitch),
+        "table": table.stepping(0, indexed=True),
     }
-    plan.map(Task("movement.take", shape, inputs, {"y": y}), keep_rows=True)
+    plan.map(MapTask("movement.take", shape, inputs, {"y": y}), keep_rows=True)
 
 
 _TAKE = Op("take", _plan_take, "table indices")
@@ -44,7 +45,7 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
            [2.5, 4.5]], dtype=float16)
     """
     try:
-        return transfer.COPY.run((x,), (dtype,), out)
+        return _COPY.run((x,), (dtype,), out)
     except DeviceError:
         if out is None or transfer.locate(x, "copy: x") is transfer.locate(out, "copy: out"):
             raise
@@ -52,7 +53,7 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
         raise gradient_lost("copy: x")
     destination = adapters.share(out, "copy: out")._layout
     moved = transfer.converted(adapters.share(x, "copy: x"), destination.dtype, destination.device)
-    return transfer.COPY.run((moved,), (dtype,), out)
+    return _COPY.run((moved,), (dtype,), out)
 
 
 def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArray:
@@ -70,7 +71,7 @@ def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArra
     if _are_plainly_in_range(table, indices):
         return _TAKE.run((table, indices), (), out)
     device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
-    if device is None or (device.name == "cpu" and not watching.is_recording(device)):
+    if device is None or (device.name == "cpu" and not hooks.is_recording(device)):
         indices = _checked_indices(table, indices)
     return _TAKE.run((table, indices), (), out)
 
@@ -106,3 +107,17 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
             raise IndexError(f"take: indices holds {index}, expected 0 <= index < {rows}")
     host = host if host.dtype in dtypes.INTEGERS else host.astype(dtypes.INT64)
     return host if layout.device.name == "cpu" else transfer.asarray(host, device=layout.device.name)
+
+
+def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
+    as_dtype(x.dtype, "copy: x")
+    allowed = STORED if dtype is None else (as_dtype(dtype, "copy: dtype"),)
+    result = x.dtype if dtype is None else allowed[0]
+    plan.device.check_dtype(result, "copy: dtype")
+    plan.copy(x, plan.result(x.shape, result, allowed, origin="" if dtype is None else "dtype"))
+
+
+_COPY = Op("copy", _plan_copy, "x")
+
+
+Array._ops = ArrayOps(lambda x, dtype=None: _COPY.run((x,), (dtype,), None), transfer.to_numpy, transfer.asarray)

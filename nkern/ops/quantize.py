@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from nkern import strides
 from nkern.arrays import adapters, transfer
-from nkern.dispatch import Op
-from nkern.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype
+from nkern.arrays.adapters import AnyArray
+from nkern.core import strides
+from nkern.core.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype
+from nkern.dispatch.op import Op
 from nkern.errors import ShapeError, kind_of
+from nkern.ir.formats import Weight
+from nkern.ir.matmul import DequantTask
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import clear, reduce_columns, run_rows
+from nkern.ir.task import MapTask, RowTask
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized, checked_block_size
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.products import Weight
-from nkern.tasks import Operand, Task
+from nkern.ops import checks
 
 # A peak is `sign * max(sign * x, other_sign * x)`, and is infinite if any x is not finite.
 _LEAST = {"sign": -1.0, "other_sign": -1.0}
@@ -31,7 +35,7 @@ def stored_weight(
     parts = {part: given[f"{name}.{part}"] for part in kind._PARTS}
     kind._check(f"{plan.op}: {name}.", dict(parts), *sizes)
     rows, columns, block_size = sizes
-    packed = {part: x if strides.is_packed(x) else plan.staged_input(x) for part, x in parts.items()}
+    packed = {part: x if strides.is_packed(x) else plan.contiguous_input(x) for part, x in parts.items()}
     regular = {part: x.view(x.shape, strides.packed(x.shape, x.dtype.itemsize)) for part, x in packed.items()}
     # Any block that covers a row is as good as the next, and a shader's integers have 32 bits.
     return Weight(kind._FORMAT, (rows, columns), regular, min(block_size, strides.ceil_power(max(columns, 64))))
@@ -55,29 +59,29 @@ def _start(plan: Plan, kind: type[Quantized], weight: Operand, block_size: int) 
 
 def _row_peaks(plan: Plan, x: Operand, y: Operand, signs: dict[str, float]) -> Operand:
     """Returns `y`, as it broadcasts against `x`."""
-    plan.rows(Task("quantize.row_peaks", x.shape, {"x": x}, {"y": y.unsqueezed()}, dict(signs), rounds=1))
+    run_rows(plan, RowTask("quantize.row_peaks", x.shape, {"x": x}, {"y": y.unsqueezed()}, dict(signs), passes=1))
     return y.unsqueezed()
 
 
 def _column_peaks(plan: Plan, x: Operand, y: Operand, signs: dict[str, float]) -> Operand:
-    plan.fold_columns(x, y, "quantize.column_peaks", dict(signs))
+    reduce_columns(plan, x, y, "quantize.column_peaks", dict(signs))
     return y
 
 
 def _blend(plan: Plan, a: Operand, b: Operand, beta: float) -> None:
-    plan.map(Task("elementwise.blend", a.shape, {"a": a, "b": b}, {"y": a}, {"alpha": 1.0, "beta": beta}))
+    plan.map(MapTask("elementwise.blend", a.shape, {"a": a, "b": b}, {"y": a}, {"alpha": 1.0, "beta": beta}))
 
 
 def _divide(plan: Plan, x: Operand, scale: Operand, gain: float = 1.0, offset: float = 0.0) -> None:
     """`x / scale * gain + offset`, with a quotient of 0 where the scale is below the least normal number."""
-    plan.map(Task("quantize.divide", x.shape, {"x": x, "scale": scale}, {"y": x}, {"gain": gain, "offset": offset}))
+    plan.map(MapTask("quantize.divide", x.shape, {"x": x, "scale": scale}, {"y": x}, {"gain": gain, "offset": offset}))
 
 
 def _plan_int8(plan: Plan, *, weight: Operand) -> None:
     work, codes, mx, rx, my, ry = _start(plan, Int8Matrix, weight, 1)
     if not work.size:
         for part in (mx, rx, my, ry):
-            plan.clear(part)
+            clear(plan, part)
         return
     rows, columns = work.shape
     minima = [(_row_peaks, my), (_column_peaks, mx)]
@@ -96,7 +100,7 @@ def _plan_nf4(plan: Plan, block_size: int, *, weight: Operand) -> None:
         if count and size:
             blocks = work.sliced(1, first * block_size, columns).split(1, count, size)
             scales = _row_peaks(plan, blocks, absmax.sliced(1, first, first + count), _FURTHEST)
-            plan.map(Task("quantize.nf4_levels", blocks.shape, {"x": blocks, "scale": scales}, {"y": blocks}))
+            plan.map(MapTask("quantize.nf4_levels", blocks.shape, {"x": blocks, "scale": scales}, {"y": blocks}))
     (pitch, step), rows = work.strides, work.shape[0]
     even = work.view(codes.shape, (pitch, 2 * step))
     odd = work.sliced(1, 1, columns).view((rows, columns // 2), even.strides)
@@ -113,9 +117,9 @@ def _plan_dequantize(
     allowed, origin = (FLOATS, "") if dtype is None else ((wanted,), "dtype")
     y = plan.result(weight.shape, wanted, allowed, in_place=False, origin=origin)
     if y.dtype == FLOAT64 or y.access != "contiguous":
-        y = plan.staged_output(y, FLOAT32 if y.dtype == FLOAT64 else y.dtype)
+        y = plan.contiguous_output(y, FLOAT32 if y.dtype == FLOAT64 else y.dtype)
     if y.size:
-        plan.device.decode(plan, weight, y)
+        plan.add(DequantTask(weight, y))
 
 
 _INT8 = Op("quantize_int8", _plan_int8, "weight", results=5)

@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
-from nkern import strides
-from nkern.dispatch import Op
-from nkern.dtypes import DTypeLike
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.tasks import Operand, Task
+from nkern.arrays.adapters import AnyArray
+from nkern.core import strides
+from nkern.core.dtypes import DTypeLike
+from nkern.dispatch.op import Op
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import clear, reduce_columns, run_rows
+from nkern.ir.task import RowTask
+from nkern.ops import checks
 
 
 def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: Operand) -> None:
@@ -23,7 +26,7 @@ def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: 
     shape = x.shape[len(summed) :]
     y = y.view(shape, tuple(y.strides[axis] for axis in kept) if keepdims else y.strides)
     if not x.size:
-        plan.clear(y)
+        clear(plan, y)
         return
     sizes, (steps,) = strides.merged(x.shape[: len(summed)], [x.strides[: len(summed)]])
     x = x.view(sizes + shape, steps + x.strides[len(summed) :])
@@ -37,11 +40,11 @@ def sum_first_axis(plan: Plan, x: Operand, y: Operand) -> None:
     """Neighbouring threads should read neighbouring elements, whether those meet in one sum or not."""
     pitch = abs(x.strides[0])
     across = min((abs(step) for size, step in zip(x.shape[1:], x.strides[1:]) if size > 1), default=math.inf)
-    if across < pitch < (plan.device.window or math.inf) / 4:
-        plan.fold_columns(x, y)
+    if across < pitch < (plan.device.max_binding_size or math.inf) / 4:
+        reduce_columns(plan, x, y)
     else:
         rows = x.permuted([*range(1, len(x.shape)), 0])
-        plan.rows(Task("movement.row_total", rows.shape, {"x": rows}, {"y": y.unsqueezed()}, rounds=1))
+        run_rows(plan, RowTask("movement.row_total", rows.shape, {"x": rows}, {"y": y.unsqueezed()}, passes=1))
 
 
 def _axes(plan: Plan, x: Operand, axis: Any) -> list[int]:

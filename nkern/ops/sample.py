@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from nkern import strides
-from nkern.dispatch import Op
-from nkern.dtypes import INT32
+from nkern.arrays.adapters import AnyArray
+from nkern.core import strides
+from nkern.core.dtypes import INT32
+from nkern.dispatch.op import Op
 from nkern.errors import ShapeError
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.scans import Sampling
-from nkern.tasks import Operand
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.sampling import SampleTask
+from nkern.ops import checks
 
 _MOST_TOKENS = 2**31 - 1
 
@@ -32,17 +33,17 @@ def _plan_sample(plan: Plan, temperature: Any, top_p: Any, *, logits: Operand, u
         return
     axes, (pitches,) = strides.merged(tuple(shape), [logits.strides[:-1]])
     if len(axes) > 1 or (vocabulary > 1 and logits.access != "contiguous"):
-        logits, pitches = plan.staged_input(logits), (vocabulary * logits.dtype.itemsize,)
+        logits, pitches = plan.contiguous_input(logits), (vocabulary * logits.dtype.itemsize,)
     numbers = uniform.flattened(0)
     if not numbers or numbers.dtype != plan.arithmetic:
         numbers = plan.scratch((rows,), plan.arithmetic)
         plan.copy(uniform, numbers.view(uniform.shape, strides.packed(uniform.shape, numbers.dtype.itemsize)))
-    chosen = tokens.flattened(0) or plan.staged_output(tokens).flattened(0)
+    chosen = tokens.flattened(0) or plan.contiguous_output(tokens).flattened(0)
     assert chosen is not None
     tiny = float(np.finfo(plan.arithmetic).tiny)
     temperature = min(temperature, 0.25 / tiny) if temperature > tiny else 0.0  # A GPU may flush what is subnormal.
     logits = logits.view((rows, vocabulary), (*pitches, logits.dtype.itemsize))
-    plan.device.sample(plan, Sampling(logits, numbers, chosen, temperature, share))
+    plan.add(SampleTask(logits, numbers, chosen, temperature, share))
 
 
 _SAMPLE = Op("sample", _plan_sample, "logits uniform")

@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from nkern.dispatch import Op
+from nkern.arrays.adapters import AnyArray
+from nkern.dispatch.op import Op
 from nkern.errors import ShapeError
-from nkern.ops import AnyArray, checks
-from nkern.plan import Plan
-from nkern.tasks import Operand, Operands, Task
+from nkern.ir.operand import Operand, Operands
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import run_rows
+from nkern.ir.task import RowTask
+from nkern.ops import checks
 
 
 def _axis_last(plan: Plan, x: Operand, axis: Any) -> list[int]:
@@ -22,8 +25,8 @@ def _plan_softmax(plan: Plan, axis: Any, scale: Any, *, x: Operand, mask: Operan
     if mask and checks.broadcast(plan, x, mask) != x.shape:
         raise ShapeError(f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to {x.shape}")
     inputs: Operands = {"x": x, "mask": mask and mask.broadcast(x.shape)}
-    task = Task("softmax.softmax", x.shape, inputs, {"y": checks.result_like(plan, x)}, scalars, rounds=2)
-    plan.rows(task.changed(lambda operand: operand.permuted(order)))
+    task = RowTask("softmax.softmax", x.shape, inputs, {"y": checks.result_like(plan, x)}, scalars, passes=2)
+    run_rows(plan, task.changed(lambda operand: operand.permuted(order)))
 
 
 def _plan_softmax_bwd(plan: Plan, axis: Any, scale: Any, *, grad: Operand, y: Operand) -> None:
@@ -31,8 +34,8 @@ def _plan_softmax_bwd(plan: Plan, axis: Any, scale: Any, *, grad: Operand, y: Op
     checks.same_shape(plan, y, grad)
     order, scalars = _axis_last(plan, y, axis), {"scale": checks.finite(plan, "scale", scale)}
     outputs: Operands = {"d_x": checks.result_like(plan, y)}
-    task = Task("softmax.softmax_bwd", y.shape, {"grad": grad, "y": y}, outputs, scalars, rounds=1)
-    plan.rows(task.changed(lambda operand: operand.permuted(order)))
+    task = RowTask("softmax.softmax_bwd", y.shape, {"grad": grad, "y": y}, outputs, scalars, passes=1, live_tiles=2)
+    run_rows(plan, task.changed(lambda operand: operand.permuted(order)))
 
 
 _SOFTMAX = Op("softmax", _plan_softmax, "x mask?")

@@ -3,6 +3,9 @@
 Arguments are NumPy arrays of any dtype, and results are float64 and unrounded. No op ever falls back to this.
 """
 
-from nkern.reference.products import *  # noqa: F403
-from nkern.reference.rows import *  # noqa: F403
-from nkern.reference.scans import *  # noqa: F403
+from nkern.reference.activation import *  # noqa: F403
+from nkern.reference.elementwise import *  # noqa: F403
+from nkern.reference.matmul import *  # noqa: F403
+from nkern.reference.norm import *  # noqa: F403
+from nkern.reference.recurrence import *  # noqa: F403
+from nkern.reference.softmax import *  # noqa: F403

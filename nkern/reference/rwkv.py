@@ -1,8 +1,10 @@
-"""The fused steps of `nkern.ops.rwkv`."""
+"""The fused steps of `nkern.ops.recurrence.fused`."""
 
 import numpy as np
 
-from nkern.reference.rows import Array, layer_norm, sigmoid, wide
+from nkern.reference.activation import sigmoid
+from nkern.reference.base import Array, wide
+from nkern.reference.norm import layer_norm
 
 
 def negative_exp(x: Array) -> Array:

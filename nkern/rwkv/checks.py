@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 import nkern as nk
-from nkern import watching
 from nkern.arrays import adapters
+from nkern.core import hooks
 from nkern.errors import kind_of
 from nkern.ops.checks import as_float, is_number
 
 
 def not_recording(op: str) -> None:
     """A call's uploads, downloads and bookkeeping on the host would happen once, and not at each replay."""
-    if watching.recorder():
+    if hooks.recorder():
         raise RuntimeError(f"{op}: it cannot be recorded, expected a call outside nkern.capture")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import safetensors
 from tqdm import tqdm
 
-from nkern.strides import Shape
+from nkern.core.strides import Shape
 
 _MAPPINGS = 16  # Pages that were read stay resident until the file is mapped afresh, which happens this often.
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80\x02"

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 import nkern as nk
-from nkern.dtypes import FLOAT16, DType
-from nkern.strides import ceil_div
+from nkern.core.dtypes import FLOAT16, DType
+from nkern.core.strides import ceil_div
 
 Pairs = list[tuple[int, int]]
 """Each is a sequence's number and its next token."""

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 import nkern as nk
-from nkern.dtypes import FLOAT32
-from nkern.ops import rwkv as fused
-from nkern.ops.recurrence import token_shifts
+from nkern.core.dtypes import FLOAT32
+from nkern.core.strides import ceil_div
+from nkern.ops.recurrence import fused, token_shifts
 from nkern.rwkv.weights import Stack, Weights
-from nkern.strides import ceil_div
 
 _RANK_GRAIN = 8  # The fast products want rows that start on 16 bytes.
 
@@ -33,7 +32,7 @@ class Batch:
 
 class TimeMix4:
     def __init__(self, weights: Weights, eps: float) -> None:
-        self._mixes, self._projections = weights.mixes("rkv"), weights.stack(weights.geometry.projections)
+        self._mixes, self._projections = weights.mixes("rkv"), weights.stack(weights.config.projections)
         self._log_decay = weights.put(-np.exp(weights.host("time_decay")))
         self._first = weights.put(weights.host("time_first"))
 
@@ -48,12 +47,12 @@ class _Heads:
     """What versions 5 and 6 share."""
 
     def __init__(self, weights: Weights, eps: float) -> None:
-        geometry = weights.geometry
-        self._eps, self._shape, self._norm = eps, (geometry.heads, geometry.head_size), weights.norm("ln_x")
+        config = weights.config
+        self._eps, self._shape, self._norm = eps, (config.heads, config.head_size), weights.norm("ln_x")
         # The order in which version 6 stores its mixes.
-        self._projections = weights.stack(["key", "value", "receptance"] + ["gate"] * geometry.gated)
-        first = weights.host(geometry.first)
-        self._first = self._by_head(weights, np.exp(first) if geometry.first == "time_first" else first)
+        self._projections = weights.stack(["key", "value", "receptance"] + ["gate"] * config.gated)
+        first = weights.host(config.first)
+        self._first = self._by_head(weights, np.exp(first) if config.first == "time_first" else first)
 
     def _by_head(self, weights: Weights, values: np.ndarray) -> nk.Array:
         return weights.put(np.broadcast_to(values.reshape(self._shape[0], -1), self._shape))
@@ -72,7 +71,7 @@ class _Heads:
 class TimeMix5(_Heads):
     def __init__(self, weights: Weights, eps: float) -> None:
         super().__init__(weights, eps)
-        self._mixes = weights.mixes("kvrg" if weights.geometry.gated else "kvr")
+        self._mixes = weights.mixes("kvrg" if weights.config.gated else "kvr")
         self._log_decay = self._by_head(weights, -np.exp(weights.host("time_decay")))
 
     def __call__(self, x: nk.Array, state: LayerState, batch: Batch) -> nk.Array:
@@ -100,14 +99,14 @@ class TimeMix6(_Heads):
 
 class TimeMix7:
     def __init__(self, weights: Weights, eps: float) -> None:
-        geometry = weights.geometry
-        self._eps, self._shape = eps, (geometry.heads, geometry.head_size)
-        self._mixes, self._projections = weights.mixes("rkvwag"), weights.stack(geometry.projections)
+        config = weights.config
+        self._eps, self._shape = eps, (config.heads, config.head_size)
+        self._mixes, self._projections = weights.mixes("rkvwag"), weights.stack(config.projections)
 
         # Padded to one rank, the four adapters share their launches. The first layer's for `v` stays zero.
-        rank = ceil_div(max(geometry.ranks.values()), _RANK_GRAIN) * _RANK_GRAIN
-        down = nk.zeros((4, rank, geometry.width), dtype=weights.dtype, device=weights.device)
-        up = nk.zeros((4, geometry.inner, rank), dtype=weights.dtype, device=weights.device)
+        rank = ceil_div(max(config.ranks.values()), _RANK_GRAIN) * _RANK_GRAIN
+        down = nk.zeros((4, rank, config.width), dtype=weights.dtype, device=weights.device)
+        up = nk.zeros((4, config.inner, rank), dtype=weights.dtype, device=weights.device)
         for index, stem in enumerate("vwag"):
             if weights.has(f"{stem}1"):
                 weights.transposed(f"{stem}1", down[index])
@@ -115,7 +114,7 @@ class TimeMix7:
         self._down, self._up = Stack(down), Stack(up)
 
         def by_head(*names: str) -> nk.Array:
-            vectors = [weights.host(name) if weights.has(name) else np.zeros(geometry.inner) for name in names]
+            vectors = [weights.host(name) if weights.has(name) else np.zeros(config.inner) for name in names]
             return weights.put(np.reshape(vectors, (-1, *self._shape)))
 
         self._before, self._after = by_head("v0", "w0", "a0", "k_k", "k_a"), by_head("ln_x.weight", "ln_x.bias", "r_k")
@@ -152,7 +151,7 @@ class ChannelMix:
 
 class Layer:
     def __init__(self, weights: Weights, eps: float) -> None:
-        kind = (TimeMix4, TimeMix5, TimeMix6, TimeMix7)[weights.geometry.version - 4]
+        kind = (TimeMix4, TimeMix5, TimeMix6, TimeMix7)[weights.config.version - 4]
         self._dtype, self._time_norm, self._channel_norm = weights.dtype, weights.norm("ln1"), weights.norm("ln2")
         self._time_mix, self._output = kind(weights.under("att"), eps), weights.matrix("att.output")
         self._channel_mix = ChannelMix(weights.under("ffn"))

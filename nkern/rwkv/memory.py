@@ -17,7 +17,7 @@ import nkern as nk
 from nkern.rwkv import checks
 from nkern.rwkv.generation import Pairs
 from nkern.rwkv.layers import LayerState
-from nkern.rwkv.network import Decoder, Network
+from nkern.rwkv.network import DecodeGraphs, Network
 
 BACKUP_TOKENS = 128
 """A stream's backup costs less than a step, and a rollback reads at most this many tokens again, as a prompt."""
@@ -39,7 +39,7 @@ class Memory:
     """For arguments that have been checked. `op` names the call in messages."""
 
     def __init__(self, network: Network, slots: int) -> None:
-        width, shape = network.geometry.width, network.geometry.memory
+        width, shape = network.config.width, network.config.memory
         self.network, self._spare = network, slots
         # An array for each layer, as WebGPU limits their size. The extra slot is scratch, here and for the decoder.
         every = nk.zeros(slots + 1, dtype="int32", device=network.device)
@@ -48,7 +48,7 @@ class Memory:
             LayerState(array[:, :width], array[:, width : 2 * width], array[:, 2 * width :].reshape(-1, *shape))
             for array in self._arrays
         ]
-        self.decoder = Decoder(network, self._layers)
+        self.decoder = DecodeGraphs(network, self._layers)
         self.logs: dict[int, Log] = {}
         self._backups: list[nk.Array] = []
         self._half_written: set[int] = set()

@@ -11,14 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 import nkern as nk
-from nkern import targets, watching
-from nkern.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
+from nkern.core import hooks, registry
+from nkern.core.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
 from nkern.errors import DTypeError, ShapeError, kind_of
-from nkern.ops.checks import peers
+from nkern.ops.checks import compatible_dtypes
 from nkern.rwkv import checks, web_rwkv
+from nkern.rwkv.config import config_of
 from nkern.rwkv.files import Checkpoint
 from nkern.rwkv.generation import Pairs, Sampler, rounds
-from nkern.rwkv.geometry import geometry_of
 from nkern.rwkv.memory import Transaction
 from nkern.rwkv.network import Network
 from nkern.rwkv.state import State
@@ -37,14 +37,14 @@ class Model:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self.version: int = network.geometry.version
-        self.vocab_size: int = network.geometry.vocabulary
+        self.version: int = network.config.version
+        self.vocab_size: int = network.config.vocabulary
         self.device: str = network.device
         self.dtype: DType = network.dtype
 
     def __repr__(self) -> str:
-        geometry = self._network.geometry
-        sizes = f"{geometry.layers} layers of {geometry.width}, {self.vocab_size} tokens"
+        config = self._network.config
+        sizes = f"{config.layers} layers of {config.width}, {self.vocab_size} tokens"
         return f"Model(RWKV-{self.version}, {sizes}, {self.dtype} on {self.device})"
 
     def new_state(self, slots: int = 1) -> State:
@@ -161,19 +161,19 @@ def from_tensors(
     """`load`, for arrays on any device. A mapping that makes them on demand should have their `shapes`."""
     if quantize not in (None, *QUANTIZERS):
         raise ValueError(f"rwkv.load: quantize is {quantize!r}, expected None, 'int8' or 'nf4'")
-    eps, device = checks.number("rwkv.load: group_norm_eps", group_norm_eps), targets.resolve(device).name
+    eps, device = checks.number("rwkv.load: group_norm_eps", group_norm_eps), registry.resolve(device).name
     shapes = getattr(tensors, "shapes", None) or {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    geometry = geometry_of(shapes, source)
+    config = config_of(shapes, source)
     subject = "rwkv.load: dtype" if dtype is not None else f"rwkv.load: the dtype of {source}"
     dtype = as_dtype(tensors["blocks.0.att.key.weight"].dtype if dtype is None else dtype, subject)
-    if dtype not in peers(FLOAT32):
-        raise DTypeError(f"{subject} is {dtype}, expected {listed(peers(FLOAT32))}")
-    expected = geometry.shapes()
+    if dtype not in compatible_dtypes(FLOAT32):
+        raise DTypeError(f"{subject} is {dtype}, expected {listed(compatible_dtypes(FLOAT32))}")
+    expected = config.shapes()
     total = sum(map(math.prod, expected.values()))
     with tqdm(total=total, desc="Loading", unit=" weights", unit_scale=True, leave=False, disable=None) as bar:
-        return Model(Network(Weights(tensors, geometry, expected, device, dtype, quantize, bar.update), eps))
+        return Model(Network(Weights(tensors, config, expected, device, dtype, quantize, bar.update), eps))
 
 
 def _unrecorded() -> contextlib.AbstractContextManager[None]:
     """What makes a new model or state runs at once, even inside `nkern.capture`."""
-    return watching.unwatched() if watching.recorder() else contextlib.nullcontext()
+    return hooks.suspended() if hooks.recorder() else contextlib.nullcontext()

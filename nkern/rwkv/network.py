@@ -3,9 +3,9 @@
 import numpy as np
 
 import nkern as nk
+from nkern.core.strides import ceil_power
 from nkern.rwkv.layers import Batch, Layer, LayerState
 from nkern.rwkv.weights import Weights
-from nkern.strides import ceil_power
 
 CHUNK_TOKENS = 2048
 """The most tokens that go through the layers together, which bounds the memory that a prompt takes."""
@@ -15,11 +15,11 @@ _NO_EXPONENT = -1e30  # Version 4's running maximum, before the first token.
 
 class Network:
     def __init__(self, weights: Weights, group_norm_eps: float) -> None:
-        self.geometry, self.device, self.dtype = weights.geometry, weights.device, weights.dtype
+        self.config, self.device, self.dtype = weights.config, weights.device, weights.dtype
         # The largest tensors go first, while there is most room for the copy that reading one takes.
         self._embedding, self._head = weights.dense("emb.weight"), weights.dense("head.weight")
         self._first_norm, self._last_norm = weights.norm("blocks.0.ln0"), weights.norm("ln_out")
-        blocks = [weights.under(f"blocks.{layer}") for layer in range(self.geometry.layers)]
+        blocks = [weights.under(f"blocks.{layer}") for layer in range(self.config.layers)]
         self._layers = [Layer(block, group_norm_eps) for block in blocks]
         self.starts = [_start(block) for block in blocks]
 
@@ -39,7 +39,7 @@ class Network:
         """Feed prompts of any lengths, laid end to end and cut into chunks."""
         tokens = np.concatenate([np.empty(0, np.int32), *prompts])
         bounds = np.cumsum([0, *map(len, prompts)])
-        logits = nk.empty((len(tokens) if all_logits else len(prompts), self.geometry.vocabulary), device=self.device)
+        logits = nk.empty((len(tokens) if all_logits else len(prompts), self.config.vocabulary), device=self.device)
         for start in range(0, len(tokens), CHUNK_TOKENS):
             stop = min(start + CHUNK_TOKENS, len(tokens))
             lengths = np.diff(bounds.clip(start, stop))
@@ -59,16 +59,16 @@ class Network:
 
 def _start(block: Weights) -> nk.Array:
     """A layer's row of a slot at the start of a text: its two token shifts, and then its memory."""
-    geometry = block.geometry
-    memory = np.zeros(geometry.memory)
-    if geometry.version == 4:
+    config = block.config
+    memory = np.zeros(config.memory)
+    if config.version == 4:
         memory[-1] = _NO_EXPONENT
-    elif geometry.tuned:  # Files index a head's state [value, key].
+    elif config.tuned:  # Files index a head's state [value, key].
         memory = block.host("att.time_state").reshape(memory.shape).swapaxes(1, 2)
-    return block.put(np.concatenate([np.zeros(2 * geometry.width), memory.ravel()]))
+    return block.put(np.concatenate([np.zeros(2 * config.width), memory.ravel()]))
 
 
-class Decoder:
+class DecodeGraphs:
     """Feeds one token to each of some slots by replaying a graph.
 
     A graph also serves fewer sequences than it has rows, down to half as many, so a batch whose sequences finish one

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import nkern as nk
-from nkern.dtypes import FLOAT16
+from nkern.core.dtypes import FLOAT16
 from nkern.rwkv.files import Checkpoint
 
 _ADAPTER = re.compile(r"blocks\.\d+\.att\.(time_mix_w|time_decay_w|[vwag])[12]")

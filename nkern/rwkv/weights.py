@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import nkern as nk
-from nkern.dtypes import DType, DTypeLike
-from nkern.rwkv.geometry import Geometry
-from nkern.strides import Shape
+from nkern.core.dtypes import DType, DTypeLike
+from nkern.core.strides import Shape
+from nkern.rwkv.config import Config
 
 QUANTIZERS: dict[str, Callable[[Any], Any]] = {"int8": nk.quantize_int8, "nf4": nk.quantize_nf4}
 
@@ -38,7 +38,7 @@ class Weights:
     """Names are taken under `prefix`. Vectors become float32, and matrices `dtype`."""
 
     tensors: Mapping[str, Any]
-    geometry: Geometry
+    config: Config
     shapes: Mapping[str, Shape]
     device: str
     dtype: DType
@@ -70,8 +70,8 @@ class Weights:
 
     def mixes(self, letters: Iterable[str]) -> nk.Array:
         """The share of the current token. From version 6 a file holds that of the previous one."""
-        mixes = np.array([self.host(self.geometry.mix_stem + letter) for letter in letters])
-        return self.put(1 - mixes if self.geometry.version >= 6 else mixes)
+        mixes = np.array([self.host(self.config.mix_stem + letter) for letter in letters])
+        return self.put(1 - mixes if self.config.version >= 6 else mixes)
 
     def empty(self, shape: Shape) -> nk.Array:
         return nk.empty(shape, dtype=self.dtype, device=self.device)

@@ -3,7 +3,7 @@
 The plain functions need no import from here: they are differentiable and traceable as they are.
 """
 
-from nkern.torch import library  # noqa: F401  (Registers torch.ops.nkern, which an exported program refers to.)
+from nkern.interop.torch import custom_ops  # noqa: F401  (Registers torch.ops.nkern, which an exported program refers to.)
 from nkern.torch.modules import GroupNorm, LayerNorm, RMSNorm
 from nkern.torch.patching import patch
 

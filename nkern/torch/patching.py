@@ -6,7 +6,7 @@ from collections import Counter
 
 import torch
 
-from nkern.dtypes import FLOATS
+from nkern.core.dtypes import FLOATS
 from nkern.errors import kind_of
 from nkern.torch import families
 from nkern.torch.modules import GroupNorm, LayerNorm, RMSNorm

@@ -4,16 +4,15 @@ import contextlib
 import sys
 from unittest import mock
 
-from nkern import targets
+from nkern.core import registry
 from nkern.cpu.device import Cpu
-from nkern.cuda.launch import Launcher
+from nkern.cuda.runtime.kernel import CudaDevice
 from tests.simulator import memory
 from tests.simulator.loader import SimulatedLoader
 
 
-class HostGpu(Launcher, Cpu):
-    name = "cuda:0"
-    prefers_copy = targets.Device.prefers_copy
+class HostGpu(CudaDevice, Cpu):
+    package, name = CudaDevice.package, "cuda:0"
 
     def __init__(self, loader):
         self.loader = loader
@@ -27,7 +26,7 @@ class HostGpu(Launcher, Cpu):
 @contextlib.contextmanager
 def standing_in(gpu):
     """Make `gpu` the device called "cuda"."""
-    with mock.patch.dict(targets._opened, {("cuda", 0): gpu}), mock.patch("nkern.cuda.device.current", lambda: 0):
+    with mock.patch.dict(registry._opened, {("cuda", 0): gpu}), mock.patch("nkern.cuda.device.current", lambda: 0):
         yield
 
 

@@ -1,4 +1,4 @@
-"""The twin of `nkern.cuda.fetching`."""
+"""The twin of `nkern.cuda.primitives.fetching`."""
 
 import ctypes
 import threading
@@ -18,12 +18,12 @@ def prefetch_sector(address):
     check_bounds(address, 1)
 
 
-def start_moving(source, target):
-    source, target = (end._replace(form=Tag(end.form.value._replace(lanes=16))) for end in (source, target))
+def cp_async(source, target):
+    source, target = (end._replace(spec=Tag(end.spec.value._replace(vec=16))) for end in (source, target))
     move(source, target._replace(mask=source.mask))
 
 
-def start_moving_bytes(source, target, steps, nbytes):
+def cp_async_bytes(source, target, steps, nbytes):
     shared = threading.current_thread().state.shared
     for step in map(int, steps[steps < nbytes]):
         count = min(nbytes - step, 16)
@@ -33,9 +33,9 @@ def start_moving_bytes(source, target, steps, nbytes):
         shared[target + step : target + step + 16] = ctypes.string_at(source + step, count).ljust(16, b"\0")
 
 
-def close_batch():
+def cp_async_commit():
     """Moves finish as they start."""
 
 
-def await_batches(pending):
+def cp_async_wait(pending):
     assert pending >= 0

@@ -9,12 +9,15 @@ import types
 import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
-from nkern.jit.arguments import Fixed, Function, Word, transformed
-from tests.simulator import engines, fetching, maths, memory, threads, tile
+from nkern.jit.arguments import Const, Function, Word, transformed
+from tests.simulator import codes, fetching, maths, memory, mma, threads, tile
 
 _TWINS = {
-    f"nkern.cuda.{twin.__name__.rpartition('.')[2]}": twin for twin in (engines, fetching, maths, memory, threads, tile)
+    f"nkern.cuda.primitives.{twin.__name__.rpartition('.')[2]}": twin
+    for twin in (codes, fetching, maths, memory, mma, threads, tile)
 }
+
+_NUMBA = types.SimpleNamespace(cuda=types.SimpleNamespace(jit=lambda **options: lambda function: function))
 
 
 @functools.cache
@@ -29,7 +32,9 @@ def _module(name):
 
 
 def _import(name, *rest):
-    is_kernel_code = name.startswith("nkern.cuda.") and not name.endswith(".records")
+    if name == "numba":
+        return _NUMBA
+    is_kernel_code = name.startswith("nkern.cuda.") and not name.startswith("nkern.cuda.params")
     return _module(name) if is_kernel_code else __import__(name, *rest)
 
 
@@ -39,7 +44,7 @@ def _unpacked(arguments, addresses):
 
     def value_of(leaf):
         match leaf:
-            case Fixed(value):
+            case Const(value):
                 return int(value)
             case Function(name):
                 module, _, function = name.rpartition(".")

@@ -1,4 +1,4 @@
-"""The twin of `nkern.cuda.maths`."""
+"""The twin of `nkern.cuda.primitives.maths`."""
 
 import math
 

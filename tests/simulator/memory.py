@@ -1,4 +1,4 @@
-"""The twin of `nkern.cuda.memory`. It refuses what a GPU would fault on: a misaligned access, or one out of bounds."""
+"""The twin of `nkern.cuda.primitives.memory`. Like a GPU, it refuses an access misaligned or out of bounds."""
 
 import ctypes
 import threading
@@ -15,17 +15,17 @@ def watch(owner, address, nbytes):
 
 
 def _runs(cursor):
-    """The stored elements of each run, or None where it is masked."""
-    form = cursor.form.value
-    dtype, count = np.dtype(form.dtype), 1 if form.uniform else form.lanes
+    """The stored elements of each vector, or None where it is masked."""
+    spec = cursor.spec.value
+    dtype, count = np.dtype(spec.dtype), 1 if spec.uniform else spec.vec
     addresses, masks = np.broadcast_arrays(cursor.address, cursor.mask)
-    return [_elements(form, int(at), dtype, count) if on else None for at, on in zip(addresses.flat, masks.flat)]
+    return [_elements(spec, int(at), dtype, count) if on else None for at, on in zip(addresses.flat, masks.flat)]
 
 
-def _elements(form, address, dtype, count):
+def _elements(spec, address, dtype, count):
     nbytes = count * dtype.itemsize
     assert address % min(nbytes, 16) == 0, "a misaligned access"
-    if form.space == "shared":
+    if spec.space == "shared":
         return np.frombuffer(threading.current_thread().state.shared, dtype, count, address)
     check_bounds(address, nbytes)
     return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
@@ -36,16 +36,16 @@ def check_bounds(address, nbytes):
 
 
 def _read(cursor):
-    form, runs = cursor.form.value, _runs(cursor)
-    tile = np.zeros((len(runs), form.lanes), form.dtype)
-    for values, run in zip(tile, runs):
-        values[:] = 0 if run is None else run
+    spec, vectors = cursor.spec.value, _runs(cursor)
+    tile = np.zeros((len(vectors), spec.vec), spec.dtype)
+    for values, vector in zip(tile, vectors):
+        values[:] = 0 if vector is None else vector
     return tile
 
 
 def load(cursor):
-    """Pairs stay in their own dtype, and have a lane for each element."""
-    return _read(cursor).astype(cursor.form.value.arithmetic.removesuffix("x2"))
+    """Pairs stay in their own dtype, and are not packed."""
+    return _read(cursor).astype(cursor.spec.value.arithmetic.removesuffix("x2"))
 
 
 def load_or(cursor, default):
@@ -57,22 +57,22 @@ def load_index(cursor):
 
 
 def zeros(cursor):
-    return np.zeros((len(cursor.address), cursor.form.value.lanes), cursor.form.value.arithmetic)
+    return np.zeros((len(cursor.address), cursor.spec.value.vec), cursor.spec.value.arithmetic)
 
 
 def store(cursor, tile):
     if cursor is not None:
-        form, runs = cursor.form.value, _runs(cursor)
-        for values, run in zip(np.broadcast_to(tile, (len(runs), form.lanes)), runs):
-            if run is not None:
-                run[:] = values[: len(run)]
+        spec, vectors = cursor.spec.value, _runs(cursor)
+        for values, vector in zip(np.broadcast_to(tile, (len(vectors), spec.vec)), vectors):
+            if vector is not None:
+                vector[:] = values[: len(vector)]
 
 
 store_index = store
 
 
 def move(source, target):
-    values, dtype = _read(source), np.dtype(target.form.value.dtype)
+    values, dtype = _read(source), np.dtype(target.spec.value.dtype)
     if dtype.kind in "iu" and values.dtype.kind not in "iu":
         limits = np.iinfo(dtype)
         values = np.clip(np.nan_to_num(values.astype(np.float64).astype(np.longdouble)), limits.min, limits.max)
@@ -80,20 +80,20 @@ def move(source, target):
 
 
 def rounded(tile, cursor):
-    return tile.astype(cursor.form.value.dtype).astype(tile.dtype)
+    return tile.astype(cursor.spec.value.dtype).astype(tile.dtype)
 
 
 def regrouped(tile, cursor):
-    return tile.reshape(-1, cursor.form.value.lanes)
+    return tile.reshape(-1, cursor.spec.value.vec)
 
 
-def itemsize(form):
-    return np.dtype(form.value.dtype).itemsize
+def itemsize(spec):
+    return np.dtype(spec.value.dtype).itemsize
 
 
-def run_bytes(form):
-    return itemsize(form) * form.value.lanes
+def vector_bytes(spec):
+    return itemsize(spec) * spec.value.vec
 
 
-def is_streamed(form):
-    return form.value.space == "streamed"
+def is_data(spec):
+    return spec.value.space == "data"

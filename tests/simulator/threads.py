@@ -1,9 +1,9 @@
-"""The twin of `nkern.cuda.threads`, on the simulator's threads."""
+"""The twin of `nkern.cuda.primitives.threads`, on the simulator's threads."""
 
 import contextlib
 import threading
 
-from nkern.cuda.records import WARP
+from nkern.cuda.params.hardware import WARP
 
 _thread = threading.current_thread
 
@@ -67,7 +67,7 @@ def pooled(offer):
     return offers
 
 
-def swapped(tile, distance):
+def shfl_xor(tile, distance):
     return pooled(tile)[thread_index() % WARP ^ distance]
 
 
@@ -75,4 +75,4 @@ def _needs_clusters(*_):
     raise AssertionError("a kernel for a GPU without clusters used one")
 
 
-await_cluster = await_mailbox = expect_bytes = join_cluster = open_mailbox = post = _needs_clusters
+cluster_wait = mbarrier_wait = mbarrier_expect_tx = cluster_arrive = mbarrier_init = st_async = _needs_clusters

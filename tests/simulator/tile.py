@@ -1,4 +1,4 @@
-"""The twin of `nkern.cuda.tile`: a Tile is an array of (runs, lanes)."""
+"""The twin of `nkern.cuda.primitives.tile`: a Tile is an array of (vectors, lanes)."""
 
 import functools
 
@@ -7,28 +7,24 @@ import numpy as np
 where, filled, below = np.where, np.full_like, np.less
 
 
-def inlined(function):
-    return function
-
-
-def each(function, items, arguments):
+def static_map(function, items, arguments):
     return tuple(None if item is None else function(item, *arguments) for item in items)
 
 
-def carried(function, items, state, arguments):
+def static_reduce(function, items, state, arguments):
     return functools.reduce(lambda state, item: function(item, state, *arguments), items, state)
 
 
-def at_least(x, floor):
+def clamp_min(x, floor):
     return np.where(x < floor, floor, x)
 
 
-def at_most(x, ceiling):
+def clamp_max(x, ceiling):
     return np.where(x > ceiling, ceiling, x)
 
 
-def ramp(runs):
-    return np.arange(len(runs) if isinstance(runs, np.ndarray) else runs.value)[:, None]
+def ramp(vectors):
+    return np.arange(len(vectors) if isinstance(vectors, np.ndarray) else vectors.value)[:, None]
 
 
 def constants(numbers):
@@ -47,13 +43,13 @@ def as_integer(tile):
     return tile[0].item()
 
 
-def folded(combine, tiles):
+def reduced(combine, tiles):
     return np.array([[functools.reduce(combine, tile.flat)] for tile in tiles])
 
 
-def cut(tile, runs):
-    return tuple(tile.reshape(-1, runs, tile.shape[1]))
+def cut(tile, vectors):
+    return tuple(tile.reshape(-1, vectors, tile.shape[1]))
 
 
-def relaned(tile, lanes):
-    return tile.reshape(-1, lanes)
+def with_vec(tile, vec):
+    return tile.reshape(-1, vec)

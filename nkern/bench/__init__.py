@@ -1,0 +1,1 @@
+"""Timers and workloads, for `nkern bench` and the benchmarks."""

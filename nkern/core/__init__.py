@@ -1,0 +1,1 @@
+"""What every layer uses: dtypes, strides, devices, the kernel cache and the process."""

@@ -1,0 +1,95 @@
+"""What a target must provide."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import ModuleType
+
+import numpy as np
+
+from nkern.core import process
+from nkern.core.dtypes import FLOAT64, DType
+from nkern.errors import DTypeError
+
+Launch = Callable[[list[int], int], None]
+"""A prepared kernel. It takes a call's addresses, by argument, and a CUDA stream (0 elsewhere)."""
+
+
+class Device(ABC):
+    """One processor and its memory. There is a single instance for each, so devices compare by identity."""
+
+    package: str
+    """Of its target, as "nkern.cpu"."""
+    name: str
+    index: int = 0
+    has_float64: bool = True
+    has_streams: bool = False
+    reduce_depth: int = 48
+    """The most rows that one launch reduces to one."""
+    largest: int = 1 << 56
+    """The most bytes of one array. This is the widest address space; more could reach an allocator truncated."""
+    max_binding_size: int | None = None
+    """The most bytes of one array that a kernel can see at once, where there is a limit."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The hardware, for a person to read."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
+        """New memory, as an object that keeps it alive and its address."""
+
+    @abstractmethod
+    def clear(self, address: int, nbytes: int) -> None:
+        """Zero a new allocation."""
+
+    @abstractmethod
+    def upload(self, address: int, host: np.ndarray) -> None:
+        """Fill an allocation from a contiguous array of bytes, after the work that is queued."""
+
+    @abstractmethod
+    def download(self, address: int, host: np.ndarray) -> None:
+        """Wait for queued work, and fill a contiguous array of bytes."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for queued work."""
+
+    def launcher(self, family: str) -> ModuleType:
+        """The module whose `prepare(plan, task)` adds the launches of this family's tasks to a plan."""
+        return process.imported(f"{self.package}.launch.{family}")
+
+    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+        """A function of a stream that runs these launches on their addresses, which stay valid while it lives."""
+
+        def replay(stream: int) -> None:
+            for launch, addresses in steps:
+                launch(addresses, stream)
+
+        return replay
+
+    def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:
+        """Call `run`, and return a function that waits for its work and gives the seconds that took the device."""
+        self.synchronize()
+        start = time.perf_counter()
+        run()
+        self.synchronize()
+        seconds = time.perf_counter() - start
+        return lambda: seconds
+
+    def order(self, first: int, then: int) -> None:  # noqa: B027
+        """Make later work on stream `then` wait for what is queued on stream `first`."""
+
+    def retire(self, owner: object) -> None:  # noqa: B027
+        """Keep `owner` alive until the work queued so far is done."""
+
+    def check_dtype(self, dtype: DType, subject: str) -> None:
+        if dtype == FLOAT64 and not self.has_float64:
+            raise DTypeError(f"{subject} is float64, which {self.name} lacks; expected float32, float16 or bfloat16")
+
+    def check_size(self, nbytes: int, subject: str) -> None:
+        if nbytes > self.largest:
+            raise MemoryError(f"{subject} takes {nbytes} bytes, expected at most {self.largest} on {self.name}")
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,45 @@
+"""Copies, row look-ups, and sums along a row or down a few."""
+
+import math
+
+from numba import njit
+
+from nkern.cpu.params.rows import Line, Row
+from nkern.cpu.primitives.lines import shifted
+from nkern.cpu.primitives.memory import load, load_index, move, store
+from nkern.cpu.primitives.totals import new_total
+from nkern.cpu.primitives.vector import INLINE
+from nkern.cpu.templates.reductions import columns, inside, row_sum
+
+
+@njit(**INLINE)
+def copy(j: int, x: Line, y: Line) -> None:
+    move(x, y, j)
+
+
+@njit(**INLINE)
+def take(j: int, indices: Line, table: Line, y: Line) -> None:
+    index = load_index(indices)
+    if 0 <= index < table.extra_size:
+        move(shifted(table, index * table.pitch, table.stop), y, j)
+    else:
+        store(y, j, math.nan)
+
+
+@njit(**INLINE)
+def row_total(row: Row, x: Line, y: Line | None) -> None:
+    terms = new_total(row)
+    for j in columns(row):
+        terms += inside(row, j, load(x, j), 0.0)
+    store(y, 0, row_sum(row, 0, 0, terms))
+
+
+@njit(**INLINE)
+def column_sums(j: int, x: Line, y: Line) -> None:
+    if x.extra_size == 0:
+        store(y, j, 0.0)
+        return
+    total = load(x, j)
+    for i in range(1, x.extra_size):
+        total += load(shifted(x, i * x.pitch, x.stop), j)
+    store(y, j, total)

@@ -1,0 +1,37 @@
+"""The token shift."""
+
+from numba import njit
+
+from nkern.cpu.params.rows import Grid, Line
+from nkern.cpu.params.scan import Batch
+from nkern.cpu.primitives.lines import entry, seek
+from nkern.cpu.primitives.memory import load, store
+from nkern.cpu.primitives.vector import INLINE
+from nkern.cpu.templates.sequences import mark
+
+Maybe = Line | None
+
+
+@njit(**INLINE)
+def shift(chunk: int, grid: Grid, batch: Batch, x: Line, state: Line, mix: Maybe, y: Maybe, update: int) -> None:
+    """Only a sequence's first token reads its slot, so that is the one to update it: no other thread can be behind."""
+    for t in range(chunk * grid.share, min((chunk + 1) * grid.share, grid.rows)):
+        slot, length = mark(batch.marks, batch.length, t)
+        if slot < 0:
+            _blend(grid, t, x, entry(x, t - 1, grid.width), mix, y)
+            continue
+        kept = entry(state, slot, grid.width)
+        _blend(grid, t, x, kept, mix, y)
+        if update:
+            for j in range(0, grid.width, grid.lanes):
+                store(kept, j, load(entry(x, t + length - 1, grid.width), j))
+
+
+@njit(**INLINE)
+def _blend(grid: Grid, t: int, x: Line, previous: Line, mix: Maybe, y: Maybe) -> None:
+    if y is not None:
+        for g in range(y.extra_size):
+            shares, result = seek(mix, g, (t,), grid.width), seek(y, g, (t,), grid.width)
+            for j in range(0, grid.width, grid.lanes):
+                share = load(shares, j)
+                store(result, j, share * load(entry(x, t, grid.width), j) + (1 - share) * load(previous, j))

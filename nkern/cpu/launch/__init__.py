@@ -1,0 +1,1 @@
+"""A module for each family of tasks, whose `prepare` adds its launches to a plan."""

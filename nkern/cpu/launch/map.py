@@ -1,0 +1,33 @@
+"""The launches of maps."""
+
+from nkern.core.strides import ceil_div
+from nkern.cpu.launch.views import CHUNK, VECTOR_BYTES, chunks_for, grid_of, line_of
+from nkern.cpu.runtime.kernel import launch
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.jit import arguments
+from nkern.jit.arguments import Function
+
+_TILE_ROWS = 64
+_HOP_BYTES = min(2 * VECTOR_BYTES, 256)  # Where each Vector is looked up or in another row, fewer are better.
+
+
+def prepare(plan: Plan, task: MapTask, reduced: int | None = None) -> None:
+    """A reduction reads `reduced` elements for each that it writes."""
+    hops = reduced is not None or any(x.extra_axis.indexed for x in task.present)
+    size, lanes = task.rows * task.width, _lanes(task, hops)
+    operands = tuple(operand and line_of(task, operand, lanes) for operand in task.operands.values())
+    if any(x.is_transposed for x in task.present):
+        template, share = "run_tiles", ceil_div(CHUNK, task.width * _TILE_ROWS) * _TILE_ROWS
+        chunks = ceil_div(task.rows, share)
+    else:
+        template, share = "run_map", ceil_div(size, chunks_for(size * (reduced or 1)) * lanes) * lanes
+        chunks = ceil_div(size, share)
+    tree = (grid_of(task, lanes, share), Function(f"kernels.{task.kernel}"), operands, arguments.extras(task))
+    launch(plan, f"templates.map.{template}", tree, lanes, chunks)
+
+
+def _lanes(task: MapTask, hops: bool) -> int:
+    size = task.arithmetic.itemsize
+    hops = hops and all(x.access != "strided" for x in task.present)
+    return (_HOP_BYTES if hops and task.width * size >= _HOP_BYTES else VECTOR_BYTES) // size

@@ -1,0 +1,73 @@
+"""A matmul's matrices, weights and scratch, as its kernels take them."""
+
+from nkern.core import strides
+from nkern.core.dtypes import DType, arithmetic
+from nkern.cpu.params import host
+from nkern.cpu.params.matmul import Stored
+from nkern.cpu.params.rows import AccessSpec, Line
+from nkern.cpu.params.scan import Batch
+from nkern.ir.formats import Weight
+from nkern.ir.operand import Access, Operand
+from nkern.ir.scan import VarlenBatch
+from nkern.jit.arguments import Address, Const, Function, Tag
+
+
+def matrices(operand: Operand, lanes: int, access: Access | None = None) -> Line:
+    """An operand of (batches, heads, rows, columns), or of the last of those axes.
+
+    With "broadcast" access, a load gives the one element at its column.
+    """
+    missing = 4 - len(operand.shape)
+    shape, steps = (1,) * missing + operand.shape, (0,) * missing + operand.strides
+    adjacent = shape[3] == 1 or operand.access == "contiguous"
+    # A stride of 0 counts as any other, so that the lanes past a row's end are 0.
+    access = access or ("contiguous" if adjacent else "strided")
+    step = Const(operand.dtype.itemsize) if adjacent else steps[3]
+    return _line(operand, strides.jumps(shape[:2], steps[:2]), steps[2], step, _spec(operand.dtype, access, lanes))
+
+
+def scratch(operand: Operand, lanes: int, access: Access = "contiguous") -> Line:
+    """Scratch of (chunks, rows, columns). With its pitch compiled in, a tile's rows are at constant offsets."""
+    jump, pitch, step = operand.strides
+    spec = _spec(operand.dtype, access, lanes)._replace(padded=True)
+    return _line(operand, (jump, Const(0)), Const(pitch), Const(step), spec)
+
+
+def stored(weight: Weight, lanes: int) -> Stored:
+    parts = weight.parts
+    if weight.format == "dense":
+        lines, bits = [matrices(parts["values"], lanes)], 8 * parts["values"].dtype.itemsize
+    elif weight.format == "int8":
+        lines, bits = [matrices(parts[name], lanes) for name in ("codes", "mx", "rx")], 8
+        lines += [matrices(parts[name].unsqueezed(), lanes, "broadcast") for name in ("my", "ry")]
+    else:
+        lines, bits = [matrices(parts["codes"], lanes // 2), _nf4_scales(parts["absmax"], weight.block_size, lanes)], 4
+    return Stored(tuple(lines), Function(f"kernels.dequant.{weight.format}"), Const(bits))
+
+
+def _nf4_scales(absmax: Operand, block_size: int, lanes: int) -> Line:
+    """Where a Vector lies within one block, a shift by `shift` finds its scale. Otherwise it takes a division."""
+    if block_size >= lanes and block_size.bit_count() == 1:
+        return matrices(absmax, lanes, "broadcast")._replace(shift=block_size.bit_length() - 1)
+    return matrices(absmax, lanes, "repeated")._replace(repeat=block_size)
+
+
+def _spec(dtype: DType, access: Access, lanes: int) -> AccessSpec:
+    return AccessSpec(dtype.name, access, lanes, arithmetic(dtype).name)
+
+
+def _line(operand: Operand, jumps: object, pitch: int | Const, step: int | Const, spec: AccessSpec) -> Line:
+    return Line(Address.of(operand), jumps, step, Const(1), Const(0), pitch, Const(0), Tag(spec))
+
+
+def register_lanes(real: DType) -> int:
+    return max(host.REGISTER_BYTES, 32) // real.itemsize  # Eight NF4 codes make a word, the least that is decoded.
+
+
+def vector_lanes(real: DType) -> int:
+    return host.VECTOR_BYTES // real.itemsize
+
+
+def batch_of(varlen: VarlenBatch) -> Batch:
+    table, marks = (operand and Address.of(operand) for operand in (varlen.table, varlen.marks))
+    return Batch(varlen.count, varlen.length, table, marks)

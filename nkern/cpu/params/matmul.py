@@ -1,0 +1,92 @@
+"""The tuples that the CPU's matmul templates take."""
+
+from typing import Any, NamedTuple
+
+
+class Stored(NamedTuple):
+    """A weight matrix, as Lines whose `pitch` leads from row to row."""
+
+    parts: Any
+    """What `decoder` takes. The first is the bulk of the matrix."""
+    decoder: Any
+    bits: Any
+    """From one weight of the bulk to the next."""
+
+
+class Factors(NamedTuple):
+    """What turns the sums over an int8 matrix's bare codes into those over its weights."""
+
+    ry: Any
+    my: Any
+    totals: Any
+    offsets: Any
+
+
+class Epilogue(NamedTuple):
+    factors: Any
+    bias: Any
+    activation: Any
+    parameter: Any
+    residual: Any
+    y: Any
+
+
+class Blocking(NamedTuple):
+    """How a matmul's results are cut up: into bands of `height` rows, and those into strips of `grain` columns."""
+
+    heads: Any
+    rows: Any
+    columns: Any
+    size_k: Any
+    height: Any
+    grain: Any
+    widest: Any
+    """The most strips in a block."""
+    strips: Any
+    """In the whole matmul."""
+    share: Any
+    """How many strips make a chunk."""
+    lanes: Any
+
+
+class Block(NamedTuple):
+    """The results that a matmul kernel is to sum, and which chunk's scratch it may use."""
+
+    top: Any
+    bottom: Any
+    left: Any
+    right: Any
+    size_k: Any
+    chunk: Any
+
+
+class RegisterTile(NamedTuple):
+    """The sums that a matmul kernel keeps in registers."""
+
+    rows: Any
+    """0, 1, 2 and so on, as are the `columns`: a loop over a tuple is unrolled."""
+    columns: Any
+    lanes: Any
+    zeros: Any
+    """A Vector for each sum."""
+    step: Any
+    """How many terms they gain before they go to memory."""
+
+
+class Packing(NamedTuple):
+    """The scratch in which `outer.gemm` lays out its operands, and how."""
+
+    inputs: Any
+    numbers: Any
+    """The `inputs` again, to be read one at a time."""
+    pack: Any
+    """The function that fills `pieces`."""
+    pieces: Any
+    panels: Any
+    """The `pieces` again, to be read a tile's width at a time."""
+    square: Any
+    """0, 1, 2 and so on, for the lanes of `pieces`."""
+    span: Any
+    """How many columns' weights are packed at once."""
+    ahead: Any
+    """How many stored rows of the weight to fetch while a panel is in use."""

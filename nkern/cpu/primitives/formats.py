@@ -1,0 +1,49 @@
+"""Conversions between float32 and what is stored: 16-bit floats, held as bits, and the bytes of quantised weights."""
+
+from llvmlite import ir
+
+from nkern.core.dtypes import BFLOAT16, FLOAT16, UINT8, DType
+from nkern.cpu.params import host
+from nkern.jit.values import F32, I16, I32, Value
+
+_HALF = ir.HalfType()
+_REBIAS = (127 - 15) << 23
+_LEAST_NORMAL_HALF = 2.0**-14
+
+
+def widen(stored: Value, dtype: DType) -> Value:
+    if dtype == BFLOAT16:
+        return (stored.cast("zext", I32) << 16).bits_as(F32)
+    if dtype == FLOAT16:
+        return stored.bits_as(_HALF).cast("fpext", F32) if host.CONVERTS_HALVES else _widen_half(stored)
+    if dtype == UINT8:
+        return stored.cast("zext", I32).cast("sitofp", F32)
+    return stored
+
+
+def narrow(real: Value, dtype: DType) -> Value:
+    if dtype == BFLOAT16:
+        # The processors' own instruction flushes subnormals, so round on the bits.
+        bits = real.bits_as(I32)
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return real.is_nan().choose(0x7FC0, rounded).cast("trunc", I16)
+    if dtype == FLOAT16:
+        return real.cast("fptrunc", _HALF).bits_as(I16) if host.CONVERTS_HALVES else _narrow_half(real)
+    return real
+
+
+def _widen_half(stored: Value) -> Value:
+    bits = stored.cast("zext", I32)
+    size = bits & 0x7FFF
+    subnormal = (size.cast("sitofp", F32) * 2.0**-24).bits_as(I32)
+    normal = (size >= 0x7C00).choose((size << 13) | 0x7F800000, (size << 13) + _REBIAS)
+    return ((size < 0x400).choose(subnormal, normal) | ((bits & 0x8000) << 16)).bits_as(F32)
+
+
+def _narrow_half(real: Value) -> Value:
+    size = abs(real)
+    bits = size.bits_as(I32)
+    normal = (bits - _REBIAS + 0xFFF + ((bits >> 13) & 1)) >> 13
+    subnormal = (size + 0.5).bits_as(I32) & 0x7FF  # Beside 0.5, a float32's last place is a half's least step.
+    finite = (size >= 65520).choose(0x7C00, (size < _LEAST_NORMAL_HALF).choose(subnormal, normal))
+    return (real.is_nan().choose(0x7E00, finite) | ((real.bits_as(I32) >> 16) & 0x8000)).cast("trunc", I16)

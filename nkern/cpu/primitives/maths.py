@@ -1,0 +1,70 @@
+"""Transcendental primitives. LLVM would call libm a lane at a time; these polynomials stay in vectors."""
+
+import math
+
+from llvmlite import ir
+
+from nkern.core import polynomials as fits
+from nkern.cpu.primitives.vector import lanewise
+from nkern.jit.values import F32, F64, I32, I64, Value, call
+
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(17))
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has 21 zero bits to spare.
+
+
+def _power_of_two(exponent: Value) -> tuple[Value, Value]:
+    """`n = round(exponent)` and `2**n`, which is 0 and infinity at the two ends of the exponent's range."""
+    integer, mantissa, bias = (I32, 23, 127) if exponent.element == F32 else (I64, 52, 1023)
+    shifter = 1.5 * 2**mantissa + bias  # Adding it leaves the biased, rounded exponent in the low bits.
+    shifted = exponent + shifter
+    return shifted - shifter, (shifted.bits_as(integer) << mantissa).bits_as(exponent.element)
+
+
+def _exp_below_overflow(x: Value) -> Value:
+    least = -709.0 if x.element == F64 else -88.0
+    x = (x < least).choose(least, x)
+    n, scale = _power_of_two(x * fits.LOG2_E)
+    if x.element == F64:
+        return (x - n * _LN2_HIGH - n * _LN2_LOW).polynomial(_TAYLOR[:14]) * scale
+    return (x * fits.LOG2_E - n).polynomial(fits.EXP2) * scale
+
+
+def _exp(x: Value) -> Value:
+    most = 710.0 if x.element == F64 else 89.0
+    return _exp_below_overflow((x > most).choose(most, x))
+
+
+exp = lanewise(_exp)
+"""Results below the least normal number are 0, and those in the top binade may be infinite."""
+exp_of_negative = lanewise(_exp_below_overflow)
+"""The same for x <= 0, a step shorter."""
+
+
+@lanewise
+def expm1(x: Value) -> Value:
+    near_zero = x * x.polynomial(fits.EXPM1_OVER_X if x.element == F32 else _TAYLOR[1:])
+    return (abs(x) < fits.EXPM1_REACH).choose(near_zero, _exp(x) - 1)
+
+
+@lanewise
+def normal_tail(a: Value) -> Value:
+    """Phi(-a), for a >= 0."""
+    if a.element == F64:
+        return 0.5 * _from_libm("erfc", a * math.sqrt(0.5))
+    exponent = a.polynomial(fits.LOG2_NORMAL_TAIL)
+    exponent = (exponent > -127).choose(exponent, -127)
+    n, scale = _power_of_two(exponent)
+    return (exponent - n).polynomial(fits.EXP2) * scale
+
+
+@lanewise
+def norm_scale(squares: Value) -> Value:
+    """`1 / sqrt(squares)`, but NaN if they overflowed: 0 would pass for a result."""
+    return (squares < math.inf).choose(squares.like(1) / squares.intrinsic("sqrt"), math.nan)
+
+
+def _from_libm(name: str, x: Value) -> Value:
+    builder, result = x.builder, ir.Constant(x.raw.type, None)
+    for lane in map(I32, range(x.lanes or 0)):
+        result = builder.insert_element(result, call(builder, name, F64, [builder.extract_element(x.raw, lane)]), lane)
+    return x.new(result)

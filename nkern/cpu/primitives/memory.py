@@ -1,0 +1,155 @@
+"""Loads and stores of a Vector at column `j` of a Line, whatever its dtype, stride and alignment."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from nkern.core.dtypes import INT64
+from nkern.cpu.primitives.access import Access, either, lanes_before, spec_of
+from nkern.cpu.primitives.formats import narrow, widen
+from nkern.cpu.primitives.vector import VectorType, shuffled, splat
+from nkern.jit.lowering import Typed, field, nothing
+from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert
+
+
+def _vector_of(line: Any) -> VectorType:
+    return VectorType(spec_of(line).arithmetic, spec_of(line).lanes)
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    access = Access(builder, signature.args[0], *values[:2])
+    return access.read(lambda stored: widen(stored, access.dtype)).raw
+
+
+@intrinsic
+def load(typing: Any, line: Any, j: Any) -> Typed:
+    return _vector_of(line)(line, types.int64), _emit_load
+
+
+@intrinsic
+def load_or(typing: Any, line: Any, j: Any, default: Any) -> Typed:
+    """`load`, or `default` for an absent operand."""
+    if line == types.none:
+        return types.unliteral(default)(line, types.int64, types.unliteral(default)), lambda *call: call[3][2]
+    return _vector_of(line)(line, types.int64, default), _emit_load
+
+
+@intrinsic
+def load_nibbles(typing: Any, line: Any, j: Any) -> Typed:
+    """The bytes from `j` on, split into twice as many lanes, low half first. Only a lane's low four bits count."""
+    lanes = 2 * spec_of(line).lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        gemm = Access(builder, line, *values).read()
+        words = gemm.new(builder.bitcast(gemm.raw, ir.VectorType(I32, lanes // 8)))
+        shifts = words.new(ir.VectorType(I32, lanes)([lane % 8 * 4 for lane in range(lanes)]))
+        return (shuffled(words, words, [lane // 8 for lane in range(lanes)]) >> shifts).raw
+
+    return VectorType("int32", lanes)(line, types.int64), emit
+
+
+@intrinsic
+def load_index(typing: Any, line: Any) -> Typed:
+    """The first element of a Line of integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, line, values[0], I64(0))
+        return convert(access.first(), access.dtype, INT64, widen, narrow).raw
+
+    return types.int64(line), emit
+
+
+@intrinsic
+def store(typing: Any, line: Any, j: Any, vector: Any) -> Typed:
+    """Round and write `vector`, unless the operand is absent. An operand of one element a row takes lane 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, line, *values[:2])
+        if vector == _vector_of(line):
+            real = Value(builder, values[2])
+        else:
+            scalar = context.cast(builder, values[2], vector, _vector_of(line).scalar)
+            real = splat(Value(builder, scalar), access.spec.lanes)
+        access.write(narrow(real, access.dtype))
+        return context.get_dummy_value()
+
+    return types.none(line, types.int64, vector), nothing if line == types.none else emit
+
+
+@intrinsic
+def move(typing: Any, source: Any, target: Any, j: Any) -> Typed:
+    """Copy a Vector's worth of elements between any two dtypes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = Access(builder, source, values[0], values[2]), Access(builder, target, values[1], values[2])
+        new.write(convert(old.read(), old.dtype, new.dtype, widen, narrow))
+        return context.get_dummy_value()
+
+    return types.none(source, target, types.int64), emit
+
+
+@intrinsic
+def rounded(typing: Any, vector: Any, line: Any) -> Typed:
+    """`vector` as it would be after a store to `line` and a load."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        dtype = np.dtype(spec_of(line).dtype)
+        return widen(narrow(Value(builder, values[0]), dtype), dtype).raw
+
+    return vector(vector, line), emit
+
+
+@intrinsic
+def first_lanes(typing: Any, count: Any, vector: Any, fill: Any) -> Typed:
+    """`vector`, with `fill` in the lanes from `count` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, whole, filler = (Value(builder, value) for value in values)
+
+        def ragged() -> Value:
+            return lanes_before(left, vector.lanes).choose(whole, splat(filler, vector.lanes))
+
+        return either(left >= vector.lanes, lambda: whole, ragged).raw
+
+    return vector(types.int64, vector, vector.scalar), emit
+
+
+def _emit_fetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    call(builder, "llvm.prefetch.p0", VOID, [builder.inttoptr(values[0], I8.as_pointer()), I32(0), I32(2), I32(1)])
+    return context.get_dummy_value()
+
+
+@intrinsic
+def fetch(typing: Any, address: Any) -> Typed:
+    """Start bringing the line at `address` into the cache. Any address will do."""
+    return types.none(types.int64), _emit_fetch
+
+
+@intrinsic
+def prefetch(typing: Any, line: Any, j: Any) -> Typed:
+    """Start fetching the next row at column `j`: memory is otherwise idle while a row is worked on from cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, line, *values)
+        nbytes = access.spec.lanes * access.dtype.itemsize
+        pitch = Value(builder, builder.extract_value(field(builder, line, values[0], "jumps"), 0))
+        next_row = access.address + (nbytes if access.spec.across else pitch)
+        for offset in range(0, nbytes, 64):
+            _emit_fetch(context, builder, None, [(next_row + access.column * access.step + offset).raw])
+        return context.get_dummy_value()
+
+    useful = line != types.none and spec_of(line).access == "contiguous"
+    return types.none(line, types.int64), emit if useful else nothing
+
+
+@intrinsic
+def reals_at(typing: Any, address: Any, model: Any) -> Typed:
+    """A pointer to scalars of `model`'s type."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(model)(types.int64, model), emit

@@ -1,0 +1,1 @@
+"""The loops that give a kernel its threads and addresses."""

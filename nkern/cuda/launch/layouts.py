@@ -1,0 +1,106 @@
+"""Operands and the threads' shares of them, as the tuples that matmul kernels take."""
+
+from collections.abc import Iterable, Sequence
+
+from nkern.core.dtypes import FLOAT32, DType
+from nkern.core.strides import Shape, ceil_div
+from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
+from nkern.cuda.launch.tuning import check_alignment
+from nkern.cuda.params.hardware import AMPERE
+from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
+from nkern.cuda.params.matmul import BYTE_BIAS, Epilogue, TileScheduler, Weights
+from nkern.cuda.params.views import AccessSpec, FastDivmod
+from nkern.ir.formats import NF4_LEVELS, Weight
+from nkern.ir.matmul import MatmulTask
+from nkern.ir.operand import Operand
+from nkern.jit.arguments import Address, Const, Function, Real, Tag
+
+Terms = Sequence[tuple[int, int, int]]
+"""Up to two of (span, count, stride): see `LayoutTerm`."""
+
+Tile = tuple[int, int]
+"""A matrix needs no masks along an axis that is a whole number of these. 0 is for one that should keep them."""
+
+_SWIZZLE = 16  # Tiles. As high as the work tiles that run together are wide, it keeps their operands smallest.
+
+
+def axis_layout(terms: Terms, steps: Iterable[int] = (0,)) -> AxisLayout:
+    low, high = (LayoutTerm(*map(Const, term)) for term in [*terms, (1, 1, 0), (1, 1, 0)][:2])
+    return AxisLayout(low, high, Tag(tuple(steps)))
+
+
+def layout(rows: Terms, columns: Terms, vectors: Iterable[tuple[int, int]]) -> ThreadLayout:
+    """`vectors` has the steps in rows and in columns to each of a thread's vectors."""
+    row_steps, column_steps = zip(*vectors)
+    return ThreadLayout(axis_layout(rows, row_steps), axis_layout(columns, column_steps))
+
+
+def radix(size: int) -> Radix:
+    return Radix(size, FastDivmod.of(size))
+
+
+def scheduler(choice: Choice, shape: Shape, size_k: int) -> TileScheduler:
+    """`shape` is that of `y`."""
+    batches, heads, rows, columns = shape
+    down, k_per_split = ceil_div(rows, choice.rows), ceil_div(size_k, choice.span * choice.split_k) * choice.span
+    along, split_k = ceil_div(columns, choice.columns), ceil_div(size_k, k_per_split)
+    height = ceil_div(down, ceil_div(down, _SWIZZLE))
+    return TileScheduler(
+        count=batches * heads * split_k * down * along,
+        heads=radix(heads),
+        split_k=radix(split_k),
+        tiles=radix(down * along),
+        swizzle_tiles=radix(height * along),
+        swizzle_height=radix(height),
+        whole_swizzles=down // height,
+        last_height=radix(down % height or height),
+        tile_rows=Const(choice.rows),
+        tile_columns=Const(choice.columns),
+        k_per_split=k_per_split,
+        size_k=size_k,
+    )
+
+
+def matrix(operand: Operand, spec: AccessSpec, tile: Tile = (0, 0)) -> Matrix:
+    """`spec` gives all but the dtype. The operand's `pitch` leads to its next split."""
+    check_alignment(operand)
+    *jumps, pitch, step = (Const(0), Const(0), *operand.strides)[-4:]
+    rows, columns = (None if unit and size % unit == 0 else size for size, unit in zip(operand.shape[-2:], tile))
+    tag = Tag(spec._replace(dtype=operand.dtype.name))
+    known = Const(operand.dtype.itemsize) if operand.access == "contiguous" else step
+    return Matrix(
+        Address.of(operand), (*jumps, operand.extra_axis.stride or Const(0)), pitch, known, rows, columns, tag
+    )
+
+
+def shared(offset: int, pitch: int, spec: AccessSpec, dtype: DType, split_bytes: int = 0) -> Matrix:
+    """A Matrix at `offset` in shared memory."""
+    jumps, tag = (Const(0), Const(0), Const(split_bytes)), Tag(spec._replace(dtype=dtype.name, space="shared"))
+    return Matrix(Const(offset), jumps, Const(pitch), Const(dtype.itemsize), None, None, tag)
+
+
+def weights(weight: Weight, spec: AccessSpec, real: AccessSpec, tile: Tile) -> Weights:
+    """A dense weight is loaded in `spec`, and the others are decoded to `real` numbers."""
+    decoder, parts, (rows, size_k) = Function(f"kernels.dequant.{weight.format}"), weight.parts, tile
+    if weight.format == "dense":
+        return Weights(matrix(parts["values"], spec._replace(space="once"), tile), (), decoder, (), ())
+    number, whole = real._replace(vec=1), weight.shape[1] % size_k == 0
+    codes = matrix(parts["codes"], real._replace(space="once"), (rows, int(whole)))
+    if weight.format == "nf4":
+        absmax = matrix(
+            parts["absmax"],
+            number._replace(space="ahead" if real.capability >= AMPERE else "data"),
+            (rows, int(whole)),
+        )
+        return Weights(codes, (absmax,), decoder, (), (FastDivmod.of(weight.block_size), Tag(NF4_LEVELS)))
+    by_column = (matrix(parts[name].broadcast((1, weight.shape[1])), real, (1, size_k)) for name in ("mx", "rx"))
+    by_row = tuple(matrix(parts[name].unsqueezed(), number, (rows, 1)) for name in ("my", "ry"))
+    return Weights(codes, tuple(by_column), decoder, by_row, (Real(BYTE_BIAS, FLOAT32),))
+
+
+def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tuple[Epilogue, int]:
+    """It comes with the length of its vectors, which is `vec` if the operands allow."""
+    operands = matmul.bias, matmul.residual, matmul.y
+    vec = widest_vec(vec, matmul.sizes[1], *operands)
+    matrices = tuple(operand and matrix(operand, real._replace(vec=vec), (0, columns)) for operand in operands)
+    return Epilogue(matrices, Function(f"kernels.activation.{matmul.activation or 'identity'}")), vec

@@ -1,0 +1,52 @@
+"""The launches of maps."""
+
+from typing import Any
+
+from nkern.core import strides
+from nkern.core.strides import Shape, ceil_div
+from nkern.cuda.launch import tuning
+from nkern.cuda.launch.tuning import Tiling
+from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
+from nkern.cuda.params.views import Sweep, View
+from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.jit import arguments
+from nkern.jit.arguments import Function, padded
+
+
+def prepare(plan: Plan[CudaDevice], task: MapTask) -> None:
+    loader = plan.device.loader
+    tiles = tuning.for_map(task)
+    whole = task.width - task.width % tiles.vec
+    body = sweep_of(loader, task, 0, whole, tiles)
+    tail = sweep_of(loader, task, whole, task.width, Tiling(1, 1, tiles.threads)) if tiles.vec > 1 else None
+    call = calling("templates.map.run_map", (body, tail, Function(f"kernels.{task.kernel}"), arguments.extras(task)))
+    launch(plan, call, Block(tiles.threads, tiles.min_blocks_per_sm), body.blocks + (tail.blocks if tail else 0))
+
+
+def sweep_of(loader: Loader, task: MapTask, start: int, stop: int, tiles: Tiling, group: int | None = None) -> Sweep:
+    """Columns `start` to `stop` of every row, cut into a stretch for each `group` threads."""
+    count = (stop - start) // tiles.vec
+    group = group or tuning.map_group(task, max(count, 1), tiles)
+    length = group * tiles.vecs_per_thread
+    # Where an operand is transposed, the next row group takes the next row, and finds that in the same sectors.
+    place = len(task.shape) - 1 - any(x.is_transposed for x in task.present)
+
+    def ordered(outer: Shape, along: int) -> Shape:
+        return (along,) if task.rows == 1 else (*outer[:place], along, *outer[place:])
+
+    shape = ordered(task.shape[:-1], max(ceil_div(count, length), 1))
+
+    def jumps(outer: Shape, step: int) -> Any:
+        return padded(strides.jumps(shape, ordered(outer, step * length)), USUAL_NDIM, 0)
+
+    def view(operand: Operand) -> View:
+        operand, step = operand.sliced(len(task.shape) - 1, start, stop), operand.strides[-1] * tiles.vec
+        return view_of(loader, task, operand, tiles, jumps(operand.strides[:-1], step), step)
+
+    room = View(count, jumps((0,) * (len(task.shape) - 1), -1), None, None, None, None, None)
+    grid = grid_of(shape, tiles)._replace(count=task.rows * ceil_div(count, length))
+    operands = tuple(operand and view(operand) for operand in task.operands.values())
+    return Sweep(ceil_div(grid.count * group, tiles.threads), grid, group.bit_length() - 1, room, operands)

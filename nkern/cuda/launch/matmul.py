@@ -1,0 +1,219 @@
+"""Adds the launches of a matmul to a plan."""
+
+from dataclasses import replace
+from typing import Any
+
+from nkern.core.dtypes import UINT8
+from nkern.core.strides import ceil_div
+from nkern.cuda.launch import layouts
+from nkern.cuda.launch.layouts import Terms, axis_layout, layout
+from nkern.cuda.launch.matmul_tuning import DECODED_ROWS, Choice, choose, lines_of, widest_vec
+from nkern.cuda.params.hardware import HOPPER, MAP_BYTES, MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.params.matmul import (
+    BOX,
+    BOX_BYTES,
+    CHUNK_COLUMNS,
+    QUEUED,
+    WARPGROUP,
+    GemvLayout,
+    Pipeline,
+    Queue,
+    SmemOperand,
+    TileScheduler,
+    TmaOperand,
+)
+from nkern.cuda.params.views import SINK_BYTES, AccessSpec
+from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, TensorMap, calling, launch
+from nkern.ir.formats import Weight
+from nkern.ir.matmul import DequantTask, MatmulTask
+from nkern.ir.operand import Operand, Operands
+from nkern.ir.plan import Plan
+from nkern.ir.task import MapTask
+from nkern.jit.arguments import Const, Tag
+
+_BAND_BYTES = 64 << 20  # Of decoded weights.
+_EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
+_WIDEST_TILE = 256
+_PIPELINE_BYTES = 226 << 10
+_MOST_STAGES = 24
+
+# On the tensor cores, each four neighbouring threads share a row, and each has two neighbouring columns of the sums.
+_QUAD_ROWS, _QUAD_COLUMNS = (4, 8, 1), (1, 4, 2)
+
+
+def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
+    if matmul.weight.format != "dense" and matmul.sizes[0] > DECODED_ROWS:
+        _multiply_decoded(plan, matmul)
+        return
+    choice = choose(matmul, plan.device.loader)
+    scheduler = layouts.scheduler(choice, matmul.y.shape, matmul.sizes[2])
+    template, split_k = _TEMPLATES[choice.template], scheduler.split_k.size
+    if split_k == 1:
+        template(plan, matmul, choice, scheduler)
+        return
+    y = matmul.y
+    every = plan.scratch((split_k, *y.shape), matmul.arithmetic)
+    sums = every.stepping(0)
+    template(plan, MatmulTask(matmul.x, matmul.weight, sums), choice, scheduler)
+    inputs: Operands = {"partials": sums, "bias": matmul.bias, "residual": matmul.residual}
+    activation = matmul.activation or "identity"
+    plan.map(MapTask("matmul.finish", y.shape, inputs, {"y": y}, {"parameter": 0.0}, activation))
+
+
+def _multiply_decoded(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
+    (columns, size_k), dtype = matmul.weight.shape, matmul.x.dtype
+    pitch = ceil_div(size_k, VECTOR_BYTES) * VECTOR_BYTES
+    band = ceil_div(columns, ceil_div(columns * pitch * dtype.itemsize, _BAND_BYTES))
+    band = min(ceil_div(band, _WIDEST_TILE) * _WIDEST_TILE, columns)
+    scratch = plan.scratch((band, pitch), dtype).sliced(1, 0, size_k)
+    for start in range(0, columns, band):
+        part = matmul.band(start, min(start + band, columns))
+        values = scratch.sliced(0, 0, part.sizes[1])
+        plan.add(DequantTask(part.weight, values))
+        prepare(plan, replace(part, weight=Weight.dense(values.broadcast((1, 1, *values.shape)))))
+
+
+def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
+    loader = plan.device.loader
+    real, spec = _specs(loader, matmul, choice)
+    rows, columns, warps = choice.rows, choice.columns, choice.threads // WARP
+    across, apart, own = (4, 8, [_QUAD_ROWS]) if choice.use_mma else (WARP, 1, [])
+    piece, row_steps, column_steps = across * choice.vec, range(0, rows, apart), range(0, columns, apart)
+    vec, size = 1 + choice.use_mma, matmul.arithmetic.itemsize
+    vectors = [(row + lane, column) for column in column_steps for row in row_steps for lane in range(vec)]
+    queue = _queue(matmul.weight, real, choice)
+    warp_bytes = max(rows * columns * size, QUEUED * queue.stage_bytes.value if queue else 0)
+    first_wave = min(scheduler.count, choice.min_blocks_per_sm * loader.multiprocessors)
+    gemv = GemvLayout(
+        rows=axis_layout(own, row_steps),
+        columns=axis_layout(own, column_steps),
+        ks=axis_layout([(1, across, choice.vec)]),
+        pieces=tuple(Const(piece * number) for number in range(choice.pieces)),
+        warp_span=Const(piece * choice.pieces),
+        sums=Tag((real.arithmetic, len(vectors) // vec, vec)),
+        reduce_width=Const(1 if choice.use_mma else WARP),
+        layout=layout([_QUAD_COLUMNS] * choice.use_mma, own, vectors),
+        shares=layouts.shared(0, columns * size, real._replace(vec=1), matmul.arithmetic, warp_bytes),
+        threads=Const(choice.threads),
+        codes_per_byte=Const(_codes_per_byte(matmul.weight)),
+        first_wave=first_wave,
+        early_bytes=_EARLY_BYTES // (first_wave * columns),
+    )
+    x = layouts.matrix(matmul.x, spec, (int(rows == 1), piece * choice.pieces))
+    weights = layouts.weights(matmul.weight, spec, real, (columns, piece * choice.pieces))
+    block = Block(choice.threads, choice.min_blocks_per_sm, warps * warp_bytes)
+    tree = scheduler, gemv, queue, x, weights, layouts.epilogue(matmul, real, 1, columns)[0]
+    launch(plan, calling("templates.gemv.run_gemv", tree, "templates.gemv.fetch_early"), block, scheduler.count)
+
+
+def _codes_per_byte(weight: Weight) -> int:
+    return 2 if weight.format == "nf4" else 1
+
+
+def _queue(weight: Weight, real: AccessSpec, choice: Choice) -> Queue | None:
+    if weight.format == "dense" or not choice.use_mma or choice.vec != VECTOR_BYTES * _codes_per_byte(weight):
+        return None
+    piece = 4 * VECTOR_BYTES
+    vectors = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
+    stage, code_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
+    # A sink for each of int8's two scales and each eight rows of x. Only Hopper is sure to have room for them.
+    sinks = 2 + choice.rows // 8 if weight.format == "int8" and real.capability == HOPPER else 0
+    moves = layout([_QUAD_ROWS], [(1, 4, VECTOR_BYTES)], vectors)
+    return Queue(stage, Const(code_bytes + sinks * SINK_BYTES), moves, Const(code_bytes if sinks else 0))
+
+
+def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
+    loader = plan.device.loader
+    real, spec = _specs(loader, matmul, choice)
+    rows, columns, span = choice.rows, choice.columns, choice.span
+    dtype = matmul.x.dtype if choice.use_mma else matmul.arithmetic
+    if choice.use_mma:  # Two warps by four. Lines of 64 bytes lie in different banks as they are.
+        down, along = (4 * WARP, 2, rows // 2), (WARP, 4, columns // 4)
+        row_terms, weight_terms, column_terms = [_QUAD_ROWS, down], [_QUAD_ROWS, along], [_QUAD_COLUMNS, along]
+        row_steps, column_steps = range(0, rows // 2, 8), range(0, columns // 4, 8)
+        k_terms, step, pitch = [(1, 4, choice.vec)], 4 * choice.vec, span * dtype.itemsize
+    else:  # Sixteen threads by sixteen. The padding spreads neighbouring rows over the banks.
+        row_terms, weight_terms, column_terms = [(16, 16, 1)], [(1, 16, 1)], [(1, 16, 1)]
+        row_steps, column_steps = range(0, rows, 16), range(0, columns, 16)
+        k_terms, step, pitch = [], choice.vec, span * dtype.itemsize + VECTOR_BYTES
+
+    def smem_operand(operand: Operand, count: int, offset: int, terms: Terms, steps: range) -> SmemOperand:
+        vec, vectors = _loading(operand, count, choice, VECTOR_BYTES // dtype.itemsize)
+        loaded = real._replace(vec=vec)
+        written, read = (layouts.shared(offset, pitch, each, dtype) for each in (loaded, spec))
+        fragments = layout(terms, k_terms, ((row, 0) for row in steps))
+        return SmemOperand(layouts.matrix(operand, loaded), vectors, written, read, fragments)
+
+    x = smem_operand(matmul.x, rows, 0, row_terms, row_steps)
+    weight = smem_operand(matmul.weight.parts["values"], columns, rows * pitch, weight_terms, column_steps)
+    held = 1 + choice.use_mma
+    epilogue, vec = layouts.epilogue(matmul, real, held, columns)
+    vectors = [(row, column + lane) for row in row_steps for column in column_steps for lane in range(0, held, vec)]
+    steps, buffer_bytes = tuple(map(Const, range(0, span, step))), (rows + columns) * pitch
+    shape, sums = Tag((real.arithmetic, len(vectors) * vec // held, held)), layout(row_terms, column_terms, vectors)
+    tree = scheduler, x, weight, Const(span), steps, Const(buffer_bytes), shape, sums, epilogue
+    block = Block(choice.threads, choice.min_blocks_per_sm, 2 * buffer_bytes)
+    launch(plan, calling("templates.gemm.run_gemm", tree), block, scheduler.count)
+
+
+def _loading(operand: Operand, rows: int, choice: Choice, widest: int) -> tuple[int, Any]:
+    """The `vec` and the layout in which a tile is loaded, with neighbouring threads on neighbours."""
+    threads, span = choice.threads, choice.span
+    if abs(operand.strides[2]) == operand.dtype.itemsize and operand.access != "contiguous":
+        deep = threads // rows
+        each = span // deep
+        return 1, layout([(1, rows, 1)], [(rows, deep, each)], ((0, k) for k in range(each)))
+    vec = widest_vec(min(widest, rows * span // threads), operand.shape[3], operand)
+    across = span // vec
+    down = threads // across
+    return vec, layout([(across, down, 1)], [(1, across, vec)], ((row, 0) for row in range(0, rows, down)))
+
+
+def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
+    loader = plan.device.loader
+    real, _ = _specs(loader, matmul, choice)
+    warpgroups, blocks = choice.rows // BOX, min(scheduler.count, loader.multiprocessors)
+    # Rows past the end are not even copied. Whatever lies in their place reaches only sums that are not stored.
+    x, x_map, x_bytes = _tma_operand(matmul.x, 0, 0, min(choice.rows, ceil_div(matmul.sizes[0], 8) * 8))
+    weight, weight_map, weight_bytes = _tma_operand(matmul.weight.parts["values"], 1, x_bytes, choice.columns)
+    stage_bytes = x_bytes + weight_bytes
+    overrun = max(warpgroups * BOX_BYTES - stage_bytes, 0)
+    stages = min((_PIPELINE_BYTES - overrun) // stage_bytes, _MOST_STAGES)
+    epilogue, vec = layouts.epilogue(matmul, real, 2, choice.columns)
+    vectors = [
+        (row, first + lane) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for lane in range(0, 2, vec)
+    ]
+    sums = layout([_QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [_QUAD_COLUMNS], vectors)
+    kind = Tag((matmul.x.dtype.name, bool(x.transposed.value), bool(weight.transposed.value)))
+    pipeline = Pipeline(
+        stages, stage_bytes, Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX
+    )
+    shape = Tag((real.arithmetic, choice.columns // 4, 2))
+    block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)
+    tree = scheduler, pipeline, x, weight, kind, shape, sums, epilogue
+    call = calling("templates.gemm_sm90.run_gemm_sm90", tree, "templates.gemm_sm90.fetch_early")
+    launch(plan, call, block, blocks, x_map, weight_map)
+
+
+def _tma_operand(operand: Operand, number: int, offset: int, rows: int) -> tuple[TmaOperand, TensorMap, int]:
+    """Also the bytes that it takes of each stage."""
+    transposed = lines_of(operand) == 2
+    order = (2, 3, 1, 0) if transposed else (3, 2, 1, 0)
+    sizes = tuple(operand.shape[axis] if operand.strides[axis] else 1 for axis in order)
+    # An axis of one may have any stride, but the driver checks it all the same.
+    steps = tuple(operand.strides[axis] if size > 1 else VECTOR_BYTES for axis, size in zip(order, sizes))
+    boxes, lines = (ceil_div(rows, BOX), BOX) if transposed else (1, rows)
+    tma = TmaOperand(
+        Const(number * MAP_BYTES), offset, Const(boxes), Const(transposed), int(sizes[3] > 1), int(sizes[2] > 1)
+    )
+    tensor_map = TensorMap(operand.arg, operand.offset, sizes, steps[1:], (BOX, lines, 1, 1))
+    return tma, tensor_map, boxes * lines * BOX_BYTES // BOX
+
+
+def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSpec, AccessSpec]:
+    """A vector as real numbers, and as `mma` takes it."""
+    real = AccessSpec(matmul.arithmetic.name, matmul.arithmetic.name, loader.capability, choice.vec)
+    return real, real._replace(arithmetic=PAIRS[matmul.x.dtype]) if choice.use_mma else real
+
+
+_TEMPLATES = {"gemv": _gemv, "gemm": _gemm, "gemm_sm90": _gemm_sm90}

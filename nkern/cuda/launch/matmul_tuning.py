@@ -1,0 +1,175 @@
+"""Which template takes a matmul, and in what pieces. Only the class of the row count chooses a kernel."""
+
+import math
+from dataclasses import dataclass
+
+from nkern.core.dtypes import FLOAT64
+from nkern.core.strides import ceil_div, ceil_power
+from nkern.cuda.launch.tuning import is_vectorizable
+from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.params.matmul import BOX, WARPGROUP
+from nkern.cuda.runtime.kernel import Loader
+from nkern.ir.formats import Weight
+from nkern.ir.matmul import MatmulTask
+from nkern.ir.operand import Operand
+
+DECODED_ROWS = 64
+"""With more rows than this, a quantised weight is decoded once, a band at a time."""
+
+_GEMV_ROWS = {"reals": 16, "pairs": 32, "beside_sm90": 8}
+_LONG_K = 512  # From here one row keeps a whole warp busy, and has no use for the tensor cores.
+_LEAST_GEMV_K = 128
+_GEMV_WARPS = 16  # On each multiprocessor, at 128 registers a thread.
+
+_GEMV_SHAPES = {
+    ("dense", False): (8, 2, 4),
+    ("int8", False): (8, 8, 1),
+    ("nf4", False): (8, 8, 1),
+    ("dense", True): (8, 16, 4),
+    ("int8", True): (16, 32, 1),
+    ("nf4", True): (32, 32, 1),
+}
+"""By format, and whether on the tensor cores: the widest vector, the columns of a tile, and pieces in flight."""
+
+_GEMM_THREADS = 256
+_GEMM_REALS = (4, 16, 1)  # The `vec` of a step, the K of a turn, and blocks on a multiprocessor.
+_LEAST_TURNS = 4  # Of a split.
+
+_SM90_COLUMNS = (256, 192, 160, 128, 96, 64, 32)
+_SM90_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
+_LARGEST_COORDINATE = 2**31 - 512
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A work tile is a tile of `rows` by `columns`, and one of `split_k` of K, which it covers `span` at a time."""
+
+    template: str
+    use_mma: bool
+    """Whether on the tensor cores."""
+    rows: int
+    columns: int
+    span: int
+    threads: int
+    vec: int = 1
+    pieces: int = 1
+    split_k: int = 1
+    min_blocks_per_sm: int = 1
+
+
+def choose(matmul: MatmulTask, loader: Loader) -> Choice:
+    (rows, _, size_k), x, weight = matmul.sizes, matmul.x, matmul.weight
+    values = weight.parts.get("values")
+    use_mma = loader.capability >= AMPERE and x.dtype in PAIRS and (values is None or values.dtype == x.dtype)
+    if values is None:
+        return _gemv(matmul, loader, use_mma)
+    has_tma = use_mma and loader.capability == HOPPER and lines_of(x) is not None and lines_of(values) is not None
+    suits_gemv = values.access == "contiguous" and x.access == "contiguous" and (use_mma or size_k >= _LEAST_GEMV_K)
+    if suits_gemv and rows <= _GEMV_ROWS["beside_sm90" if has_tma else "pairs" if use_mma else "reals"]:
+        return _gemv(matmul, loader, use_mma and (rows > 1 or size_k < _LONG_K))
+    return _gemm_sm90(matmul, loader) if has_tma else _gemm(matmul, loader, use_mma)
+
+
+def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
+    """The most neighbours, up to `vec`, that each operand gives in aligned loads, and that divide its rows."""
+    vec = math.gcd(vec, length)
+    while vec > 1 and not all(x.access == "contiguous" and is_vectorizable(x, vec) for x in operands if x):
+        vec //= 2
+    return vec
+
+
+def decoded_vec(vec: int, weight: Weight, beside: Operand) -> int:
+    """The same for a weight of any format."""
+    parts, size_k = weight.parts, weight.shape[1]
+    if weight.format == "nf4":
+        vec = 2 * widest_vec(vec // 2, size_k // 2, parts["codes"])
+        return widest_vec(math.gcd(vec, weight.block_size), size_k, beside)
+    return widest_vec(vec, size_k, beside, *(part for name, part in parts.items() if name not in ("my", "ry")))
+
+
+def lines_of(operand: Operand) -> int | None:
+    """The axis that TMA can read `operand` along, if there is one."""
+    for axis in (3, 2):
+        others = [stride for other, stride in enumerate(operand.strides) if other != axis and operand.shape[other] > 1]
+        aligned = (
+            math.gcd(operand.misalignment + operand.offset, *others) % VECTOR_BYTES == 0 and min(others, default=0) >= 0
+        )
+        distinct = operand.strides[5 - axis] > 0 or operand.shape[5 - axis] == 1
+        if operand.strides[axis] == 2 and aligned and distinct and max(operand.shape) < _LARGEST_COORDINATE:
+            return axis
+    return None
+
+
+def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
+    (rows, columns, size_k), weight = matmul.sizes, matmul.weight
+    use_mma = use_mma and decoded_vec(4, weight, matmul.x) == 4
+    widest, tile_columns, pieces = _GEMV_SHAPES[weight.format, use_mma]
+    if use_mma:
+        tile_rows = min(max(ceil_power(rows), 8), 32)
+        widest = widest if tile_rows == 8 else min(widest, 16)
+    else:
+        tile_rows = 1 if rows == 1 else 4 if rows <= 4 else 8
+        widest = VECTOR_BYTES // weight.parts["values"].dtype.itemsize if weight.format == "dense" else widest
+        widest = widest if tile_rows == 1 else min(widest, VECTOR_BYTES // matmul.arithmetic.itemsize)
+    vec = decoded_vec(widest, weight, matmul.x)
+    if tile_rows not in (1, 8 * use_mma):  # More rows want more columns to share them, and have fewer registers.
+        tile_columns, pieces = max(tile_columns, 4), ceil_div(pieces, 2 if use_mma else 4)
+    warp_span, tiles = (4 if use_mma else WARP) * vec * pieces, ceil_div(columns, tile_columns)
+    warps = min(_warps(weight, tiles, loader.multiprocessors), ceil_power(ceil_div(size_k, warp_span)))
+    span = warp_span * warps
+    split_k = _split_k(tiles * ceil_div(rows, tile_rows) * matmul.count, loader.multiprocessors // 2, size_k, span)
+    return Choice(
+        "gemv", use_mma, tile_rows, tile_columns, span, warps * WARP, vec, pieces, split_k, _GEMV_WARPS // warps
+    )
+
+
+def _warps(weight: Weight, tiles: int, multiprocessors: int) -> int:
+    """As many to a block as let all the blocks run at once. Decoding wants every one that there is room for."""
+    if weight.format != "dense":
+        return max(_GEMV_WARPS // ceil_div(tiles, multiprocessors), 4)
+    return min(max(ceil_power(_GEMV_WARPS * multiprocessors // tiles + 1) // 2, 4), _GEMV_WARPS)
+
+
+def _gemm(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
+    rows, columns, size_k = matmul.sizes
+    largest = 64 if matmul.arithmetic == FLOAT64 else 128
+    tile_rows, tile_columns = min(max(ceil_power(rows), 32), largest), largest if columns > 64 else 64
+    vec, span, min_blocks_per_sm = (8, 32, 1) if use_mma else (2, 16, 1) if largest == 64 else _GEMM_REALS
+    work_tiles = ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns) * matmul.count
+    split_k = _split_k(work_tiles, 2 * loader.multiprocessors, size_k, span)
+    return Choice("gemm", use_mma, tile_rows, tile_columns, span, _GEMM_THREADS, vec, 1, split_k, min_blocks_per_sm)
+
+
+def _split_k(work_tiles: int, wanted: int, size_k: int, span: int) -> int:
+    return max(min(wanted // work_tiles, size_k // (span * _LEAST_TURNS)), 1)
+
+
+def _gemm_sm90(matmul: MatmulTask, loader: Loader) -> Choice:
+    warpgroups = 1 if matmul.sizes[0] <= BOX else 2
+    whole_boxes = lines_of(matmul.weight.parts["values"]) == 2
+    options = [
+        Choice("gemm_sm90", True, warpgroups * BOX, columns, BOX, warpgroups * WARPGROUP + WARP, split_k=split_k)
+        for columns in _SM90_COLUMNS
+        if columns % BOX == 0 or not whole_boxes
+        if columns >= BOX or warpgroups == 1
+        for split_k in _SM90_SPLITS
+        if split_k == 1 or split_k * _LEAST_TURNS * BOX <= matmul.sizes[2]
+    ]
+    return min(options, key=lambda option: _sm90_cycles(matmul, option, loader.multiprocessors))
+
+
+def _sm90_cycles(matmul: MatmulTask, choice: Choice, multiprocessors: int) -> float:
+    """A rough model. A step waits for the tensor cores, shared memory or L2, and the whole may wait for the weight."""
+    (rows, columns, size_k), warpgroups = matmul.sizes, choice.rows // BOX
+    own_rows = min(rows, choice.rows)
+    step = 20 + max(
+        200, 2 * warpgroups * choice.columns, warpgroups * (BOX + choice.columns), 2.3 * (own_rows + choice.columns)
+    )
+    work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k * matmul.count
+    work = ceil_div(size_k, BOX * choice.split_k) * step + 400 + own_rows * choice.columns / 8
+    busy, reading = (
+        ceil_div(work_tiles, multiprocessors) * work,
+        matmul.count * columns * size_k / (9 * multiprocessors),
+    )
+    joining = 3000 + matmul.y.size * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
+    return math.hypot(busy, reading) + joining

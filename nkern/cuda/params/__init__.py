@@ -1,0 +1,1 @@
+"""The tuples that kernels take, and facts of the hardware."""

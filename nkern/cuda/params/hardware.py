@@ -1,0 +1,21 @@
+"""Facts of NVIDIA's GPUs."""
+
+from nkern.core.dtypes import BFLOAT16, FLOAT16
+
+PAIRS = {FLOAT16: "float16x2", BFLOAT16: "bfloat16x2"}
+"""As a AccessSpec's arithmetic, these load two elements to a word, as the tensor cores take them."""
+
+MAPS_PARAMETER = "nkern_maps"
+MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 128, 2
+"""A kernel that uses TMA has this many tensor maps before its words."""
+
+AMPERE, HOPPER = 80, 90
+"""Compute capabilities. The first brought bfloat16; the second clusters, TMA and programmatic dependent launch."""
+
+WARP = 32
+PORTABLE_CLUSTER = 8
+"""The most blocks in a cluster that every GPU with clusters allows."""
+VECTOR_BYTES = 16
+"""The widest load."""
+SECTOR_BYTES = 32
+MBARRIER_BYTES = 8

@@ -1,0 +1,1 @@
+"""What kernels are made of. LLVM and PTX stay in here."""

@@ -1,0 +1,85 @@
+"""Starts memory on its way to a cache or to shared memory, without waiting for it."""
+
+from typing import Any
+
+from numba import types
+from numba.cuda.extending import intrinsic
+
+from nkern.cuda.params.hardware import HOPPER, VECTOR_BYTES
+from nkern.cuda.params.views import SINK_BYTES
+from nkern.cuda.primitives import ptx
+from nkern.cuda.primitives.memory import Access, spec_of
+from nkern.cuda.primitives.tile import TileType
+from nkern.jit.lowering import Typed, nothing
+from nkern.jit.values import I32, Value
+
+
+@intrinsic
+def prefetch(typing: Any, cursor: Any, nbytes: Any) -> Typed:
+    """Have TMA, on a GPU that has one, start bringing `nbytes` from the first vector into the L2 cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access, length = Access(builder, cursor, values[0]), Value(builder, values[1])
+        start, mask = access.addresses[0], access.masks[0]
+        first, stop = (start + (VECTOR_BYTES - 1)) & -VECTOR_BYTES, (start + length) & -VECTOR_BYTES
+        text = "cp.async.bulk.prefetch.L2.global [$0], $1;"
+        ptx.effect(builder, text, first, (stop - first).cast("trunc", I32), when=mask & (first < stop))
+        return context.get_dummy_value()
+
+    return types.none(cursor, types.int64), emit if spec_of(cursor).capability >= HOPPER else nothing
+
+
+@intrinsic
+def touch(typing: Any, cursor: Any, sink: Any) -> Typed:
+    """Start bringing the sector in which each vector starts into the L1 cache.
+
+    `prefetch.global.L1` did no good on Hopper, so this moves four bytes of each through that cache to shared memory,
+    where nobody reads them: to `sink`, and then a warp's worth further on.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access, place = Access(builder, cursor, values[0]), Value(builder, values[1])
+        for vector, (address, mask) in enumerate(zip(access.addresses, access.masks)):
+            ptx.effect(
+                builder, "cp.async.ca.shared.global [$0], [$1], 4;", place + vector * SINK_BYTES, address, when=mask
+            )
+        return context.get_dummy_value()
+
+    return types.none(cursor, types.int32), emit
+
+
+@intrinsic
+def cp_async(typing: Any, source: Any, target: Any) -> Typed:
+    """Start copying vectors of 16 bytes to shared memory, past the registers. Masked vectors are left as they were."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
+        for origin, mask, place in zip(old.addresses, old.masks, new.addresses):
+            ptx.effect(builder, "cp.async.cg.shared.global.L2::256B [$0], [$1], 16;", place, origin, when=mask)
+        return context.get_dummy_value()
+
+    return types.none(source, target), emit
+
+
+@intrinsic
+def cp_async_bytes(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
+    """The same between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        origin, place, length = (Value(builder, values[index]) for index in (0, 1, 3))
+        for step in steps.unpack(builder, values[2]):
+            left = length - step.cast("trunc", I32)
+            arguments = place + step.cast("trunc", I32), origin + step, (left < VECTOR_BYTES).choose(left, VECTOR_BYTES)
+            ptx.effect(builder, "cp.async.cg.shared.global [$0], [$1], 16, $2;", *arguments, when=left > 0)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int32, steps, types.int32), emit
+
+
+cp_async_commit = ptx.instruction("cp.async.commit_group;")
+"""Of the moves that this thread has started since the last."""
+cp_async_wait = ptx.instruction("cp.async.wait_group $0;", "n")
+"""(how many of the newest may stay unfinished)"""
+
+prefetch_sector = ptx.instruction("prefetch.global.L2 [$0];", "l")
+"""(address) Starts bringing it into L2."""

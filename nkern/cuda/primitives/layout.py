@@ -1,0 +1,56 @@
+"""From a thread's number to the addresses that it loads and stores."""
+
+from numba import cuda
+
+from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Place, Radix, ThreadLayout
+from nkern.cuda.params.views import Cursor, Tile
+from nkern.cuda.primitives.cursors import quotient
+from nkern.cuda.primitives.threads import thread_index
+from nkern.cuda.primitives.tile import as_integer, as_tile, below, constants
+
+
+@cuda.jit(device=True, forceinline=True)
+def divided(number: int, radix: Radix) -> tuple[int, int]:
+    whole = as_integer(quotient(as_tile(number), radix.divisor))
+    return whole, number - whole * radix.size
+
+
+@cuda.jit(device=True, forceinline=True)
+def moved(matrix: Matrix, distance: int) -> Matrix:
+    address = matrix.address + distance
+    return Matrix(address, matrix.jumps, matrix.pitch, matrix.step, matrix.rows, matrix.columns, matrix.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
+def placed(axis: AxisLayout, origin: int) -> Place:
+    return Place(origin + _term(axis.low) + _term(axis.high), constants(axis.steps))
+
+
+@cuda.jit(device=True, forceinline=True)
+def _term(term: LayoutTerm) -> int:
+    return thread_index() // term.span % term.count * term.stride
+
+
+@cuda.jit(device=True, forceinline=True)
+def single(index: int) -> Place:
+    return Place(index, as_tile(0))
+
+
+@cuda.jit(device=True, forceinline=True)
+def at(matrix: Matrix, rows: Place, columns: Place) -> Cursor:
+    first = matrix.address + rows.first * matrix.pitch + columns.first * matrix.step
+    mask = _within(rows, matrix.rows) & _within(columns, matrix.columns)
+    return Cursor(first + rows.steps * matrix.pitch + columns.steps * matrix.step, mask, 1, 0, matrix.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
+def over(matrix: Matrix, layout: ThreadLayout, row: int, column: int) -> Cursor:
+    """This thread's vectors of the tile whose corner is given."""
+    return at(matrix, placed(layout.rows, row), placed(layout.columns, column))
+
+
+@cuda.jit(device=True, forceinline=True)
+def _within(place: Place, limit: int | None) -> Tile:
+    if limit is None:
+        return place.steps >= 0
+    return below(place.steps, limit - place.first)

@@ -1,0 +1,204 @@
+"""Loads and stores of a Tile at a Cursor: one instruction, of up to 16 bytes, for each vector."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cuda.extending import intrinsic
+
+from nkern.core.dtypes import INT64, DType
+from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES
+from nkern.cuda.params.views import AccessSpec
+from nkern.cuda.primitives import formats, ptx
+from nkern.cuda.primitives.tile import TileType, spread
+from nkern.jit.lowering import Typed, field, field_type, nothing
+from nkern.jit.values import I16, I32, I64, Value, convert
+
+_LOADS = {
+    "data": "ld.global",
+    "reused": "ld.global.nc",
+    "once": "ld.global.L1::no_allocate",
+    "ahead": "ld.global.L2::256B",
+    "shared": "ld.shared",
+}
+_STORES = {"data": "st.global", "reused": "st.global", "shared": "st.shared"}
+
+
+class Access:
+    """Emits the reading or writing of each vector's words. `share` numbers are stored in each element."""
+
+    def __init__(self, builder: ir.IRBuilder, kind: Any, cursor: Any, share: int = 1) -> None:
+        self.builder = builder
+        self.spec, self.tile = spec_of(kind), tile_of(kind)
+        self.dtype = np.dtype(self.spec.dtype)
+        self.count = 1 if self.spec.uniform else max(self.spec.vec // share, 1)
+        addresses, self.masks = (
+            field_type(kind, name).unpack(builder, field(builder, kind, cursor, name), self.tile.vectors)
+            for name in ("address", "mask")
+        )
+        self.addresses = (
+            [address.cast("trunc", I32) for address in addresses] if self.spec.space == "shared" else addresses
+        )
+        self.word = formats.word_type(self.dtype, self.count)
+        self.register = self.word if self.word.width > 8 else I16  # There are no 8-bit registers.
+        self.piece = min(self.count * self.dtype.itemsize, VECTOR_BYTES) * 8 // self.word.width
+        self.suffix = f"{f'.v{self.piece}' if self.piece > 1 else ''}.b{self.word.width}"
+
+    def read(self) -> list[list[Value]]:
+        """The words of each vector."""
+        n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
+        text = f"{_LOADS[self.spec.space]}{self.suffix} {ptx.registers(0, n)}, [${n}];"
+        offsets = range(0, self.count * self.dtype.itemsize, VECTOR_BYTES)
+        return [
+            [
+                word.cast("trunc", self.word)
+                for offset in offsets
+                for word in ptx.effect(self.builder, text, address + offset, updated=zeros, when=mask)
+            ]
+            for address, mask in zip(self.addresses, self.masks)
+        ]
+
+    def write(self, vectors: list[list[Value]]) -> None:
+        n = self.piece
+        text = f"{_STORES[self.spec.space]}{self.suffix} [$0], {ptx.registers(1, n)};"
+        for address, mask, words in zip(self.addresses, self.masks, vectors):
+            for first in range(0, len(words), n):
+                piece = [word.cast("zext", self.register) for word in words[first : first + n]]
+                ptx.effect(self.builder, text, address + first // n * VECTOR_BYTES, *piece, when=mask)
+
+    def read_as(self, dtype: DType) -> list[list[Value]]:
+        """The elements of each vector, cast."""
+        narrow = functools.partial(formats.narrow, capability=self.spec.capability)
+        vectors = [formats.unpacked(words, self.dtype) for words in self.read()]
+        return [[convert(item, self.dtype, dtype, formats.widen, narrow) for item in vector] for vector in vectors]
+
+    def whole(self, vector: list[Value]) -> list[Value]:
+        return vector * (self.spec.vec // self.count)
+
+
+def spec_of(cursor: Any) -> AccessSpec:
+    return field_type(cursor, "spec").value
+
+
+def tile_of(cursor: Any) -> TileType:
+    vectors = max(field_type(cursor, name).vectors for name in ("address", "mask"))
+    spec = spec_of(cursor)
+    return TileType(spec.arithmetic, vectors, spec.vec // 2 if spec.arithmetic in PAIRS.values() else spec.vec)
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    access = Access(builder, signature.args[0], values[0])
+    vectors = access.read()
+    if access.spec.arithmetic not in PAIRS.values():
+        vectors = [access.whole(formats.decoded(words, access.dtype)) for words in vectors]
+    return access.tile.pack([number for vector in vectors for number in vector])
+
+
+@intrinsic
+def load(typing: Any, cursor: Any) -> Typed:
+    return tile_of(cursor)(cursor), _emit_load
+
+
+@intrinsic
+def load_or(typing: Any, cursor: Any, default: Any) -> Typed:
+    """`load`, or `default` for an absent operand."""
+    if cursor == types.none:
+        return types.unliteral(default)(cursor, types.unliteral(default)), lambda *call: call[3][1]
+    return tile_of(cursor)(cursor, default), _emit_load
+
+
+@intrinsic
+def load_index(typing: Any, cursor: Any) -> Typed:
+    """The first element of each vector of integers."""
+    tile = TileType("int64", tile_of(cursor).vectors)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return tile.pack([vector[0] for vector in Access(builder, cursor, values[0]).read_as(INT64)])
+
+    return tile(cursor), emit
+
+
+@intrinsic
+def store_index(typing: Any, cursor: Any, tile: Any) -> Typed:
+    """Write an integer to each vector of one element."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, cursor, values[0])
+        access.write([[index.cast("trunc", access.word)] for index in tile.unpack(builder, values[1])])
+        return context.get_dummy_value()
+
+    return types.none(cursor, tile), emit
+
+
+@intrinsic
+def zeros(typing: Any, cursor: Any) -> Typed:
+    """Zeros, in the shape of what `cursor` loads."""
+    tile = tile_of(cursor)
+    return tile(cursor), lambda *_: ir.Constant(tile.array, None)
+
+
+@intrinsic
+def store(typing: Any, cursor: Any, tile: Any) -> Typed:
+    """Round and write `tile`, unless the operand is absent."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, cursor, values[0])
+        numbers = spread(context, builder, values[1], tile, access.tile)
+        vectors = [numbers[first : first + access.count] for first in range(0, len(numbers), access.spec.vec)]
+        access.write([formats.encoded(vector, access.dtype, access.spec.capability) for vector in vectors])
+        return context.get_dummy_value()
+
+    return types.none(cursor, tile), nothing if cursor == types.none else emit
+
+
+@intrinsic
+def move(typing: Any, source: Any, target: Any) -> Typed:
+    """Copy a Tile's worth of elements between any two dtypes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
+        if (old.dtype, old.count) == (new.dtype, new.count):
+            new.write(old.read())
+        else:
+            new.write([formats.packed(old.whole(vector)[: new.count], new.dtype) for vector in old.read_as(new.dtype)])
+        return context.get_dummy_value()
+
+    return types.none(source, target), emit
+
+
+@intrinsic
+def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
+    """`tile` as it would be after a store to `cursor` and a load."""
+    dtype, capability = np.dtype(spec_of(cursor).dtype), spec_of(cursor).capability
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = tile.unpack_vectors(builder, values[0])
+        return tile.pack(
+            [
+                number
+                for vector in vectors
+                for number in formats.decoded(formats.encoded(vector, dtype, capability), dtype)
+            ]
+        )
+
+    return tile(tile, cursor), emit
+
+
+@intrinsic
+def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
+    """The numbers of `tile`, in the vectors that `cursor` has."""
+    assert tile_of(cursor).array == tile.array
+    return tile_of(cursor)(tile, cursor), lambda context, builder, _, values: values[0]
+
+
+def _fact(of: Callable[[AccessSpec], int]) -> Any:
+    """A primitive that reads an integer off a AccessSpec when compiling."""
+    return intrinsic(lambda typing, spec: (types.int64(spec), lambda *_: I64(int(of(spec.value)))))
+
+
+itemsize = _fact(lambda spec: np.dtype(spec.dtype).itemsize)
+vector_bytes = _fact(lambda spec: np.dtype(spec.dtype).itemsize * spec.vec)
+is_data = _fact(lambda spec: spec.space == "data")

@@ -1,0 +1,79 @@
+"""Compiles a kernel to machine code. Its parameters are its signature's words. No GPU is needed."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import nvjitlink, nvrtc, nvvm
+from cuda.core import Linker, LinkerOptions, ObjectCode
+from numba import cuda, types
+from numba.cuda.extending import intrinsic
+
+from nkern.cuda.params.hardware import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS, MAPS_PARAMETER
+from nkern.cuda.primitives.lookahead import fetch_span
+from nkern.cuda.primitives.threads import pdl_launch_dependents, pdl_wait
+from nkern.cuda.primitives.tile import TileType, static_map
+from nkern.cuda.runtime.compat import global_compiler_lock, row_stack, targeting
+from nkern.jit import lowering
+from nkern.jit.arguments import Signature
+
+
+def load_libraries() -> None:
+    """Each is loaded by its first call, which raises if it is missing."""
+    for version in (nvvm.version, nvrtc.nvrtcVersion, nvjitlink.version):
+        version()
+
+
+def to_ptx(signature: Signature, threads: int, min_blocks_per_sm: int, capability: int) -> str:
+    """The kernel for a tree of `(its template's arguments, the template, any prelude, Spans to fetch)`."""
+    entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cuda", TileType)), capability)
+    words = types.UniTuple(types.int64, signature.constants + signature.addresses)
+    version = divmod(capability, 10)
+    with global_compiler_lock, targeting(version), row_stack():
+        options = {"device": False, "abi": "numba", "cc": version, "launch_bounds": (threads, min_blocks_per_sm)}
+        ptx = cuda.compile(entry, (words,), debug=False, opt=True, **options)[0]
+    return _for_hopper_alone(ptx) if MAPS_PARAMETER in ptx else ptx
+
+
+def to_cubin(ptx: str, capability: int) -> bytes:
+    """Assembled here, as the driver's own assembler refuses PTX that is newer than itself."""
+    try:
+        return _assembled(ptx, capability)
+    except nvjitlink.nvJitLinkError as error:
+        # torch pins the assembler and leaves NVVM free to be newer. NVVM marks all its PTX with its own version,
+        # whatever that uses, and an assembler still refuses any instruction that it does not know.
+        if not (known := re.search(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'", str(error))):
+            raise
+    return _assembled(re.sub(r"(?m)^\.version .*", f".version {known[1]}", ptx), capability)
+
+
+def _assembled(ptx: str, capability: int) -> bytes:
+    arch = f"sm_{capability}a" if MAPS_PARAMETER in ptx else f"sm_{capability}"
+    return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=arch)).link("cubin").code)
+
+
+def _for_hopper_alone(ptx: str) -> str:
+    """Numba can neither name that target nor declare an aligned parameter."""
+    parameter = f".param .align {MAP_ALIGNMENT} .b8 {MAPS_PARAMETER}[{MAPS * MAP_BYTES}],"
+    return re.sub(r"\.entry \S+\(", rf"\g<0>{parameter}", ptx.replace(".target sm_90", ".target sm_90a"))
+
+
+def _entry(unpack: Any, capability: int) -> Callable[..., None]:
+    use_pdl = capability >= HOPPER
+
+    def entry(words: Any) -> None:
+        arguments, template, prelude, spans = unpack(words)
+        if use_pdl:
+            pdl_launch_dependents()
+            static_map(fetch_span, spans, ())
+            _call_any(arguments, prelude)
+            pdl_wait()
+        template(*arguments)
+
+    return entry
+
+
+@cuda.jit(device=True, forceinline=True)
+def _call_any(arguments: Any, function: Any) -> None:
+    if function is not None:
+        function(*arguments)

@@ -1,0 +1,125 @@
+"""Compiled kernels on a GPU: from the disk cache or the compiler, and launched on raw addresses."""
+
+import functools
+import importlib.metadata
+import threading
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from nkern.core import cache, process
+from nkern.core.device import Launch
+from nkern.cuda.params.hardware import HOPPER, PORTABLE_CLUSTER
+from nkern.cuda.runtime import packages
+from nkern.cuda.runtime.driver import Context, beside_captures, check
+from nkern.cuda.runtime.kernel import Block, TensorMap
+from nkern.cuda.runtime.parameters import Parameters
+from nkern.jit.arguments import Arguments, Signature
+
+_COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
+_MOST_BLOCKS = 2**31 - 1
+_USUAL_SHARED_BYTES = 48 << 10
+
+
+@process.compile_lock()
+def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
+    key = signature, block.threads, block.min_blocks_per_sm, capability
+    path = cache.entry("cuda", signature.modules("nkern.cuda"), _compiler_versions(), key)
+    code = cache.load(path)
+    if code is None:
+        compiler = packages.compiler()  # Importing Numba takes longer than loading many kernels.
+        code = compiler.to_cubin(compiler.to_ptx(*key), capability)
+        cache.save(path, code)
+    return code
+
+
+@functools.cache
+def _compiler_versions() -> list[str]:
+    return [found.version for name in _COMPILERS for found in importlib.metadata.distributions(name=name)]
+
+
+class DriverLoader:
+    """A `kernels.Loader` for a real GPU. Its kernels stay loaded, as a recorded graph may refer to them."""
+
+    def __init__(self, context: Context) -> None:
+        self.capability, self.multiprocessors = context.capability, context.multiprocessors
+        self._context = context
+        self._functions: dict[tuple[Signature, int, int], Any] = {}
+
+    def kernel(self, signature: Signature, block: Block) -> "DriverKernel":
+        key = signature, block.threads, block.min_blocks_per_sm
+        if key not in self._functions:
+            code = machine_code(signature, block, self._context.capability)
+            self._functions[key] = self._context.attempt(_load, code)
+        return DriverKernel(self._context, self._functions[key], block)
+
+
+def _load(code: bytes) -> Any:
+    with beside_captures():
+        (function,) = check(cu.cuModuleEnumerateFunctions(1, check(cu.cuModuleLoadData(code))))
+        check(cu.cuFuncLoad(function))
+    return function
+
+
+class DriverKernel:
+    def __init__(self, context: Context, function: Any, block: Block) -> None:
+        self._context, self._function, self._block = context, function, block
+        if block.cluster > PORTABLE_CLUSTER:
+            self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if block.shared_bytes > _USUAL_SHARED_BYTES:
+            self._allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+
+    def resident(self) -> int:
+        context, block = self._context, self._block
+        if block.cluster > 1:
+            returned = context.attempt(cu.cuOccupancyMaxActiveClusters, self._function, self._config(block.cluster))
+            return 0 if returned[0] == cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE else check(returned) * block.cluster
+        each = context.call(
+            cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, self._function, block.threads, block.shared_bytes
+        )
+        return each * context.multiprocessors
+
+    def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
+        if blocks > _MOST_BLOCKS:
+            raise MemoryError("the GPU has no room for a result of this size")
+        attempt, function, config = self._context.attempt, self._function, self._config(blocks)
+        filled, lock = Parameters(arguments, maps).filled, threading.Lock()
+        last_stream = 0
+
+        def start(addresses: list[int]) -> Any:
+            return cu.cuLaunchKernelEx(config, function, *filled(addresses))
+
+        def launch(addresses: list[int], stream: int) -> None:
+            nonlocal last_stream
+            with lock:  # The driver reads the parameters with the GIL released.
+                if stream != last_stream:
+                    config.hStream = last_stream = stream
+                returned = attempt(start, addresses)
+            if returned[0]:
+                check(returned)
+
+        return launch
+
+    def _allow(self, name: str, value: int) -> None:
+        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        self._context.call(cu.cuFuncSetAttribute, self._function, attribute, value)
+
+    def _config(self, blocks: int) -> Any:
+        block, attributes = self._block, []
+        if block.cluster > 1:
+            attributes.append(cluster := _attribute("CLUSTER_DIMENSION"))
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = block.cluster, 1, 1
+        if self._context.capability >= HOPPER:
+            attributes.append(overlap := _attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            overlap.value.programmaticStreamSerializationAllowed = 1
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = block.threads, 1, 1
+        config.sharedMemBytes, config.attrs, config.numAttrs = block.shared_bytes, attributes, len(attributes)
+        return config
+
+
+def _attribute(name: str) -> Any:
+    attribute = cu.CUlaunchAttribute()
+    attribute.id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+    return attribute

@@ -1,0 +1,1 @@
+"""Other libraries' autograd and tracing."""

@@ -1,0 +1,80 @@
+"""What an op does while torch traces or watches it: call its custom op. Dynamo reads `traced`, so that stays plain."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from nkern.arrays import adapters, torch_compat
+from nkern.arrays.adapters import is_traced, is_tracked
+from nkern.core.dtypes import DTypeLike, as_dtype
+from nkern.dispatch.op import Op
+from nkern.errors import gradient_lost
+from nkern.interop.torch.rules import RULES
+
+
+class _Thread(threading.local):
+    dispatches = False
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def through_dispatcher(wanted: bool = True) -> Iterator[None]:
+    """Leave the tensors that we cannot read to torch's dispatcher, which unwraps them for our custom ops."""
+    before, _thread.dispatches = _thread.dispatches, wanted
+    try:
+        yield
+    finally:
+        _thread.dispatches = before
+
+
+def is_intercepted(given: tuple[Any, ...]) -> bool:
+    """Whether torch has something to say about an op on these arrays."""
+    has_mode = torch_compat.has_dispatch_mode() or torch_compat.has_function_mode() or torch_compat.is_transforming()
+    return bool(has_mode) or _thread.dispatches or any(map(is_traced, given))
+
+
+def intercepted(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+    if _thread.dispatches:
+        with through_dispatcher(False):
+            return traced(op, arrays, options, out)
+    for name, x in zip(op.inputs, arrays):
+        if x is not None and not is_traced(x):
+            adapters.layout_of(x, f"{op.name}: {name}")
+    must_be_seen = torch_compat.is_tracing() or any(map(is_traced, arrays))
+    if _has_custom_op(op, arrays, out) and (must_be_seen or torch_compat.has_dispatch_mode()):
+        return traced(op, arrays, options, out)
+    if must_be_seen or any(map(is_traced, out if isinstance(out, tuple | list) else [out])):
+        raise TypeError(f"{op.name}: torch cannot trace this call, expected an op of torch.ops.nkern, without out")
+    with torch_compat.without_modes():
+        return op.run(arrays, options, out)
+
+
+def traced(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+    if not _has_custom_op(op, arrays, out):
+        return _between_graphs(op, arrays, options, out)
+    rule = RULES[op.key]
+    for name, x in zip(op.inputs, arrays):
+        if rule.backward is None and is_tracked(x):
+            raise gradient_lost(f"{op.name}: {name}")
+    if rule.options.endswith("out_dtype") and options[-1] is not None:
+        options = (*options[:-1], getattr(torch, _dtype_name(options[-1], f"{op.name}: out_dtype")))
+    return getattr(torch.ops.nkern, op.key).default(*arrays, *options)
+
+
+def _has_custom_op(op: Op, arrays: tuple[Any, ...], out: Any) -> bool:
+    return op.key in RULES and out is None and all(x is None or isinstance(x, torch.Tensor) for x in arrays)
+
+
+@torch.compiler.disable
+def _between_graphs(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+    return op.run(arrays, options, out)
+
+
+@torch.compiler.assume_constant_result
+def _dtype_name(dtype: DTypeLike, subject: str) -> str:
+    return as_dtype(dtype, subject).name

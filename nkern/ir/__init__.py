@@ -1,0 +1,1 @@
+"""What an op is and what a target is asked to run, on operands that have no address yet."""

@@ -1,0 +1,59 @@
+"""What a target is asked to multiply, on operands that have no address yet."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from nkern.core.dtypes import DType, arithmetic
+from nkern.ir.formats import Weight
+from nkern.ir.operand import Operand
+from nkern.ir.task import Task
+
+
+@dataclass(frozen=True)
+class MatmulTask(Task):
+    """`y = activation(x @ weight.T + bias) + residual`, for each of (batches, heads) matrices.
+
+    Nothing is empty, and any strides may come, 0 among them. With a bias or a quantised weight there is one matrix.
+    `y` shares no memory with an input, except that it may be the very same view as `residual`.
+    """
+
+    family = "matmul"
+
+    x: Operand
+    """(batches, heads, M, K)"""
+    weight: Weight
+    y: Operand
+    """(batches, heads, M, N), as are the next two. The bias is broadcast to that shape."""
+    bias: Operand | None = None
+    residual: Operand | None = None
+    activation: str | None = None
+
+    @property
+    def count(self) -> int:
+        """How many matrices there are."""
+        return self.y.shape[0] * self.y.shape[1]
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """M, N and K."""
+        return self.x.shape[2], *self.weight.shape
+
+    @property
+    def arithmetic(self) -> DType:
+        return arithmetic(self.x.dtype)
+
+    def band(self, start: int, stop: int) -> Self:
+        """The matmul that gives these columns of `y`."""
+        bias, residual = (operand and operand.sliced(3, start, stop) for operand in (self.bias, self.residual))
+        y = self.y.sliced(3, start, stop)
+        return replace(self, weight=self.weight.band(start, stop), y=y, bias=bias, residual=residual)
+
+
+@dataclass(frozen=True)
+class DequantTask(Task):
+    """Write a quantised matrix's weights to `y`, whose rows are contiguous and not float64."""
+
+    family = "dequant"
+
+    weight: Weight
+    y: Operand

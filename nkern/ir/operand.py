@@ -1,0 +1,111 @@
+"""An array as a planner sees it: a view with no address yet."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+from nkern.core import strides
+from nkern.core.dtypes import DType
+from nkern.core.strides import Shape
+
+Access = Literal["contiguous", "broadcast", "strided", "repeated"]
+
+
+class ExtraAxis(NamedTuple):
+    """One more axis of an operand, along which a kernel steps by itself: to reduce it, or to pick from it."""
+
+    size: int = 1
+    stride: int = 0
+    indexed: bool = False
+    """Whether another operand's values say where."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A strided view of whichever memory a call puts in `arg`."""
+
+    name: str
+    arg: int
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    misalignment: int = 0
+    """That address modulo 16, which decides how wide a GPU's loads may be."""
+    offset: int = 0
+    """Bytes from that address to the first element."""
+    repeat: int = 1
+    """How many columns in a row share each element: the pixels of a channel share its weight."""
+    parameter: bool = False
+    """Whether this is a weight or bias, which many rows read and the cache keeps."""
+    extra_axis: ExtraAxis = ExtraAxis()  # noqa: RUF009
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def access(self) -> Access:
+        """How the elements of a row lie."""
+        step = self.strides[-1]
+        if step == 0:
+            return "broadcast"
+        return "repeated" if self.repeat > 1 else "contiguous" if step == self.dtype.itemsize else "strided"
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether an element is nearer to the next row's than to the next in its own."""
+        return 0 < abs(self.strides[-2]) < abs(self.strides[-1])
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The range of bytes that a kernel may touch, measured from the first element."""
+        width = self.shape[-1]
+        columns = min(width, strides.ceil_div(width, self.repeat) + 1)
+        return strides.extent(
+            self.view(
+                (max(self.extra_axis.size, 1), *self.shape[:-1], columns), (self.extra_axis.stride, *self.strides)
+            )
+        )
+
+    def view(self, shape: Shape, strides: Shape) -> Self:
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast(self, shape: Shape) -> Self:
+        own = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
+        return self.view(shape, (0,) * (len(shape) - len(own)) + own)
+
+    def stepping(self, axis: int, *, indexed: bool = False) -> Self:
+        """The first entry along `axis`, from which a kernel steps to the others."""
+        shape, steps = list(self.shape), list(self.strides)
+        extra_axis = ExtraAxis(shape.pop(axis), steps.pop(axis), indexed)
+        return replace(self, shape=tuple(shape), strides=tuple(steps), extra_axis=extra_axis)
+
+    def unsqueezed(self) -> Self:
+        """With a last axis of one, so that each element stands for a row."""
+        return self.view((*self.shape, 1), (*self.strides, 0))
+
+    def permuted(self, order: list[int]) -> Self:
+        return self.view(tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order))
+
+    def split(self, axis: int, outer: int, inner: int) -> Self:
+        """The same elements, with `axis` cut into `outer` pieces of `inner`."""
+        stride = self.strides[axis]
+        shape = (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :])
+        return self.view(shape, (*self.strides[:axis], stride * inner, stride, *self.strides[axis + 1 :]))
+
+    def flattened(self, start: int, stop: int | None = None) -> Self | None:
+        """The same elements with the axes from `start` to `stop` as one, if one stride can walk them."""
+        stop = len(self.shape) if stop is None else stop
+        sizes, (steps,) = strides.merged(self.shape[start:stop], [self.strides[start:stop]])
+        if len(sizes) > 1 and self.size:
+            return None
+        shape = (*self.shape[:start], math.prod(sizes), *self.shape[stop:])
+        return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
+
+    def sliced(self, axis: int, start: int, stop: int) -> Self:
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
+
+
+Operands = dict[str, Operand | None]
+"""A kernel's array parameters, by name and in order; None stands for an absent one."""

@@ -1,0 +1,167 @@
+"""Turns one checked call into allocations and launches.
+
+Empty arrays and overlap with `out` are settled here, so that no op and no target has to.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from nkern.core import strides
+from nkern.core.device import Device, Launch
+from nkern.core.dtypes import DType, arithmetic, as_dtype
+from nkern.core.strides import Shape
+from nkern.errors import ShapeError
+from nkern.ir.operand import Operand
+from nkern.ir.task import MapTask, Task
+
+Overlaps = tuple[tuple[int, int, int], ...]
+"""For each `out` whose bytes may meet an earlier array's: its argument, the other's, and how far apart they start."""
+
+InPlace = bool | Operand
+"""Whether each element of a result is written only after the inputs' same element is last read; or for which input."""
+
+_D = TypeVar("_D", bound=Device)
+
+
+class Plan(Generic[_D]):
+    """What one op does for one set of shapes, strides and dtypes. An op's planner fills it in."""
+
+    def __init__(self, op: str, device: _D, given: list[Operand | None], outs: int, overlaps: Overlaps) -> None:
+        self.op = op
+        self.device = device
+        self.arithmetic = arithmetic(next(operand.dtype for operand in given if operand))
+        self.allocations: dict[int, Operand | None] = {}
+        """By argument, after those of the given arrays. None is an absent result."""
+        self.results: list[int] = []
+        self.updated: list[int] = []
+        """The arguments that are its states."""
+        self._given = given
+        self._outs = given[len(given) - outs :]
+        self._overlaps = overlaps
+        self._moved: dict[Operand, Operand] = {}
+        self._launches: list[Launch] = []
+        self._write_backs: list[tuple[Operand, Operand]] = []
+
+    def result(
+        self, shape: Shape, dtype: DType, allowed: tuple[DType, ...], *, in_place: InPlace = True, origin: str = ""
+    ) -> Operand:
+        """Where to write the next result: new memory of `dtype`, or its `out`, which may be any `allowed` dtype.
+
+        `origin` names the argument that narrowed `allowed`.
+        """
+        out = self._next_out()
+        if out is None:
+            self.results.append(self._next_arg())
+            return self.scratch(shape, dtype)
+        if out.shape != shape:
+            raise ShapeError(f"{self.op}: {out.name} has shape {out.shape}, expected {shape}")
+        as_dtype(out.dtype, f"{self.op}: {out.name}", allowed, f" to agree with {origin}" if origin else "")
+        self._refuse_self_overlap(out)
+        self.results.append(out.arg)
+        return self.contiguous_output(out) if self._clobbers_input(out, in_place) else out
+
+    def check_updated(self, state: Operand) -> None:
+        """`state` is changed as the op goes, so nothing else may lie in its memory."""
+        self._refuse_self_overlap(state)
+        self.updated.append(state.arg)
+        for arg, other_arg, distance in self._overlaps:
+            one, other = self._given[arg], self._given[other_arg]
+            if one and other and state in (one, other) and strides.share_bytes(one, other, distance):
+                raise ValueError(f"{self.op}: {one.name} overlaps {other.name}, expected separate memory")
+
+    def moves(self, operand: Operand, entries: int) -> None:
+        """For a profile: the op reads or writes so many entries of `operand`'s first axis, and not each one once."""
+        self._moved[operand] = operand.sliced(0, 0, entries)
+
+    def no_result(self, reason: str) -> None:
+        """The next result is None."""
+        if out := self._next_out():
+            raise ValueError(f"{self.op}: {out.name} is an array, expected None because {reason}")
+        self.results.append(self._next_arg())
+        self.allocations[self._next_arg()] = None
+
+    def scratch(self, shape: Shape, dtype: DType) -> Operand:
+        """New contiguous memory that lasts for the call."""
+        self.device.check_size(math.prod(shape) * dtype.itemsize, f"{self.op}: a result or a temporary")
+        operand = Operand("scratch", self._next_arg(), dtype, shape, strides.packed(shape, dtype.itemsize))
+        self.allocations[operand.arg] = operand
+        return operand
+
+    def contiguous_input(self, operand: Operand) -> Operand:
+        """A contiguous copy of `operand`."""
+        stand_in = self.scratch(operand.shape, operand.dtype)
+        self.copy(operand, stand_in)
+        return stand_in
+
+    def contiguous_output(self, operand: Operand, dtype: DType | None = None) -> Operand:
+        """Contiguous memory that is copied to `operand` when the rest is done."""
+        stand_in = self.scratch(operand.shape, operand.dtype if dtype is None else dtype)
+        self._write_backs.append((stand_in, operand))
+        return stand_in
+
+    def copy(self, x: Operand, y: Operand) -> None:
+        self.map(MapTask("movement.copy", y.shape, {"x": x}, {"y": y}))
+
+    def add(self, task: Task) -> None:
+        self.device.launcher(task.family).prepare(self, task)
+
+    def map(self, task: MapTask, *, keep_rows: bool = False) -> None:
+        """Run a kernel on every element. Inputs broadcast."""
+        if math.prod(task.shape):
+            self.add(task.settled(keep_rows=keep_rows))
+
+    def launch(self, launch: Launch) -> None:
+        """Run a kernel that the target has prepared."""
+        self._launches.append(launch)
+
+    @contextlib.contextmanager
+    def only_compiling(self) -> Iterator[None]:
+        """The launches that are added in the block are dropped."""
+        count = len(self._launches)
+        yield
+        del self._launches[count:]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the inputs and the results."""
+        operands = [given and self._moved.get(given, given) for given in self._given]
+        operands += [self.allocations.get(arg) for arg in self.results]
+        return sum(
+            operand.dtype.itemsize
+            * math.prod(size for size, step in zip(operand.shape, operand.strides) if step or not size)
+            for operand in operands
+            if operand
+        )
+
+    def launches(self) -> list[Launch]:
+        """Close the plan, and return its launches in order."""
+        while self._write_backs:
+            self.copy(*self._write_backs.pop())
+        return self._launches
+
+    def _refuse_self_overlap(self, y: Operand) -> None:
+        if strides.overlaps_itself(y):
+            raise ValueError(f"{self.op}: {y.name} has strides {y.strides}, expected elements that do not overlap")
+
+    def _clobbers_input(self, out: Operand, in_place: InPlace) -> bool:
+        clobbers = False
+        for arg, other_arg, distance in self._overlaps:
+            other = self._given[other_arg]
+            if arg != out.arg or other is None or not strides.share_bytes(out, other, distance):
+                continue
+            if other in self._outs:
+                raise ValueError(f"{self.op}: {out.name} overlaps {other.name}, expected separate memory")
+            clobbers |= not (in_place in (True, other) and distance == 0 and _places(out) == _places(other))
+        return clobbers
+
+    def _next_out(self) -> Operand | None:
+        return self._outs[len(self.results)] if self._outs else None
+
+    def _next_arg(self) -> int:
+        return len(self._given) + len(self.allocations)
+
+
+def _places(operand: Operand) -> tuple[Shape, Shape, int]:
+    return operand.shape, operand.broadcast(operand.shape).strides, operand.dtype.itemsize

@@ -1,0 +1,174 @@
+"""Matrix products."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nkern.arrays.adapters import AnyArray
+from nkern.core import strides
+from nkern.core.dtypes import FLOAT32, DTypeLike
+from nkern.core.strides import Shape
+from nkern.dispatch.op import Op
+from nkern.errors import DTypeError, ShapeError
+from nkern.ir.formats import Weight
+from nkern.ir.matmul import MatmulTask
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import clear
+from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized
+from nkern.ops import checks, quantize
+
+ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "squared_relu", "gelu", "gelu_tanh")
+
+
+def _plan_dense(plan: Plan, *options: Any, x: Operand, weight: Operand, **rest: Any) -> None:
+    checks.floats(plan, x, weight)
+    if len(weight.shape) != 2:
+        raise ShapeError(f"linear: weight has shape {weight.shape}, expected 2 axes")
+    _plan_linear(plan, x, Weight.dense(weight.broadcast((1, 1, *weight.shape))), *options, **rest)
+
+
+def _plan_quantized(
+    kind: type[Quantized], plan: Plan, sizes: tuple[int, int, int], *options: Any, x: Operand, **rest: Any
+) -> None:
+    checks.has_dtype(plan, x, checks.compatible_dtypes(FLOAT32), " because weight is quantised")
+    weight = quantize.stored_weight(plan, kind, sizes, "weight", rest)
+    _plan_linear(plan, x, weight, *options, bias=rest["bias"], residual=rest["residual"])
+
+
+def _plan_linear(
+    plan: Plan,
+    x: Operand,
+    weight: Weight,
+    activation: Any,
+    out_dtype: DTypeLike,
+    *,
+    bias: Operand | None,
+    residual: Operand | None,
+) -> None:
+    checks.floats(plan, x, bias, residual)
+    checks.has_rank(plan, x, 1)
+    columns, depth = weight.shape
+    shape = (*x.shape[:-1], columns)
+    if x.shape[-1] != depth:
+        raise ShapeError(f"linear: x has shape {x.shape}, expected K = {depth} last for weight of shape {weight.shape}")
+    checks.has_shape(plan, bias, (columns,), f"for weight of shape {weight.shape}")
+    checks.has_shape(plan, residual, shape, "like the result")
+    if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
+        raise ValueError(f"linear: activation is {activation!r}, expected None or one of {', '.join(ACTIVATIONS)}")
+    y = checks.result_as(plan, x.view(shape, ()), out_dtype, in_place=residual or False)
+    if residual and residual.dtype not in (y.dtype, x.dtype, FLOAT32):
+        raise DTypeError(f"linear: residual is {residual.dtype}, expected that of x or of the result, or float32")
+    if y.size:
+        x, y = _one_matrix(x, plan.contiguous_input), _one_matrix(y, plan.contiguous_output)
+        residual = residual and _one_matrix(residual, plan.contiguous_input)
+        _multiply(plan, MatmulTask(x, weight, y, bias and bias.broadcast(y.shape), residual, activation))
+
+
+def _one_matrix(operand: Operand, staged: Callable[[Operand], Operand]) -> Operand:
+    """`operand` with all its rows on one axis, by way of a copy if no single stride walks them."""
+    rows = operand.flattened(0, -1)
+    return rows.view((1, 1, *rows.shape), (0, 0, *rows.strides)) if rows else _one_matrix(staged(operand), staged)
+
+
+def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) -> None:
+    checks.floats(plan, a, b)
+    checks.has_rank(plan, a, 2)
+    checks.has_rank(plan, b, 2)
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    if b.shape[-2] != depth:
+        raise ShapeError(f"matmul: b has shape {b.shape}, expected K = {depth} rows for a of shape {a.shape}")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ShapeError(
+            f"matmul: b has shape {b.shape}, expected batch axes that broadcast with those of a, of shape {a.shape}"
+        ) from None
+    y = checks.result_as(plan, a.view((*batch, rows, columns), ()), out_dtype, in_place=False)
+    if y.size:
+        rank = len(batch)
+        weight = b.broadcast((*batch, depth, columns)).permuted([*range(rank), rank + 1, rank])
+        x, weight, y = _two_batch_axes(plan, batch, a.broadcast((*batch, rows, depth)), weight, y)
+        _multiply(plan, MatmulTask(x, Weight.dense(weight), y))
+
+
+def _two_batch_axes(plan: Plan, batch: Shape, x: Operand, weight: Operand, y: Operand) -> list[Operand]:
+    """Matrices that share a weight become one where they can. More than two axes that remain are copied together."""
+    operands = [x, weight, y]
+    shape, steps = strides.merged(batch, [operand.strides[:-2] for operand in operands])
+    rows = y.shape[-2]
+    if steps[1][-1] == 0 and (rows == 1 or all(steps[i][-1] == rows * operands[i].strides[-2] for i in (0, 2))):
+        for i in (0, 2):
+            pitch = steps[i][-1] if rows == 1 else operands[i].strides[-2]
+            operands[i] = operands[i].view((rows * shape[-1], operands[i].shape[-1]), (pitch, operands[i].strides[-1]))
+        shape, steps = shape[:-1], [own[:-1] for own in steps]
+    if len(shape) > 2:
+        return _two_batch_axes(
+            plan, batch, plan.contiguous_input(x), plan.contiguous_input(weight), plan.contiguous_output(y)
+        )
+    return [
+        operand.view((1, 1, *shape)[-2:] + operand.shape[-2:], (0, 0, *own)[-2:] + operand.strides[-2:])
+        for operand, own in zip(operands, steps)
+    ]
+
+
+def _multiply(plan: Plan, task: MatmulTask) -> None:
+    if not task.x.size:  # A sum of no terms is a sum of one that is 0.
+        zero = plan.scratch((1,), task.x.dtype)
+        clear(plan, zero)
+        *batch, rows, columns = task.y.shape
+        weight = Weight.dense(zero.broadcast((*batch, columns, 1)))
+        task = replace(task, x=zero.broadcast((*batch, rows, 1)), weight=weight)
+    plan.add(task)
+
+
+_DENSE = Op("linear", _plan_dense, "x weight bias? residual?")
+_QUANTIZED: dict[type, Op] = {
+    kind: Op(
+        "linear",
+        partial(_plan_quantized, kind),
+        f"x {quantize.part_names(kind, 'weight')} bias? residual?",
+        variant=kind._FORMAT,
+    )
+    for kind in FORMATS
+}
+_MATMUL = Op("matmul", _plan_matmul, "a b")
+
+
+def linear(
+    x: AnyArray,
+    weight: AnyArray | Int8Matrix | NF4Matrix,
+    bias: AnyArray = None,
+    *,
+    activation: str | None = None,
+    residual: AnyArray = None,
+    out_dtype: DTypeLike = None,
+    out: AnyArray = None,
+) -> AnyArray:
+    """`activation(x @ weight.T + bias) + residual`, rounded once.
+
+    `x` is (..., K), `weight` is (N, K), dense or quantised, `bias` is (N,), and `residual` has the result's shape.
+    `activation` is "relu", "sigmoid", "tanh", "silu", "squared_relu", "gelu" or "gelu_tanh".
+
+    `x` and `weight` may differ in dtype. Sums are float32, and a float32 operand is never narrowed. If `x` has
+    16 bits, a quantised weight may be rounded to its dtype.
+
+    >>> nk.linear(np.array([1.0, 2.0]), np.array([[1.0, 1.0], [1.0, -1.0]]), np.array([0.5, 0.5]), activation="relu")
+    array([3.5, 0. ])
+    """
+    op = _QUANTIZED.get(type(weight))
+    if op is None:
+        return _DENSE.run((x, weight, bias, residual), (activation, out_dtype), out)
+    return op.run((x, *weight._arrays, bias, residual), (weight._sizes, activation, out_dtype), out)
+
+
+def matmul(a: AnyArray, b: AnyArray, *, out_dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
+    """`a @ b`, for `a` (..., M, K) and `b` (..., K, N). The batch axes broadcast, and either may be any view.
+
+    >>> nk.matmul(np.array([[1.0, 2.0]]), np.array([[3.0], [4.0]]))
+    array([[11.]])
+    """
+    return _MATMUL.run((a, b), (out_dtype,), out)

@@ -1,0 +1,67 @@
+"""Matrix products and the quantised formats."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nkern.ir.formats import NF4_LEVELS
+from nkern.reference.activation import gelu, relu, sigmoid, silu, squared_relu, tanh
+from nkern.reference.base import Array, Curve, Maybe, wide, wide_or
+
+_EPILOGUES: dict[str | None, Curve] = {
+    None: wide,
+    "relu": relu,
+    "sigmoid": sigmoid,
+    "tanh": tanh,
+    "silu": silu,
+    "squared_relu": squared_relu,
+    "gelu": gelu,
+    "gelu_tanh": lambda x: gelu(x, "tanh"),
+}
+
+
+def linear(
+    x: Array, weight: Any, bias: Maybe = None, *, activation: str | None = None, residual: Maybe = None
+) -> Array:
+    weight = dequantize(weight) if hasattr(weight, "codes") else wide(weight)
+    return _EPILOGUES[activation](wide(x) @ weight.T + wide_or(bias, 0.0)) + wide_or(residual, 0.0)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return wide(a) @ wide(b)
+
+
+def _ratio(x: Array, scale: Array) -> Array:
+    return np.divide(x, scale, out=np.zeros_like(x), where=scale > 0)
+
+
+def quantize_int8(weight: Array) -> SimpleNamespace:
+    left, least = wide(weight), {}
+    for axis in (1, 0) if len(weight) > weight.shape[1] else (0, 1):
+        least[axis] = left.min(axis)
+        left = left - np.expand_dims(least[axis], axis)
+    rx = left.max(0)
+    left = _ratio(left, rx)
+    ry = left.max(1)
+    codes = np.rint(_ratio(left, ry[:, None]) * 255).astype(np.uint8)
+    return SimpleNamespace(codes=codes, mx=least[0], rx=rx, my=least[1], ry=ry, shape=weight.shape)
+
+
+def quantize_nf4(weight: Array, block_size: int = 64) -> SimpleNamespace:
+    columns = np.arange(weight.shape[1])
+    absmax = np.maximum.reduceat(np.abs(wide(weight)), columns[::block_size], 1)
+    ratios = _ratio(wide(weight), absmax[:, columns // block_size])
+    levels = np.pad(np.abs(ratios[..., None] - NF4_LEVELS).argmin(-1), ((0, 0), (0, len(columns) % 2)))
+    codes = (levels[:, ::2] + 16 * levels[:, 1::2]).astype(np.uint8)
+    return SimpleNamespace(codes=codes, absmax=absmax, shape=weight.shape, block_size=block_size)
+
+
+def dequantize(matrix: Any) -> Array:
+    """`matrix` has the fields of an Int8Matrix or an NF4Matrix, on the host."""
+    if not hasattr(matrix, "absmax"):
+        scaled = wide(matrix.codes) / 255 * wide(matrix.ry)[:, None] * wide(matrix.rx)
+        return scaled + wide(matrix.my)[:, None] + wide(matrix.mx)
+    columns = np.arange(matrix.shape[1])
+    levels = np.asarray(matrix.codes)[:, columns // 2] >> columns % 2 * 4 & 15
+    return np.array(NF4_LEVELS)[levels] * wide(matrix.absmax)[:, columns // matrix.block_size]

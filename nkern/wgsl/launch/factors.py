@@ -1,0 +1,100 @@
+"""A matmul's operands on its five axes: how they are cut to fit in bindings, and how wide their loads can be."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.ir.formats import Weight
+from nkern.ir.operand import Operand
+from nkern.wgsl.launch import bindings
+from nkern.wgsl.params.steps import WIDEST_LOAD, Vec, is_aligned
+from nkern.wgsl.params.tuning import Tuning
+
+BATCHES, HEADS, M, N, K = range(5)
+X_AXES, WEIGHT_AXES, Y_AXES = (BATCHES, HEADS, M, K), (BATCHES, HEADS, N, K), (BATCHES, HEADS, M, N)
+
+Box = tuple[range, ...]
+"""A range on each of the five axes."""
+
+
+class Factor(NamedTuple):
+    operand: Operand
+    axes: Shape
+    """Which of the matmul's axes its four are."""
+    cover: int = 1
+    """How many places on the last of those an element stands for."""
+    in_vecs: bool = True
+    """Whether it is read a vector at a time, or else an element for each vector."""
+
+    def part(self, box: Box) -> Operand:
+        *outer, last = (box[axis] for axis in self.axes)
+        operand = self.operand.sliced(3, last.start // self.cover, ceil_div(last.stop, self.cover))
+        for axis, places in enumerate(outer):
+            operand = operand.sliced(axis, places.start, places.stop)
+        return operand
+
+    @property
+    def lies_transposed(self) -> bool:
+        """Whether neighbours in memory are in different rows."""
+        operand = self.operand
+        apart = operand.strides[3] != operand.dtype.itemsize and min(operand.shape[2:]) > 1
+        return apart and self.in_vecs and operand.strides[2] == operand.dtype.itemsize
+
+    def transposed(self) -> "Factor":
+        return Factor(self.operand.permuted([0, 1, 3, 2]), (*self.axes[:2], self.axes[3], self.axes[2]))
+
+    def vec(self, box: Box, places: int) -> Vec:
+        """How a shader reads this many places of a row."""
+        if not self.in_vecs:
+            return Vec(1, 0)
+        operand, elements = self.part(box), places // self.cover
+        load = min(elements * operand.dtype.itemsize, WIDEST_LOAD)
+        return Vec(elements, load if is_aligned(operand, load) else 0)
+
+
+Factors = dict[str, Factor]
+
+
+def of_weight(weight: Weight) -> Factors:
+    if weight.format == "dense":
+        return {"values": Factor(weight.parts["values"], WEIGHT_AXES)}
+    covers = {"codes": 2, "absmax": weight.block_size} if weight.format == "nf4" else {}
+    found = {}
+    for name, part in weight.parts.items():
+        cover, by_row = covers.get(name, 1), name in ("my", "ry")
+        shape = 1, 1, weight.shape[0], ceil_div(weight.shape[1], cover)
+        operand = (part.unsqueezed() if by_row else part).broadcast(shape)
+        if not by_row:
+            operand = replace(operand, strides=(*operand.strides[:3], part.dtype.itemsize))
+        found[name] = Factor(operand, WEIGHT_AXES, cover, in_vecs=not by_row and name != "absmax")
+    return found
+
+
+def fitted(sizes: Shape, factors: Factors, max_binding_size: int) -> Shape:
+    """The sizes of a box whose part of every factor fits in `max_binding_size`."""
+    for factor in factors.values():
+        while bindings.span(part := factor.part(tuple(map(range, sizes)))) > max_binding_size:
+            reaches = [(size - 1) * abs(stride) for size, stride in zip(part.shape, part.strides)]
+            sizes = halved(sizes, factor.axes[reaches.index(max(reaches))])
+    return sizes
+
+
+def halved(sizes: Shape, axis: int) -> Shape:
+    """A power of two keeps later boxes as well aligned as the first."""
+    return (*sizes[:axis], ceil_power(sizes[axis]) // 2, *sizes[axis + 1 :])
+
+
+def boxes(whole: Shape, sizes: Shape) -> Iterator[Box]:
+    """Boxes of `sizes`, or smaller at the far edges, that make up `whole`. The last axis runs fastest."""
+    cuts = ([range(at, min(at + size, end)) for at in range(0, end, size)] for end, size in zip(whole, sizes))
+    return itertools.product(*cuts)
+
+
+def decoder_constants(weight: Weight, tuning: Tuning) -> dict[str, Any]:
+    return {"decoder": weight.format, "block_size": weight.block_size, "packs_halves": tuning.packs_halves}
+
+
+def weight_sizes(weight: Weight, box: Box) -> dict[str, int | float]:
+    return {"n": len(box[N]), "k": len(box[K]), "into_block": box[K].start % weight.block_size}

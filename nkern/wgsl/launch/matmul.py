@@ -1,0 +1,187 @@
+"""Steps for the matmul templates: which one a shape takes, and how its sums are split along K."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from nkern.core import strides
+from nkern.core.dtypes import FLOAT32
+from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.ir.formats import NF4_LEVELS, Weight
+from nkern.ir.matmul import MatmulTask
+from nkern.ir.operand import Operands
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import run_reductions
+from nkern.ir.task import MapTask
+from nkern.wgsl.launch import bindings, factors
+from nkern.wgsl.launch.factors import (
+    BATCHES,
+    HEADS,
+    X_AXES,
+    Y_AXES,
+    Box,
+    Factor,
+    Factors,
+    K,
+    M,
+    N,
+    decoder_constants,
+    weight_sizes,
+)
+from nkern.wgsl.params import work
+from nkern.wgsl.params.steps import QUAD, Step
+from nkern.wgsl.params.tuning import Tuning
+from nkern.wgsl.runtime.adapter import MOST_BUFFERS, WORKGROUP_BYTES
+from nkern.wgsl.runtime.gpu import WebGpu
+
+# Of one sum in one launch. Mesa 22's software driver silently leaves a thread's loops after 65535 turns in all,
+# and a longer chain of float32 additions would drift.
+_MOST_TERMS = 1 << 14
+_MOST_SPLITS = 64
+_PARTIAL_BYTES = 32 << 20
+_FEW_COLUMNS = 4  # They would leave a tile all but empty, so they take the GEMV whatever the rows.
+_LEAST_REDUCE_WIDTH = 8
+_LONGEST_VEC = 32
+
+
+class Template(NamedTuple):
+    """A template, shaped for one matmul."""
+
+    template: str
+    constants: dict[str, Any]
+    factors: Factors
+    threads: int
+    height: int
+    width: int
+    """Of a workgroup's part of the result."""
+    reduce_width: int
+    """Threads that share each sum."""
+    size_k: int
+    """Terms that a workgroup adds to each sum in one turn of its loop."""
+
+    def tiles(self, sizes: Shape) -> tuple[int, int, int]:
+        """How many matrices there are, and how many workgroups down and across each."""
+        return sizes[BATCHES] * sizes[HEADS], ceil_div(sizes[M], self.height), ceil_div(sizes[N], self.width)
+
+    def work(self, sizes: Shape) -> int:
+        """For each term, a workgroup loads a column of `x` and one of the weight, and multiplies them out."""
+        term = max(self.height * self.width, work.ELEMENT * (self.height + self.width))
+        return math.prod(self.tiles(sizes)) * sizes[K] * term
+
+
+def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
+    tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
+    x, weight = matmul.x, matmul.weight
+    whole = (*matmul.y.shape, weight.shape[1])
+    if (
+        weight.format != "dense"
+        and bindings.span(x.sliced(2, 0, 1).sliced(3, 0, min(whole[K], _LONGEST_VEC))) > max_binding_size
+    ):
+        x = plan.contiguous_input(x)  # Packed codes cannot be cut as short as this `x` would need.
+    inputs = {"x": Factor(x, X_AXES), **factors.of_weight(weight)}
+    ends = {"bias": matmul.bias, "residual": matmul.residual, "y": matmul.y}
+    everything = inputs | {name: Factor(end, Y_AXES) for name, end in ends.items() if end}
+    sizes = factors.fitted(whole, everything, max_binding_size)
+    kernel = _gemv(inputs, weight, whole, sizes, tuning) or _gemm(inputs, weight, sizes, tuning)
+
+    idle = tuning.matmul_threads // (math.prod(kernel.tiles(sizes)) * kernel.threads)
+    splits = max(min(idle, sizes[K] // (kernel.reduce_width * tuning.least_terms), _MOST_SPLITS), 1)
+    sizes = _brief(kernel, (*sizes[:K], min(sizes[K], splits * kernel.reduce_width * _MOST_TERMS)), tuning.most_work)
+
+    def ends_of(box: Box) -> Operands:
+        return {name: end and everything[name].part(box) for name, end in ends.items()}
+
+    # Anything else leaves float32 sums in scratch, and a map adds them up and applies the epilogue.
+    if splits == 1 and sizes[K] == whole[K] and len(everything) <= MOST_BUFFERS:
+        boxes = factors.boxes(whole, sizes)
+        steps = [_step(kernel, weight, box, ends_of(box), matmul.activation, 1, tuning) for box in boxes]
+        plan.device.launch(plan, steps)
+        return
+
+    while splits * math.prod(sizes[:K]) * FLOAT32.itemsize > min(_PARTIAL_BYTES, max_binding_size):
+        sizes = factors.halved(sizes, sizes.index(max(sizes[:K])))
+    scratch = plan.scratch((splits, *sizes[:K]), FLOAT32)
+    for box in factors.boxes(whole, sizes):
+        shape = tuple(map(len, box[:K]))
+        partials = scratch.view((splits, *shape), strides.packed((splits, *shape), FLOAT32.itemsize))
+        so_far = {"bias": None, "residual": partials if box[K].start else None, "y": partials}
+        plan.device.launch(plan, [_step(kernel, weight, box, so_far, None, splits, tuning)])
+        if box[K].stop == whole[K]:
+            rest = ends_of(box)
+            y = rest.pop("y")
+            run_reductions(
+                plan,
+                MapTask(
+                    "matmul.finish", shape, {"x": partials.stepping(0), **rest}, {"y": y}, activation=matmul.activation
+                ),
+            )
+
+
+def _brief(kernel: Template, sizes: Shape, most_work: int) -> Shape:
+    """The sizes of a box that one dispatch may take. K stays whole, so the sums are the same to the bit."""
+    counts = (sizes[BATCHES], sizes[HEADS], *kernel.tiles(sizes)[1:])
+    if kernel.work(sizes) <= most_work or max(counts) == 1:
+        return sizes
+    return _brief(kernel, factors.halved(sizes, counts.index(max(counts))), most_work)
+
+
+def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Template | None:
+    """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
+    stored = inputs.get("values") or inputs["codes"]
+    heights = [height for height in tuning.gemv_heights if sizes[M] <= height]
+    if sizes[N] <= _FEW_COLUMNS:
+        heights += tuning.gemv_heights[-1:]
+    elif stored.lies_transposed:
+        return None
+    if not heights:
+        return None
+    height = heights[0]
+    bits = 8 * stored.operand.dtype.itemsize // stored.cover
+    threads, columns, quads = tuning.one_row[bits] if height == 1 else tuning.few_rows
+    grain = math.gcd(whole[K], sizes[K], weight.block_size if weight.format == "nf4" else 0)
+    box = tuple(map(range, whole))
+
+    def loads_whole(vec: int) -> bool:
+        return grain % vec == 0 and all(factor.vec(box, vec).load for factor in inputs.values() if factor.in_vecs)
+
+    while quads > 1 and not loads_whole(QUAD * quads):
+        quads //= 2
+    vec, parts = QUAD * quads, height * columns // QUAD
+    reduce_width = min(max(ceil_power(ceil_div(sizes[K], vec)), _LEAST_REDUCE_WIDTH, parts), threads)
+    constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
+    constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
+    return Template(
+        "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec
+    )
+
+
+def _gemm(inputs: Factors, weight: Weight, sizes: Shape, tuning: Tuning) -> Template:
+    tile = next((tile for tile in tuning.tiles if sizes[M] <= tile.height), tuning.tiles[-1])
+    table = len(NF4_LEVELS) if weight.format == "nf4" else 0
+    while ((tile.height + tile.width) * tile.size_k + table) * FLOAT32.itemsize > WORKGROUP_BYTES:
+        tile = tile._replace(size_k=tile.size_k // 2)
+    turned = {name: factor.transposed() for name, factor in inputs.items() if factor.lies_transposed}
+    constants = {"tile": tile, "transposed": tuple(turned), "unrolls": tuning.unrolls, "quads": 1}
+    return Template("gemm", constants, inputs | turned, tile.threads, tile.height, tile.width, 1, tile.size_k)
+
+
+def _step(
+    kernel: Template, weight: Weight, box: Box, ends: Operands, activation: str | None, splits: int, tuning: Tuning
+) -> Step:
+    sizes = tuple(map(len, box))
+    matrices, down, across = kernel.tiles(sizes)
+    numbers = weight_sizes(weight, box) | {
+        "m": sizes[M],
+        "heads": sizes[HEADS],
+        "matrices": matrices,
+        "tiles_down": down,
+        "tiles_across": across,
+        "terms": ceil_div(sizes[K], splits * kernel.size_k) * kernel.size_k,
+    }
+    constants = kernel.constants | decoder_constants(weight, tuning) | {"activation": activation}
+    inputs: Operands = {name: factor.part(box) for name, factor in kernel.factors.items()}
+    inputs |= {"bias": ends["bias"], "residual": ends["residual"]}
+    vecs = {name: factor.vec(box, QUAD * kernel.constants["quads"]) for name, factor in kernel.factors.items()}
+    shape, workgroups = (splits, *sizes[:K]), splits * matrices * down * across
+    step = Step(kernel.template, constants, shape, inputs, {"y": ends["y"]}, numbers, workgroups, False, vecs)
+    return replace(step, work=kernel.work(sizes))

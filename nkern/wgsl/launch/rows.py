@@ -1,0 +1,179 @@
+"""Steps for the row template: how a row is shared among threads, splits and partial sums."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from nkern.core import strides
+from nkern.core.dtypes import FLOAT32
+from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.ir.operand import Operand, Operands
+from nkern.ir.plan import Plan
+from nkern.ir.task import LONGEST_CHAIN, RowTask
+from nkern.wgsl.launch import bindings
+from nkern.wgsl.params.steps import QUAD, Step, in_quads
+from nkern.wgsl.params.tuning import Tuning
+from nkern.wgsl.runtime.adapter import MOST_THREADS
+from nkern.wgsl.runtime.gpu import WebGpu
+
+_LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
+_LINE_THREADS = 8  # Threads whose quads make up a cache line. A thread takes a second quad only beyond that.
+_RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
+_ACROSS_THREADS = 16  # It leaves a workgroup enough row groups for each load to take whole sectors.
+_AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
+
+
+class Tiling(NamedTuple):
+    threads_per_row: int
+    """Threads in a row group, which works on one split of one row at a time."""
+    quads: int
+    splits: int
+    across: bool = False
+    """Whether neighbouring threads are in neighbouring row groups, for rows that lie side by side."""
+
+    @property
+    def length(self) -> int:
+        return self.threads_per_row * self.quads * QUAD
+
+    @property
+    def threads(self) -> int:
+        return MOST_THREADS if self.across else max(self.threads_per_row, _LEAST_THREADS)
+
+
+def tiling(task: RowTask, tuning: Tuning) -> Tiling:
+    """It depends on the width and not on the number of rows, and is the same for every stage."""
+    count = ceil_div(task.width, QUAD)
+    if task.lies_across:
+        threads_per_row = min(ceil_power(ceil_div(count, tuning.row_quads)), _ACROSS_THREADS)
+        quads = min(ceil_div(count, threads_per_row), _RAGGED_QUADS)
+        return Tiling(threads_per_row, quads, ceil_div(count, threads_per_row * quads), across=True)
+    light = _tiles(task) == 1 and task.present[0].dtype.itemsize == 2
+    usual = tuning.light_row_quads if light else tuning.row_quads
+    threads_per_row = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_THREADS)), MOST_THREADS)
+    quads = ceil_div(count, threads_per_row)
+    most = tuning.registers // _tiles(task)
+    if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
+        most = min(most, _RAGGED_QUADS)
+    if quads <= max(most, usual):
+        return Tiling(threads_per_row, quads, 1)
+    return Tiling(threads_per_row, tuning.row_quads, ceil_div(quads, tuning.row_quads))
+
+
+def prefers_copy(task: RowTask, operand: Operand) -> bool:
+    return False
+
+
+def splits(plan: Plan[WebGpu], task: RowTask) -> int:
+    return tiling(task, plan.device.tuning).splits
+
+
+def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
+    tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
+    tiles = tiling(task, tuning)
+    partials, summing = _partials(task, tiles, tuning, max_binding_size), task.summing and task.writing
+    constants = {
+        "kernel": task.kernel,
+        "packs_halves": tuning.packs_halves,
+        "threads": tiles.threads,
+        "threads_per_row": tiles.threads_per_row,
+        "quads": tiles.quads,
+        "current_pass": task.current_pass if task.totals else None,
+        "word_paired": _word_paired(task),
+        "sums": tuple(task.sums),
+        "summing": summing,
+        "across": tiles.across,
+        "read_ahead": tuple(task.inputs)[: task.live_tiles] if summing and tiles.quads <= _AHEAD_QUADS else (),
+    }
+    totals = {"totals": task.totals and _as_floats(task.totals)}
+
+    found = []
+    for piece, (*first_index, first_column) in _pieces(task, tiles, max_binding_size):
+        groups, splits = partials * task.period if summing else piece.rows, ceil_div(piece.width, tiles.length)
+        outputs = dict(piece.outputs) if task.writing else dict.fromkeys(piece.outputs)
+        outputs |= _partial_sums(task, groups, first_column, piece.width) if summing else dict.fromkeys(task.sums)
+        numbers = task.scalars | {
+            "reciprocal": 1 / task.width,
+            "groups": groups,
+            "splits": splits,
+            "first_row": sum(map(math.prod, zip(first_index, strides.packed(task.shape[:-1], 1)))),
+            "first_column": first_column,
+            "all_rows": task.rows,
+            "all_splits": tiles.splits,
+        }
+        workgroups = ceil_div(groups, tiles.threads // tiles.threads_per_row) * splits
+        whole = {"whole": _whole_quads(piece.width, tiles)}
+        step = Step("rows", constants | whole, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
+        # Rows of an odd width are aligned only when there is one, which should not take a shader of its own.
+        found.append(replace(step, short_quads=False))
+    if not task.writing:
+        group = {"threads": _LEAST_THREADS, "threads_per_row": _LEAST_THREADS}
+        numbers = {"first_row": task.current_pass * task.rows, "all_splits": tiles.splits}
+        found.append(Step("join", group, (1, 1), {}, totals, numbers, task.rows))
+    plan.device.launch(plan, found)
+    return partials
+
+
+def _pieces(task: RowTask, tiles: Tiling, max_binding_size: int) -> Iterator[tuple[RowTask, Shape]]:
+    def fits(piece: RowTask) -> bool:
+        # `_partials` sees to it that several partials fit; a single one may still be too long.
+        sums = ((task.period - 1) * task.width + piece.width) * FLOAT32.itemsize if task.summing else 0
+        return max(sums, *map(bindings.span, piece.present)) <= max_binding_size
+
+    def cut(piece: RowTask) -> tuple[int, int]:
+        """Outermost first, so that a piece's rows follow one another in the task, from the start of a period."""
+        *outer, _ = piece.shape
+        for axis, size in enumerate(outer):
+            grain = task.period if axis == len(outer) - 1 else 1
+            if size > grain:
+                return axis, grain
+        return len(outer), tiles.length
+
+    return bindings.pieces(task, fits, cut)
+
+
+def _whole_quads(width: int, tiles: Tiling) -> int:
+    """How many of each thread's quads need no mask."""
+    return tiles.quads if width % tiles.length == 0 else tiles.quads - 1 if tiles.splits == 1 else 0
+
+
+def _word_paired(task: RowTask) -> str | None:
+    """A 16-bit output whose rows of an odd width start on a word and halfway along one by turns."""
+    if task.width % 2 == 0 or not task.writing:
+        return None
+    return next(
+        (name for name, y in task.outputs.items() if y and y.access == "contiguous" and y.dtype.itemsize == 2), None
+    )
+
+
+def _tiles(task: RowTask) -> int:
+    """How many numbers a kernel keeps for each element of a row, from its first loop to its last."""
+    if task.live_tiles == 1:
+        return 1
+    return task.live_tiles + any(x.parameter for x in task.present) + sum(map(bool, task.sums.values()))
+
+
+def _partials(task: RowTask, tiles: Tiling, tuning: Tuning, max_binding_size: int) -> int:
+    if not task.summing:
+        return 0
+    rows = task.rows // task.period
+    filling = ceil_div(tuning.summing_threads, tiles.threads_per_row * tiles.splits * task.period)
+    fitting = max_binding_size // 2 // (task.period * task.width * FLOAT32.itemsize)
+    allowed = task.most_partials * 15 // (16 * task.period)  # The rest is for the results of the first reduction.
+    # A short chain also suits Mesa 22's software driver, which silently leaves a thread's loops after 65535 turns.
+    partials = min(max(filling, ceil_div(rows, LONGEST_CHAIN) + 1), allowed, fitting)
+    return max(partials - partials % 2, 1)  # With an even number, all of a row group's rows start alike in a word.
+
+
+def _partial_sums(task: RowTask, groups: int, first_column: int, width: int) -> Operands:
+    """These columns of each sum, with a row for each row group."""
+    shape = groups, task.width
+    layout = shape, strides.packed(shape, FLOAT32.itemsize)
+    return {
+        name: total and total.view(*layout).sliced(1, first_column, first_column + width)
+        for name, total in task.sums.items()
+    }
+
+
+def _as_floats(totals: Operand) -> Operand:
+    return replace(totals, dtype=FLOAT32).view((1, totals.size // FLOAT32.itemsize), (0, FLOAT32.itemsize))

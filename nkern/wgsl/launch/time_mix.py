@@ -1,0 +1,84 @@
+"""Steps for the time mixes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.errors import DeviceError
+from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.scan import TimeMixTask
+from nkern.wgsl.launch import factors
+from nkern.wgsl.launch.factors import Factors
+from nkern.wgsl.launch.sequences import (
+    COLUMN_THREADS,
+    COLUMNS,
+    HEADS,
+    KEYS,
+    TOKENS,
+    by_slot,
+    by_token,
+    column_chunks,
+    parts_in,
+    slot_count,
+    steps_along,
+    with_axis,
+)
+from nkern.wgsl.params import work
+from nkern.wgsl.params.steps import QUAD, Step
+from nkern.wgsl.runtime.gpu import WebGpu
+
+_MOST_TOKENS = 1 << 13  # Of a sequence in one dispatch: Mesa 22 silently leaves a thread's loops after 65535 turns.
+_HEAD_THREADS = 128  # Each has eight quads of workgroup memory, which makes 16 KiB.
+
+
+def prepare(plan: Plan[WebGpu], scan: TimeMixTask) -> None:
+    plan.device.launch(plan, _steps(plan, scan))
+
+
+def _steps(plan: Plan[WebGpu], scan: TimeMixTask) -> Iterator[Step]:
+    tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
+    parts, whole, sizes = _fitted(scan, max_binding_size)
+    if sizes[KEYS:] != whole[KEYS:]:
+        plan.copy(scan.state, contiguous := plan.contiguous_output(scan.state))
+        parts, whole, sizes = _fitted(replace(scan, state=contiguous), max_binding_size)
+    if sizes[KEYS:] != whole[KEYS:]:
+        raise DeviceError(f"{plan.op}: a state of {whole[COLUMNS]} channels is more than webgpu can bind at once")
+    token_work = math.prod(sizes[HEADS:]) * work.STATE_ELEMENT
+    while sizes[TOKENS] > max(tuning.most_work // token_work, 1):
+        sizes = factors.halved(sizes, TOKENS)
+    constants: dict[str, Any] = {"packs_halves": tuning.packs_halves}
+    if scan.version == 4:
+        template = "channels"
+        constants |= {"threads": COLUMN_THREADS, "ahead": tuning.loads_ahead, "activation": "sigmoid"}
+    else:
+        template, value_threads = "heads", ceil_power(ceil_div(whole[COLUMNS], QUAD))
+        constants |= {
+            "version": scan.version,
+            "value_threads": value_threads,
+            "bands": min(value_threads, _HEAD_THREADS // value_threads),
+        }
+        constants |= {"padded": whole[COLUMNS] < QUAD * value_threads}
+    for box in factors.boxes(whole, sizes):
+        inputs, outputs = parts_in(parts, box, *scan.inputs), parts_in(parts, box, "state", "y")
+        shares = column_chunks(box) if scan.version == 4 else len(box[HEADS])
+        longest = min(len(box[TOKENS]), scan.varlen.tokens if scan.varlen.table else scan.varlen.length)
+        for done in range(0, longest, _MOST_TOKENS):
+            stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, min(longest - done, _MOST_TOKENS)
+            for step in steps_along(template, constants, scan.varlen, box, inputs, outputs, shares):
+                tokens = min(len(box[TOKENS]), step.workgroups // shares * length)
+                yield replace(step, numbers=step.numbers | stretch, work=max(tokens * token_work, length * work.TOKEN))
+
+
+def _fitted(scan: TimeMixTask, max_binding_size: int) -> tuple[Factors, Shape, Shape]:
+    """The operands, the sizes of the axes, and those of a box that can be bound."""
+
+    def with_heads(operand: Operand) -> Operand:
+        return with_axis(operand, 1) if scan.version == 4 else operand
+
+    parts = {name: by_token(with_axis(with_heads(x), 0)) for name, x in (scan.inputs | {"y": scan.y}).items()}
+    parts["state"] = state = by_slot(with_heads(scan.state))
+    whole = (1, scan.varlen.tokens, slot_count(scan.varlen, scan.state), *state.operand.shape[1:])
+    return parts, whole, factors.fitted(whole, parts, max_binding_size)

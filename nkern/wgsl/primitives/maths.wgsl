@@ -1,0 +1,80 @@
+// Drivers assume that there are no NaNs or infinities and that arithmetic is associative. These work on bits, which
+// they respect. An infinity may pass through a sum or a product, but is never compared, divided by or given to `exp`.
+
+const HIGHEST = 0x1.fffffep+127f;
+const NEGATIVE_INFINITY_BITS = vec4u(0xff800000u);
+
+fn is_nan(x: vec4f) -> vec4<bool> {
+  return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) > vec4u(0x7f800000u);
+}
+
+fn is_finite(x: vec4f) -> vec4<bool> {
+  return (bitcast<vec4u>(x) & vec4u(0x7fffffffu)) < vec4u(0x7f800000u);
+}
+
+fn unless_nan(x: vec4f, result: vec4f) -> vec4f {
+  return bitcast<vec4f>(select(bitcast<vec4u>(result), bitcast<vec4u>(x), is_nan(x)));
+}
+
+// `x` as it was rounded, which a compiler can no longer merge with the arithmetic that follows.
+fn opt_barrier(x: vec4f) -> vec4f {
+  return bitcast<vec4f>(bitcast<vec4u>(x) + task.zero);
+}
+
+// It may not be a constant in WGSL.
+fn not_a_number() -> f32 {
+  return bitcast<f32>(0x7fc00000u | task.zero);
+}
+
+fn is_positive(x: vec4f) -> vec4<bool> {
+  return bitcast<vec4i>(x) > vec4i();
+}
+
+fn is_negative(x: vec4f) -> vec4<bool> {
+  return bitcast<vec4u>(x) > vec4u(0x80000000u);
+}
+
+// `min(abs(x), limit)`, and `limit` for NaN.
+fn size_within(x: vec4f, limit: f32) -> vec4f {
+  return bitcast<vec4f>(min(bitcast<vec4u>(x) & vec4u(0x7fffffffu), vec4u(bitcast<u32>(limit))));
+}
+
+// `clamp(x, -limit, limit)`.
+fn clamped(x: vec4f, limit: f32) -> vec4f {
+  return bitcast<vec4f>(bitcast<vec4u>(size_within(x, limit)) | (bitcast<vec4u>(x) & vec4u(0x80000000u)));
+}
+
+// With -HIGHEST for -inf. The number that it displaces moves up a step.
+fn with_floor(x: vec4f) -> vec4f {
+  let bits = bitcast<vec4u>(x);
+  return bitcast<vec4f>(bits - vec4u(NEGATIVE_INFINITY_BITS - bits < vec4u(2u)));
+}
+
+// `exp(-abs(x))`, which is 0 for NaN.
+fn decay(x: vec4f) -> vec4f {
+  return exp(-size_within(x, 200.0));
+}
+
+// `1 / sqrt(squares)`, but NaN if they overflowed: 0 would pass for a result.
+fn norm_scale(squares: f32) -> f32 {
+  return select(not_a_number(), inverseSqrt(squares), is_finite(vec4f(squares)).x);
+}
+
+// For x up to 88.
+fn expm1(any: vec4f) -> vec4f {
+  let x = clamped(any, 88.0);
+  var series = vec4f(${fits.EXPM1_OVER_X[-1]});
+  #for term in reversed(fits.EXPM1_OVER_X[:-1])
+  series = series * x + ${term};
+  #end
+  return select(exp(x) - 1.0, x * series, abs(x) < vec4f(${fits.EXPM1_REACH}));
+}
+
+// Phi(-a), for a >= 0.
+fn normal_tail(a: vec4f) -> vec4f {
+  var exponent = vec4f(${fits.LOG2_NORMAL_TAIL[-1]});
+  #for term in reversed(fits.LOG2_NORMAL_TAIL[:-1])
+  exponent = exponent * a + ${term};
+  #end
+  return exp2(exponent);
+}

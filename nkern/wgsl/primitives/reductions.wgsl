@@ -1,0 +1,58 @@
+// Reductions over a row group: THREADS_PER_ROW of the workgroup's threads. The order is fixed, and so are the result's bits.
+
+const THREADS = ${threads}u;
+const THREADS_PER_ROW = ${threads_per_row}u;
+
+// Counted row group by row group, which need not be the workgroup's own order.
+var<private> thread: u32;
+
+// One split's share of one pass of one row, which is ROUND_BYTES long.
+const SHARE_QUADS = 2u;
+
+// A plane for each of four kinds of term. The padding puts the planes in different banks.
+const PLANE = THREADS + 8u;
+const CHAINS = ${min(max(threads_per_row // 8, 1), 8)}u;
+const CHAIN = ${threads_per_row // min(max(threads_per_row // 8, 1), 8)}u;
+var<workgroup> planes: array<f32, 4u * PLANE>;
+var<workgroup> subtotals: array<f32, 4u * THREADS / CHAIN>;
+
+fn joined(a: f32, b: f32, greatest: bool) -> f32 {
+  return select(a + b, max(a, b), greatest);
+}
+
+// Every thread of the workgroup must come here. Each gets its row group's result in the first `kinds` components, which is a
+// constant. Each barrier keeps the other's array safe for reuse.
+fn group_reduce(own: vec4f, kinds: u32, greatest: bool) -> vec4f {
+  var total = own;
+  #if threads_per_row > 1
+  let rank = thread % THREADS_PER_ROW;
+  let first = thread / THREADS_PER_ROW * 4u * CHAINS;
+  for (var kind = 0u; kind < 4u; kind++) {
+    if (kind < kinds) {
+      planes[kind * PLANE + thread] = own[kind];
+    }
+  }
+  workgroupBarrier();
+  #for skipped in range(0, 4, threads_per_row)
+  if (rank + ${skipped}u < kinds * CHAINS) {
+    let job = rank + ${skipped}u;
+    let start = job / CHAINS * PLANE + thread - rank + job % CHAINS;
+    var subtotal = planes[start];
+    for (var i = 1u; i < CHAIN; i++) {
+      subtotal = joined(subtotal, planes[start + i * CHAINS], greatest);
+    }
+    subtotals[first + job] = subtotal;
+  }
+  #end
+  workgroupBarrier();
+  for (var kind = 0u; kind < 4u; kind++) {
+    if (kind < kinds) {
+      total[kind] = subtotals[first + kind * CHAINS];
+      for (var i = 1u; i < CHAINS; i++) {
+        total[kind] = joined(total[kind], subtotals[first + kind * CHAINS + i], greatest);
+      }
+    }
+  }
+  #end
+  return total;
+}

@@ -1,0 +1,89 @@
+// A matmul of a few rows, whose time is that of reading the weight once.
+// A group of REDUCE_WIDTH threads walks along K through COLUMNS of the weight's rows, and then adds up what they found.
+
+#include "primitives/matmul"
+
+const THREADS = ${threads}u;
+const REDUCE_WIDTH = ${reduce_width}u;
+const COLUMNS = ${columns}u;
+const HEIGHT = ${height}u;
+const WIDTH = THREADS / REDUCE_WIDTH * COLUMNS;
+// A group's quads of `y`, and the threads that add up each.
+const PARTS = ${parts}u;
+const ADDERS = ${adders}u;
+
+var<private> sums: array<vec4f, PARTS>;
+var<workgroup> board: array<vec4f, THREADS * PARTS>;
+
+fn add_terms(share: Share, n: u32, rank: u32) {
+  var starts: array<u32, HEIGHT>;
+  for (var i = 0u; i < HEIGHT; i++) {
+    starts[i] = start_of_x(min(share.m + i, task.m - 1u), task.m);
+  }
+  var rows: array<Row, COLUMNS>;
+  for (var j = 0u; j < COLUMNS; j++) {
+    rows[j] = row_at(min(n + j, task.n - 1u));
+  }
+  for (var k = share.first + rank * VEC; k < share.stop; k += REDUCE_WIDTH * VEC) {
+    var stored: array<Stored, COLUMNS>;
+    for (var j = 0u; j < COLUMNS; j++) {
+      stored[j] = fetch(rows[j], k);
+    }
+    let columns = columns_at(k);
+    var x: array<Vec, HEIGHT>;
+    for (var i = 0u; i < HEIGHT; i++) {
+      x[i] = trimmed(k, vec_of_x(starts[i], k, task.k));
+    }
+    for (var j = 0u; j < COLUMNS; j++) {
+      #if height == 1 and not ragged
+      sums[j / 4u][j % 4u] += weighted(rows[j], columns, stored[j], x[0]);
+      #else
+      let weights = trimmed(k, decoded(rows[j], columns, stored[j]));
+      for (var i = 0u; i < HEIGHT; i++) {
+        sums[j / 4u * HEIGHT + i][j % 4u] += dot_vecs(weights, x[i]);
+      }
+      #end
+    }
+  }
+}
+
+// Only a vector of one quad can be ragged.
+fn trimmed(k: u32, vec: Vec) -> Vec {
+  return ${"Vec(within(k, vec[0]))" if ragged else "vec"};
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
+  let workgroup = workgroup_number(id, grid);
+  if (workgroup >= task.workgroups) {
+    return;
+  }
+  open_decoder(thread);
+  let share = share_of(workgroup);
+  let group = thread / REDUCE_WIDTH;
+  let rank = thread % REDUCE_WIDTH;
+  let n = share.n + group * COLUMNS;
+  add_terms(share, n, rank);
+
+  for (var part = 0u; part < PARTS; part++) {
+    board[part * THREADS + thread] = sums[part];
+  }
+  workgroupBarrier();
+  if (rank < PARTS * ADDERS) {
+    let first = rank / ADDERS * THREADS + group * REDUCE_WIDTH + rank % ADDERS;
+    var total = board[first];
+    for (var i = 1u; i < ${reduce_width // adders}u; i++) {
+      total += board[first + i * ADDERS];
+    }
+    board[first] = total;
+  }
+  workgroupBarrier();
+  if (rank < PARTS) {
+    let first = rank * THREADS + group * REDUCE_WIDTH;
+    var total = board[first];
+    for (var i = 1u; i < ADDERS; i++) {
+      total += board[first + i];
+    }
+    emit(share.m + rank % HEIGHT, n + rank / HEIGHT * 4u, total);
+  }
+}

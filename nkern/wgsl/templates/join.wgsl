@@ -1,0 +1,27 @@
+// Combines the splits' shares of one pass, a workgroup for each row. The result replaces the first share.
+
+#include "primitives/task"
+#include "primitives/reductions"
+
+@group(0) @binding(1) var<storage, read_write> totals: array<vec4f>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) index: u32) {
+  let row = workgroup_number(id, grid);
+  if (row >= task.workgroups) {
+    return;
+  }
+  thread = index;
+  let first = (task.first_row + row) * task.all_splits * SHARE_QUADS;
+  let greatest = totals[first + 1u].x != 0.0;
+  var total = select(vec4f(), totals[first], greatest);
+  for (var split_index = thread; split_index < task.all_splits; split_index += THREADS) {
+    let share = totals[first + split_index * SHARE_QUADS];
+    total = select(total + share, max(total, share), greatest);
+  }
+  total = group_reduce(total, 4u, greatest);
+  storageBarrier();
+  if (thread == 0u) {
+    totals[first] = total;
+  }
+}
