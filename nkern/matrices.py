@@ -1,33 +1,31 @@
-"""Quantised matrices: a few arrays on one device, which `linear` reads as they are."""
+"""Quantised matrices: a few arrays on one device, which `linear` reads as they are. Pickles name this module."""
 
 import math
 import numbers
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from nkern.arrays import adapters, transfer
 from nkern.core import registry
-from nkern.core.dtypes import FLOAT32, UINT8, DType
-from nkern.core.strides import Shape, Strided, ceil_div
+from nkern.core.strides import Strided
 from nkern.errors import DeviceError, DTypeError, ShapeError
+from nkern.ir.formats import INT8, NF4, Format
 
-Expected = dict[str, tuple[DType, Shape]]
 
-
-class Quantized(ABC):
+class Quantized:
     """What the formats share."""
 
-    _FORMAT: ClassVar[Literal["int8", "nf4"]]
-    _PARTS: ClassVar[tuple[str, ...]]
-    """The fields that are arrays, the codes first."""
+    _FORMAT: ClassVar[Format]
+    """Its parts are fields."""
 
     codes: Any
     shape: tuple[int, int]
 
     def __post_init__(self) -> None:
         subject = type(self).__name__
-        layouts = {name: adapters.layout_of(getattr(self, name), f"{subject}: {name}") for name in self._PARTS}
+        layouts = {
+            name: adapters.layout_of(getattr(self, name), f"{subject}: {name}") for name, *_ in self._FORMAT.parts
+        }
         for name, layout in layouts.items():
             if layout.device is not layouts["codes"].device:
                 raise DeviceError(f"{subject}: {name} is on {layout.device} but codes is on {layouts['codes'].device}")
@@ -36,7 +34,7 @@ class Quantized(ABC):
     @property
     def nbytes(self) -> int:
         """The memory that the matrix takes."""
-        return sum(math.prod(shape) * dtype.itemsize for dtype, shape in self._expected(*self._sizes).values())
+        return sum(math.prod(shape) * part.dtype.itemsize for part, shape in self._FORMAT.shapes(*self._sizes).items())
 
     @property
     def device(self) -> str:
@@ -46,7 +44,7 @@ class Quantized(ABC):
         """The same matrix on `device`: itself if it is there already, and otherwise one made of `nkern.Array`s."""
         if registry.resolve(device).name == self.device:
             return self
-        moved = {name: transfer.asarray(getattr(self, name), device=device) for name in self._PARTS}
+        moved = {name: transfer.asarray(getattr(self, name), device=device) for name, *_ in self._FORMAT.parts}
         return replace(self, **moved)  # type: ignore[type-var]
 
     def __repr__(self) -> str:
@@ -54,21 +52,16 @@ class Quantized(ABC):
 
     @property
     def _arrays(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in self._PARTS)
+        return tuple(getattr(self, name) for name, *_ in self._FORMAT.parts)
 
     @property
-    @abstractmethod
     def _sizes(self) -> tuple[int, int, int]:
         """N, K and the block size."""
-
-    @staticmethod
-    @abstractmethod
-    def _expected(rows: int, columns: int, block_size: int) -> Expected:
-        """Each part's dtype and shape."""
+        return *self.shape, getattr(self, "block_size", 1)
 
     @classmethod
     def _check(cls, prefix: str, parts: dict[str, Strided], rows: int, columns: int, block_size: int) -> None:
-        for name, (dtype, shape) in cls._expected(rows, columns, block_size).items():
+        for (name, dtype, _), shape in cls._FORMAT.shapes(rows, columns, block_size).items():
             if parts[name].dtype != dtype:
                 raise DTypeError(f"{prefix}{name} is {parts[name].dtype}, expected {dtype}")
             if parts[name].shape != shape:
@@ -87,8 +80,7 @@ class Int8Matrix(Quantized):
     Int8Matrix(shape=(4, 64), nbytes=800, device='cpu')
     """
 
-    _FORMAT = "int8"
-    _PARTS = ("codes", "mx", "rx", "my", "ry")
+    _FORMAT = INT8
 
     codes: Any
     mx: Any
@@ -103,15 +95,6 @@ class Int8Matrix(Quantized):
         object.__setattr__(self, "shape", shape)
         super().__post_init__()
 
-    @property
-    def _sizes(self) -> tuple[int, int, int]:
-        return *self.shape, 1
-
-    @staticmethod
-    def _expected(rows: int, columns: int, block_size: int) -> Expected:
-        by_column, by_row = (FLOAT32, (columns,)), (FLOAT32, (rows,))
-        return {"codes": (UINT8, (rows, columns)), "mx": by_column, "rx": by_column, "my": by_row, "ry": by_row}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NF4Matrix(Quantized):
@@ -124,8 +107,7 @@ class NF4Matrix(Quantized):
     NF4Matrix(shape=(4, 64), nbytes=144, device='cpu')
     """
 
-    _FORMAT = "nf4"
-    _PARTS = ("codes", "absmax")
+    _FORMAT = NF4
 
     codes: Any
     absmax: Any
@@ -138,15 +120,6 @@ class NF4Matrix(Quantized):
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
         object.__setattr__(self, "block_size", checked_block_size(self.block_size, "NF4Matrix"))
         super().__post_init__()
-
-    @property
-    def _sizes(self) -> tuple[int, int, int]:
-        return *self.shape, self.block_size
-
-    @staticmethod
-    def _expected(rows: int, columns: int, block_size: int) -> Expected:
-        pairs, blocks = ceil_div(columns, 2), ceil_div(columns, block_size)
-        return {"codes": (UINT8, (rows, pairs)), "absmax": (FLOAT32, (rows, blocks))}
 
 
 FORMATS: tuple[type[Quantized], ...] = (Int8Matrix, NF4Matrix)

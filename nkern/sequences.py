@@ -27,7 +27,7 @@ class Sequences:
     """
 
     def __init__(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
-        self._tables: dict[Device, Array] = {}
+        self._tables: dict[Device, tuple[Array, Array]] = {}
         self._recorded_slots: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._set(*_checked("Sequences", lengths, slots))
 
@@ -58,7 +58,7 @@ class Sequences:
                 f"Sequences.update: slots holds {highest}, expected less than the {limit} of a recorded graph's state"
             )
         self._set(new_lengths, new_slots)
-        for table in self._tables.values():
+        for table, _ in self._tables.values():
             self._upload(table)
 
     def __len__(self) -> int:
@@ -74,19 +74,22 @@ class Sequences:
         self._lengths, self._slots = lengths, slots
         self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
 
-    def _table_for(self, state: Any, subject: str) -> Array:
-        """The table and then the marks of a `scans.VarlenBatch`, beside `state`."""
-        layout = adapters.layout_of(state, subject)
+    def _tables_for(self, state: Any, op: str, name: str) -> tuple[Array, Array]:
+        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot."""
+        layout, (count, tokens, slots) = adapters.layout_of(state, f"{op}: {name}"), self._sizes
+        if layout.shape and layout.shape[0] < slots:
+            raise ShapeError(f"{op}: slot {slots - 1} is out of range for {name} of shape {layout.shape}")
         if (recorder := hooks.recorder()) and layout.shape:
             limits = self._recorded_slots
             limits[recorder.graph] = min(layout.shape[0], limits.get(recorder.graph, _MOST))
         if layout.device not in self._tables:
-            count, tokens, _ = self._sizes
-            self._upload(table := Array._allocate(Layout.packed(layout.device, INT32, (4 * count + 2 * tokens,))))
-            return self._tables.setdefault(layout.device, table)
+            self._upload(both := Array._allocate(Layout.packed(layout.device, INT32, (4 * count + 2 * tokens,))))
+            views = both[: 4 * count].reshape(count, 4), both[4 * count :].reshape(tokens, 2)
+            return self._tables.setdefault(layout.device, views)
         return self._tables[layout.device]
 
     def _upload(self, table: Array) -> None:
+        """The marks follow the table in its memory."""
         lengths, slots = self._lengths, self._slots
         starts, marks = np.cumsum(lengths) - lengths, np.tile([-1, 0], (self._sizes[1], 1))
         marks[starts[lengths > 0]] = np.stack([slots, lengths], 1)[lengths > 0]

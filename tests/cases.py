@@ -3,7 +3,7 @@
 from itertools import product
 
 import nkern as nk
-from nkern.dispatch.op import OPS
+from nkern.ir.schema import OPS
 from tests import product_cases
 from tests.checking import BF16, F16, F32, F64, A, Case
 from tests.layouts import (
@@ -24,7 +24,7 @@ def with_gradients(*ops):
     return tuple(name for op in ops for name in (op, f"{op}_bwd"))
 
 
-PUBLIC_OPS = [name for name in nk.__all__ if name in OPS or name == "dequantize"]
+PUBLIC_OPS = [name for name in nk.__all__ if any(op.name == name for op in OPS.values())]
 ACTIVATIONS = with_gradients("relu", "sigmoid", "tanh", "silu", "squared_relu", "gelu", "leaky_relu", "elu")
 GATES = with_gradients("silu_mul", "gelu_mul", "relu_mul", "sigmoid_mul")
 MAPS = (*ACTIVATIONS, *GATES, "add", "mul", "copy")

@@ -13,7 +13,8 @@ from nkern.core import registry
 from nkern.cpu.device import Cpu
 from nkern.cuda.runtime.kernel import CudaDevice
 from nkern.dispatch import op as dispatch
-from nkern.interop.torch.rules import RULES
+from nkern.dispatch.cache import ProgramCache
+from nkern.ir.schema import OPS
 from nkern.wgsl.runtime.gpu import WebGpu
 from tests import cases, scan_cases
 from tests.checking import BF16, F16, F32, F64
@@ -64,7 +65,7 @@ def _line(name):
         for target in (Cpu, CudaDevice, WebGpu)
     ]
     cells = ["all" if cell == " ".join(_DTYPES.values()) else cell for cell in cells]
-    in_torch = "" if name not in RULES else "autograd" if RULES[name].backward else "compile"
+    in_torch = "" if name not in OPS or not OPS[name].shapes else "autograd" if OPS[name].vjp else "compile"
     return f"| `{name}` | `{str(inspect.Signature(plain))[1:-1]}` | {' | '.join(cells)} | {in_torch} |"
 
 
@@ -72,7 +73,10 @@ def table():
     ops = sorted(
         cases.PUBLIC_OPS, key=lambda name: (getattr(nk, name).__module__, getattr(nk, name).__code__.co_firstlineno)
     )
-    with mock.patch.dict(registry._opened, {("cpu", 0): _Planning()}), mock.patch.dict(dispatch._programs, clear=True):
+    with (
+        mock.patch.dict(registry._opened, {("cpu", 0): _Planning()}),
+        mock.patch.object(dispatch, "_programs", ProgramCache()),
+    ):
         lines = [_line(name) for name in ops]
     return "\n".join(["| Op | Arguments | CPU | CUDA | WebGPU | In torch |", "|---" * 6 + "|", *lines, "\n"])
 

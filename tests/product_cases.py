@@ -2,7 +2,7 @@
 
 from itertools import cycle, product
 
-from nkern.ops.matmul import ACTIVATIONS
+from nkern.ops.activation import EPILOGUES as ACTIVATIONS
 from tests.checking import BF16, F16, F32, F64, A
 from tests.layouts import (
     column_major,

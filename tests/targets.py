@@ -12,6 +12,7 @@ import pytest
 import nkern as nk
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 
 TARGETS = ("cpu", "webgpu", "cuda", "simulator")
 HARDWARE = ("cpu", "webgpu", "cuda")
@@ -52,7 +53,7 @@ def as_older(device, capability):
     """Have a CUDA device take the kernels of an older GPU, assembled for its own."""
     loader = registry.resolve(device).loader
     older = mock.patch.object(loader, "capability", min(capability, loader.capability))
-    with older, mock.patch.dict(dispatch._programs, clear=True):
+    with older, mock.patch.object(dispatch, "_programs", ProgramCache()):
         yield
 
 

@@ -14,7 +14,7 @@ from tests.torch_twins import TORCH, torch
 
 pytest.importorskip("nkern.torch")
 
-from nkern.interop.torch.rules import RULES
+from nkern.ir.schema import OPS
 
 pytestmark = pytest.mark.on("cpu", "cuda")
 
@@ -28,7 +28,7 @@ BROADCASTS = [
     Matmul((2, 3, 200), (200, 20)),
     Matmul((1, 3, 200), (2, 200, 20)),
 ]
-CASES = [case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES and RULES[case.op].backward]
+CASES = [case for case in EVERY_OP + OPTIONS + BROADCASTS if OPS[case.op].vjp]
 CASES = [case for case in CASES if case.dtype == F32]
 ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "softmax")
 
@@ -95,14 +95,16 @@ def test_gradcheck(device, case):
     assert torch.autograd.gradcheck(call, tuple(arrays.values()), fast_mode=True)
 
 
-@pytest.mark.parametrize("case", sampled(case for case in EVERY_OP + OPTIONS + BROADCASTS if case.op in RULES), ids=str)
+@pytest.mark.parametrize(
+    "case", sampled(case for case in EVERY_OP + OPTIONS + BROADCASTS if OPS[case.op].shapes), ids=str
+)
 def test_opcheck(device, case, monkeypatch):
     calls = []
     monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))
     getattr(nk, case.op)(**leaves(case, device), **case.options)
     monkeypatch.undo()
     ((op, given),) = calls
-    if not RULES[op.key].backward:
+    if not op.vjp:
         given = [x.detach() if isinstance(x, torch.Tensor) else x for x in given]
     assert set(torch.library.opcheck(getattr(torch.ops.nkern, op.key), tuple(given)).values()) == {"SUCCESS"}
 

@@ -5,6 +5,7 @@ import pytest
 import nkern as nk
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from tests import children
 from tests.checking import BF16, F16, F32, A, Case, assert_close, check, noise, on
 from tests.layouts import packed, pitched
@@ -150,8 +151,7 @@ def test_only_a_real_overlap_takes_a_temporary(device, temporaries):
 
 
 def test_programs_for_endless_shapes_are_forgotten(monkeypatch):
-    monkeypatch.setattr(dispatch, "_REMEMBERED", 8)
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache(8))
     for size in range(2, 40):
         assert_close(nk.relu(on("cpu", range(size))), range(size))
         assert len(dispatch._programs) <= 8

@@ -35,7 +35,7 @@ class Compiler:
     def resident(self):
         return 264
 
-    def bind(self, blocks, arguments, *maps):
+    def bind(self, plan, blocks, arguments, *maps):
         return lambda addresses, stream: None
 
 

@@ -12,6 +12,7 @@ from nkern.core import registry
 from nkern.cuda.launch import clusters
 from nkern.cuda.runtime.kernel import CudaDevice
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from tests.cases import cases_for
 from tests.checking import BF16, F16, F32, F64, Case, check
 from tests.product_checking import INT8, NF4
@@ -56,7 +57,10 @@ class Planner(CudaDevice):
 def planning(capability, largest_cluster=16):
     """The blocks of the kernels that are launched on "cuda:0"."""
     planner = Planner(capability, largest_cluster)
-    with mock.patch.dict(registry._opened, {("cuda", 0): planner}), mock.patch.dict(dispatch._programs, clear=True):
+    with (
+        mock.patch.dict(registry._opened, {("cuda", 0): planner}),
+        mock.patch.object(dispatch, "_programs", ProgramCache()),
+    ):
         yield planner.blocks
 
 
@@ -123,7 +127,7 @@ def test_float64_heads_of_128_in_the_shared_memory_of_sm_75(device, op):
 @pytest.mark.on("simulator")
 def test_a_head_in_half_chunks(device, monkeypatch):
     monkeypatch.setattr("nkern.cuda.launch.time_mix.shared_room", lambda capability: 0)
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     check_scan(Scan(V7, [6], (1, 8), F64), device)
 
 
@@ -146,7 +150,7 @@ def test_a_cluster_is_no_larger_than_the_driver_allows(case):
 def test_wide_rows_in_smaller_clusters(device, monkeypatch, case, allowed):
     ask = clusters._driver_allows
     monkeypatch.setattr(clusters, "_driver_allows", lambda loader, blocks: blocks <= allowed and ask(loader, blocks))
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     check(case, device)
 
 

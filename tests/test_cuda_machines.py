@@ -10,6 +10,7 @@ import nkern as nk
 from nkern.cli import main
 from nkern.core import process, registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from tests import children
 from tests.checking import Case
 
@@ -52,7 +53,7 @@ def driver(monkeypatch):
     monkeypatch.setattr(packages, "compiler", packages.compiler.__wrapped__)
     monkeypatch.setattr(registry, "_opened", {key: each for key, each in registry._opened.items() if key[0] != "cuda"})
     monkeypatch.setattr(registry, "TARGETS", {"cuda": registry.TARGETS["cuda"]})
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     yield fake
     gc.collect()  # Its memory must not go back to the real driver.
 

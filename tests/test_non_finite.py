@@ -7,6 +7,7 @@ import nkern as nk
 from nkern import reference
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.runtime import source
 from tests.cases import ACTIVATIONS, EVERY_OP, MAPS
 from tests.checking import BF16, F16, F32, F64, Case, as_tuple, assert_close, noise, on
@@ -150,7 +151,7 @@ def test_no_shader_needs_exp_to_take_or_give_an_infinity(device, monkeypatch):
     render = source.render
     monkeypatch.setattr(source, "render", lambda *of: render(*of).replace("exp(", "careless(") + careless + tame)
     monkeypatch.setattr(registry.resolve(device).runtime, "pipelines", {})
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     for op, option in CURVES:
         test_activations_take_their_limits(device, op, option, F32)
     x, mask = on(device, [[1, 1, -np.inf, 5], [1, 2, 3, 4]]), on(device, [[0, 0, 0, -np.inf], [-np.inf] * 4])

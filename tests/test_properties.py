@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import nkern as nk
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from tests import cancellation
 from tests.checking import F32, assert_close
 from tests.layouts import GUARD, Placed, bits
@@ -28,7 +29,7 @@ def test_drawn_cases(target, device, case, request, monkeypatch):
     variant, passed = case, []
     if target == "webgpu" and variant.large:
         monkeypatch.setattr(registry.resolve(device), "max_binding_size", _WINDOW)
-        monkeypatch.setattr(dispatch, "_programs", {})
+        monkeypatch.setattr(dispatch, "_programs", ProgramCache())
 
     @hypothesis.seed(variant.seed)
     @hypothesis.settings(

@@ -17,6 +17,11 @@ from torch.utils.flop_counter import FlopCounterMode
 pytestmark = pytest.mark.on("cpu", "cuda")
 
 
+def _untraceable(x):
+    """A copy, by way of a call that has no custom op."""
+    return nk.copy(x, out=torch.empty_like(x))
+
+
 class Halving(TorchFunctionMode):
     """It would leave a kernel half the room that it asked for."""
 
@@ -27,14 +32,14 @@ class Halving(TorchFunctionMode):
 @pytest.fixture
 def x(device):
     x = torch.tensor([-1.0, 2.0], device=device)
-    nk.relu(x), nk.copy(x), nk.relu(x, out=x.clone())  # What is remembered must not serve under a mode.
+    nk.relu(x), _untraceable(x), nk.relu(x, out=x.clone())  # What is remembered must not serve under a mode.
     return x
 
 
 def test_a_real_tensor_under_the_fake_mode(x):
     with FakeTensorMode(allow_non_fake_inputs=True):
         y = nk.relu(x)
-        for call in (nk.copy, nk.asarray, lambda x: nk.relu(x, out=x)):
+        for call in (_untraceable, nk.asarray, lambda x: nk.relu(x, out=x)):
             with pytest.raises(TypeError, match=r"torch cannot trace this call|torch is tracing"):
                 call(x)
     assert (type(y), y.shape, x.tolist()) == (FakeTensor, (2,), [-1, 2])
@@ -45,7 +50,7 @@ def test_a_constant_inside_a_transform(x, transform):
     got, want = (transform(lambda other, relu=relu: relu(x) * other)(x + 4) for relu in (nk.relu, torch.relu))
     assert want.any() and torch.equal(got, want)
     with pytest.raises(TypeError, match="copy: torch cannot trace this call"):
-        transform(lambda other: nk.copy(x) * other)(x)
+        transform(lambda other: _untraceable(x) * other)(x)
 
 
 @pytest.mark.parametrize("options", [{}, {"pre_dispatch": True}], ids=str)
@@ -70,7 +75,7 @@ def test_export_of_an_op_on_a_constant(x):
 def test_a_mode_that_only_watches_changes_nothing(x, mode):
     out = x.clone()
     with mode():
-        results = nk.relu(x), nk.copy(nk.relu(x)), nk.relu(x, out=out), nk.relu(nk.asarray(x))
+        results = nk.relu(x), _untraceable(nk.relu(x)), nk.relu(x, out=out), nk.relu(nk.asarray(x))
     assert [nk.to_numpy(y).tolist() for y in results] == [[0, 2]] * 4
 
 

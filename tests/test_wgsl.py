@@ -13,6 +13,7 @@ import nkern as nk
 from nkern import reference
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import adapter, pipelines, source
 from tests.checking import BF16, F16, F32, A, Case, assert_close, check
@@ -27,7 +28,7 @@ NAME, BACKEND = "WGPUPY_WGPU_ADAPTER_NAME", "WGPU_BACKEND_TYPE"
 @pytest.fixture
 def gpu(device, monkeypatch):
     """The Device itself. Plans made while a test has changed it are thrown away."""
-    monkeypatch.setattr(dispatch, "_programs", {})
+    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     return registry.resolve(device)
 
 
@@ -35,7 +36,7 @@ def gpu(device, monkeypatch):
 def dispatches(gpu, monkeypatch):
     """Every dispatch that is queued during the test."""
     seen, add = [], gpu.runtime.queue.add
-    monkeypatch.setattr(gpu.runtime.queue, "add", lambda batch: (seen.extend(batch), add(batch)))
+    monkeypatch.setattr(gpu.runtime.queue, "add", lambda dispatch: (seen.append(dispatch), add(dispatch)))
     return seen
 
 

@@ -46,7 +46,7 @@ def test_a_graph_outlasts_a_trim(device, gpu):
     with nk.capture(device) as graph:
         y = nk.mul(nk.silu(x), 2)
     gpu.runtime.pool.trim()
-    gpu.runtime._uniform.cache_clear()
+    gpu.runtime.queue.uniforms.make_room(4 << 20)
     gc.collect()
     others = [on(device, np.ones((3, 200))) for _ in range(4)]
     nk.copy(noise((3, 200)), out=x)

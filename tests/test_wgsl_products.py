@@ -28,10 +28,10 @@ def shaders(gpu, monkeypatch):
     """The product shaders that the test's plans ask for."""
     seen, prepare = [], gpu.runtime.prepare
 
-    def prepare_and_note(steps):
-        ours = [step for step in steps if step.template in ("stream", "tiles")]
-        seen.extend(step.variant({operand.arg: operand.arg for operand in step.present}) for step in ours)
-        return prepare(steps)
+    def prepare_and_note(plan, step):
+        if step.template in ("gemv", "gemm"):
+            seen.append((shader := step.shader()).among(shader.args))
+        return prepare(plan, step)
 
     monkeypatch.setattr(gpu.runtime, "prepare", prepare_and_note)
     return seen

@@ -8,6 +8,7 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.core import registry
+from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.params import tuning, work
 from nkern.wgsl.runtime import adapter, compat, queue
 from tests import children, test_wgsl, test_wgsl_scans
@@ -61,7 +62,7 @@ def test_cutting_a_product_changes_no_bit(device, gpu, monkeypatch, request):
     x, weight = on(device, noise((259, 333))), on(device, noise((331, 333), seed=1))
     whole = nk.to_numpy(nk.linear(x, weight))
     submits = request.getfixturevalue("submits")
-    monkeypatch.setattr("nkern.dispatch.op._programs", {})
+    monkeypatch.setattr("nkern.dispatch.op._programs", ProgramCache())
     assert np.array_equal(bits(nk.to_numpy(nk.linear(x, weight))), bits(whole))
     assert sum(submits) >= 259 * 331 * 333 > MOST >= max(submits)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 import nkern as nk
-from nkern.ops.matmul import ACTIVATIONS
+from nkern.ops.activation import EPILOGUES
 from tests import scan_cases
 from tests.cases import GATES, MAPS, ROWS, with_gradients
 from tests.checking import BF16, F16, F32, F64, A, Case
@@ -215,7 +215,7 @@ class ProductVariant(Variant):
         self.columns, self.depths = (self._sizes_near(choose([1, 3, 24, 67, 128, 331])) for _ in range(2))
         formats = [INT8, NF4, Format(choose([7, 16, 32]))]
         self.format = choose(formats) if op == "dequantize" or (self.dtype != F64 and self._one_in(2)) else None
-        self.options = {"activation": choose([None, *ACTIVATIONS])} if op == "linear" else {}
+        self.options = {"activation": choose([None, *EPILOGUES])} if op == "linear" else {}
         if op == "matmul":
             self.arrays = {"a": self._argument(self.dtype), "b": self._argument()}
         elif op == "linear":

@@ -8,6 +8,8 @@ import numpy as np
 
 import nkern as nk
 from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
+from nkern.ir.schema import OPS
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import memory
 from tests import test_rwkv_ops
@@ -26,17 +28,18 @@ def variants(gpu):
     """In the order of their first use, under each tuning."""
     found = {}
 
-    def prepare(steps):
-        def launch(addresses, stream):
-            for step in steps:
-                found[step.variant({x.arg: memory.number_of(addresses[x.arg]) for x in step.present})] = None
+    def prepare(plan, step):
+        shader = step.shader()
+
+        def launch(words, stream):
+            found[shader.among([memory.number_of(words[arg]) for arg in shader.args])] = None
 
         return launch
 
     with mock.patch.object(gpu.runtime, "prepare", prepare), mock.patch.object(gpu, "upload", lambda *_: None):
         for call in _calls():
             for each in _TUNINGS:
-                with mock.patch.object(gpu, "tuning", each), mock.patch.object(dispatch, "_programs", {}):
+                with mock.patch.object(gpu, "tuning", each), mock.patch.object(dispatch, "_programs", ProgramCache()):
                     call()
     return list(found)
 
@@ -49,8 +52,8 @@ def _calls():
     for dtype, shape in product(_FLOATS, [(3, 7), (70, 256), (3, 40_001)]):
         weight = (_blank(shape, dtype),)
         # The public functions would go on to read the scales.
-        yield partial(dispatch.OPS["quantize_int8"].run, weight, (), None)
-        yield from (partial(dispatch.OPS["quantize_nf4"].run, weight, (size,), None) for size in (7, 64))
+        yield partial(OPS["quantize_int8"].run, weight, (), None)
+        yield from (partial(OPS["quantize_nf4"].run, weight, (size,), None) for size in (7, 64))
     for dtype, width in product(_FLOATS, (7, 256, 4096, 50257)):
         arrays = _blank((3, width), dtype), _blank((3,), F32)
         yield from (partial(nk.sample, *arrays, **options) for options in ({}, {"temperature": 0}, {"top_p": 0.9}))

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from nkern.arrays import dlpack, libraries
 from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
-from nkern.arrays.libraries import Library
+from nkern.arrays.libraries import Description, Library
 from nkern.core import process, strides
 from nkern.core.device import Device
 from nkern.core.dtypes import BFLOAT16, as_dtype, element_type
@@ -20,7 +20,7 @@ AnyArray = Any
 """A NumPy, torch, CuPy, JAX or Numba array, an nkern.Array, or anything with DLPack or an array interface."""
 
 LIBRARIES: dict[type, Library] = {}
-PROBES: dict[type, Callable[[Any], tuple[Hashable, int]]] = {type(None): lambda array: (None, 0)}
+PROBES: dict[type, Callable[[Any], tuple[Description | None, int]]] = {type(None): lambda array: (None, 0)}
 """Both by exact type, filled in as types are met."""
 
 _KNOWN: tuple[tuple[str, str, Callable[[], Library]], ...] = (

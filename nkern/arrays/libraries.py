@@ -4,21 +4,24 @@ An adapter is made only once the caller has imported its library.
 """
 
 import ctypes
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nkern.arrays.array import Array, Borrowed
 from nkern.arrays.layout import Layout
-from nkern.core import registry
+from nkern.core import registry, symbolic
 from nkern.core.device import Device
 from nkern.core.dtypes import element_type
+from nkern.core.strides import Shape
+from nkern.errors import DeviceError
 
-Allocator = Callable[[int], tuple[Any, int]]
-"""Takes the call's stream, and returns a new array and its address."""
+Allocator = Callable[[Any, int], tuple[Any, int]]
+"""Takes a request and the call's stream, and returns a new array and its address."""
+Description = tuple[Any, ...]
+"""An array's shape, its strides, its dtype, and whatever else a program depends on, in its library's own terms."""
 
 
 class Library(ABC):
@@ -26,10 +29,12 @@ class Library(ABC):
     """Whether the library keeps a current CUDA stream, which ops then launch on."""
     lends_scratch = False
     """Whether its allocator is safe for temporaries inside a CUDA graph."""
+    counts_elements = False
+    """Whether the strides in its descriptions are in elements, and not in bytes."""
 
     @abstractmethod
-    def probe(self, array: Any) -> tuple[Hashable, int]:
-        """A value that is equal for arrays that one program serves, and the address. This runs on every call.
+    def probe(self, array: Any) -> tuple[Description, int]:
+        """The array's description and address. This runs on every call.
 
         A RuntimeError sends the call the slow way, which finds out what is amiss.
         """
@@ -42,8 +47,8 @@ class Library(ABC):
         """The array's layout. If we cannot serve it, the error's message opens with `subject`."""
 
     @abstractmethod
-    def allocator(self, layout: Layout) -> Allocator:
-        """What makes contiguous arrays of this layout."""
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        """What makes contiguous arrays, and its request for this layout. Only the request holds sizes."""
 
     def stream(self, array: Any, index: int) -> int:
         """The stream on which the array is used on GPU `index`."""
@@ -66,23 +71,24 @@ class Library(ABC):
 
 
 class Own(Library):
-    def probe(self, array: Array) -> tuple[Hashable, int]:
+    def probe(self, array: Array) -> tuple[Description, int]:
         if array._borrowed:
             array._check()
-        return (array._layout, array._address & 15), array._address
+        (device, dtype, shape, strides), address = array._layout, array._address
+        return (shape, strides, dtype, device, address & 15), address
 
     def layout(self, array: Array, subject: str) -> Layout:
         array._check(subject)
         return array._layout
 
-    def allocator(self, layout: Layout) -> Allocator:
-        device, nbytes = layout.device, layout.nbytes
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        memory, over = layout.device.allocate, Array._over
 
-        def allocate(stream: int) -> tuple[Array, int]:
-            owner, address = device.allocate(nbytes)
-            return Array._over(layout, address, owner), address
+        def allocate(request: tuple[Layout, int], stream: int) -> tuple[Array, int]:
+            owner, address = memory(request[1])
+            return over(request[0], address, owner), address
 
-        return allocate
+        return allocate, (symbolic.apply(Layout, *layout), layout.nbytes)
 
     def writable(self, array: Array) -> bool:
         return array._writable
@@ -104,20 +110,24 @@ _WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 class NumPy(Library):
-    def probe(self, array: np.ndarray) -> tuple[Hashable, int]:
-        return (array.dtype, array.shape, array.strides), _DATA_POINTERS[id(array) // _WORD]
+    def __init__(self) -> None:
+        if self.address(trial := np.empty(1)) != trial.ctypes.data:  # A wrong guess would be a wild write.
+            raise DeviceError(f"NumPy {np.__version__} lays out its arrays in a way that nkern does not know")
+
+    def probe(self, array: np.ndarray) -> tuple[Description, int]:
+        return (array.shape, array.strides, array.dtype), _DATA_POINTERS[id(array) // _WORD]
 
     def layout(self, array: np.ndarray, subject: str) -> Layout:
         return Layout(registry.opened("cpu"), element_type(array.dtype, subject), array.shape, array.strides)
 
-    def allocator(self, layout: Layout) -> Allocator:
-        shape, dtype, empty = layout.shape, layout.dtype, np.empty
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        dtype, empty = layout.dtype, np.empty
 
-        def allocate(stream: int) -> tuple[np.ndarray, int]:
+        def allocate(shape: Shape, stream: int) -> tuple[np.ndarray, int]:
             array = empty(shape, dtype)
             return array, _DATA_POINTERS[id(array) // _WORD]
 
-        return allocate
+        return allocate, layout.shape
 
     def writable(self, array: np.ndarray) -> bool:
         return array.flags.writeable
@@ -131,20 +141,20 @@ class CuPy(Library):
 
         self._cupy = cupy
 
-    def probe(self, array: Any) -> tuple[Hashable, int]:
+    def probe(self, array: Any) -> tuple[Description, int]:
         data = array.data
         address = data.ptr
-        return (array.dtype, array.shape, array.strides, data.device_id, address & 15), address
+        return (array.shape, array.strides, array.dtype, data.device_id, address & 15), address
 
     def layout(self, array: Any, subject: str) -> Layout:
         device = registry.opened("cuda", array.device.id)
         return Layout(device, element_type(array.dtype, subject), array.shape, array.strides)
 
-    def allocator(self, layout: Layout) -> Allocator:
-        cupy, shape, dtype, index = self._cupy, layout.shape, layout.dtype, layout.device.index
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        cupy, dtype, index = self._cupy, layout.dtype, layout.device.index
         ndarray, current = cupy.ndarray, cupy.cuda.runtime.getDevice
 
-        def allocate(stream: int) -> tuple[Any, int]:
+        def allocate(shape: Shape, stream: int) -> tuple[Any, int]:
             if current() == index:
                 array = ndarray(shape, dtype)
             else:
@@ -152,7 +162,7 @@ class CuPy(Library):
                     array = ndarray(shape, dtype)
             return array, array.data.ptr
 
-        return allocate
+        return allocate, layout.shape
 
     def stream(self, array: Any, index: int) -> int:
         return self._cupy.cuda.get_current_stream(index).ptr
@@ -164,23 +174,23 @@ class Numba(Library):
 
         self._cuda = cuda
 
-    def probe(self, array: Any) -> tuple[Hashable, int]:
+    def probe(self, array: Any) -> tuple[Description, int]:
         address = array.__cuda_array_interface__["data"][0]
-        return (self, array.dtype, array.shape, array.strides, gpu_at(address), address & 15), address
+        return (array.shape, array.strides, array.dtype, gpu_at(address), address & 15, self), address
 
     def layout(self, array: Any, subject: str) -> Layout:
         device = gpu_at(array.__cuda_array_interface__["data"][0])
         return Layout(device, element_type(array.dtype, subject), tuple(array.shape), tuple(array.strides))
 
-    def allocator(self, layout: Layout) -> Allocator:
-        empty = functools.partial(self._cuda.device_array, layout.shape, layout.dtype)
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        dtype, index = layout.dtype, layout.device.index
 
-        def allocate(stream: int) -> tuple[Any, int]:
-            with self._cuda.gpus[layout.device.index]:
-                array = empty()
+        def allocate(shape: Shape, stream: int) -> tuple[Any, int]:
+            with self._cuda.gpus[index]:
+                array = self._cuda.device_array(shape, dtype)
             return array, array.__cuda_array_interface__["data"][0]
 
-        return allocate
+        return allocate, layout.shape
 
     def stream(self, array: Any, index: int) -> int:
         return array.__cuda_array_interface__["stream"] or 0

@@ -1,7 +1,6 @@
 """The adapter for torch's tensors."""
 
 import contextlib
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -9,10 +8,11 @@ from torch.autograd.graph import increment_version
 
 from nkern.arrays import torch_compat
 from nkern.arrays.layout import Layout
-from nkern.arrays.libraries import Allocator, Library
+from nkern.arrays.libraries import Allocator, Description, Library
 from nkern.arrays.torch_compat import has_dispatch_mode, has_function_mode, is_dual, is_jit_tracing, is_transforming
-from nkern.core import registry
-from nkern.core.dtypes import STORED, element_type
+from nkern.core import registry, strides
+from nkern.core.dtypes import STORED, DTypeLike, element_type
+from nkern.core.strides import Shape
 from nkern.errors import DeviceError
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -44,15 +44,16 @@ class TensorMemory:
 class Torch(Library):
     has_current_stream = True
     lends_scratch = True
+    counts_elements = True
 
-    def probe(self, array: Any) -> tuple[Hashable, int]:
+    def probe(self, array: Any) -> tuple[Description, int]:
         if has_dispatch_mode() or has_function_mode() or is_transforming() or is_jit_tracing():
             raise RuntimeError("a mode of torch's is active")
         address = array.data_ptr()
         if (address < _LARGEST_OFFSET and not has_memory(array)) or array.is_neg() or is_dual(array):
             raise RuntimeError("the tensor's memory does not hold its values")
         tracked = array.requires_grad and torch.is_grad_enabled()
-        return (array.dtype, array.shape, array.stride(), array.device, address & 15, tracked), address
+        return (array.shape, array.stride(), array.dtype, array.device, address & 15, tracked), address
 
     def address(self, array: Any) -> int:
         return array.data_ptr()
@@ -66,19 +67,17 @@ class Torch(Library):
         device = registry.opened(array.device.type, array.device.index or 0)
         return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
 
-    def allocator(self, layout: Layout) -> Allocator:
-        shape, dtype = layout.shape, _DTYPES[layout.dtype]
-        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
-        empty, device = torch.empty_strided, torch.device(layout.device.name)
+    def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
+        empty, dtype, device = torch.empty_strided, _DTYPES[layout.dtype], torch.device(layout.device.name)
 
-        def allocate(stream: int) -> tuple[Any, int]:
-            array = empty(shape, steps, dtype=dtype, device=device)
+        def allocate(request: tuple[Shape, Shape], stream: int) -> tuple[Any, int]:
+            array = empty(*request, dtype=dtype, device=device)
             address = array.data_ptr()
             if not address and array.numel():
                 raise RuntimeError("torch is making tensors without memory, expected no mode that rewrites its ops")
             return array, address
 
-        return allocate
+        return allocate, (layout.shape, strides.packed(layout.shape, 1))
 
     def stream(self, array: Any, index: int) -> int:
         return torch_compat.current_stream(index)
@@ -95,6 +94,10 @@ class Torch(Library):
             raise TypeError(f"{subject} is a tensor that torch is tracing, which would not see it read")
         with torch_compat.without_modes() if has_dispatch_mode() or has_function_mode() else contextlib.nullcontext():
             return array.detach()
+
+
+def torch_dtype(dtype: DTypeLike) -> torch.dtype:
+    return dtype if isinstance(dtype, torch.dtype) else _DTYPES[dtype]
 
 
 def has_memory(tensor: Any) -> bool:

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from nkern.core import process
 from nkern.core.dtypes import FLOAT64, DType
 from nkern.errors import DTypeError
 
-Launch = Callable[[list[int], int], None]
-"""A prepared kernel. It takes a call's addresses, by argument, and a CUDA stream (0 elsewhere)."""
+Words = list[Any]
+"""What changes from call to call: an address for each argument and, counted from the end, a plan's values."""
+Launch = Callable[[Words, int], None]
+"""A prepared kernel. It takes a call's words and a CUDA stream (0 elsewhere)."""
 
 
 class Device(ABC):
@@ -59,12 +62,12 @@ class Device(ABC):
         """The module whose `prepare(plan, task)` adds the launches of this family's tasks to a plan."""
         return process.imported(f"{self.package}.launch.{family}")
 
-    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
-        """A function of a stream that runs these launches on their addresses, which stay valid while it lives."""
+    def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
+        """A function of a stream that runs these launches on their words, whose addresses stay valid while it lives."""
 
         def replay(stream: int) -> None:
-            for launch, addresses in steps:
-                launch(addresses, stream)
+            for launch, words in steps:
+                launch(words, stream)
 
         return replay
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, Protocol
 
-from nkern.core.device import Device, Launch
+from nkern.core.device import Device, Launch, Words
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class Call:
     nbytes: int
     """Of its inputs and results."""
     launches: list[Launch]
-    addresses: list[int]
+    words: Words
     held: list[Any]
-    """What keeps those addresses valid."""
+    """What keeps its addresses valid."""
     libraries: list[Any]
     """The adapter of each of those that the caller sees, or None."""
     given: int
@@ -30,7 +30,7 @@ class Call:
 
     def run(self, stream: int) -> None:
         for launch in self.launches:
-            launch(self.addresses, stream)
+            launch(self.words, stream)
 
 
 class LaunchHook(Protocol):

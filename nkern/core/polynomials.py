@@ -1,4 +1,4 @@
-"""Minimax polynomials for float32, constant term first."""
+"""Polynomials, constant term first. Unless they say otherwise they are minimax fits for float32."""
 
 import math
 
@@ -23,3 +23,8 @@ LOG2_NORMAL_TAIL = (
     -2.33494372e-06,
 )
 """log2(Phi(-a)) for a >= 0: a * Phi(-a) comes out within 2e-8, and as exactly 0 from 14 on."""
+
+ATANH_OVER_X = tuple(1 / (2 * n + 1) for n in range(17))
+"""atanh(s) / s in s**2, by Taylor's series, for |s| <= 1/3. It gives log(1 + x) = 2 atanh(x / (2 + x))."""
+ATANH_TERMS = 7
+"""So many serve float32."""

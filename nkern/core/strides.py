@@ -1,7 +1,7 @@
 """Arithmetic on shapes and strides. Strides are in bytes everywhere."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -28,6 +28,12 @@ def packed(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def broadcast(a: Shape, b: Shape) -> Shape:
+    """The shape that two broadcast to, if they do. Unlike NumPy's function, it takes symbolic sizes."""
+    a, b = (1,) * (len(b) - len(a)) + tuple(a), (1,) * (len(a) - len(b)) + tuple(b)
+    return tuple(other if size == 1 else size for size, other in zip(a, b))
+
+
 def is_packed(view: Strided) -> bool:
     """Whether `view` is C-contiguous."""
     expected = packed(view.shape, view.dtype.itemsize)
@@ -49,8 +55,8 @@ def fake_ndarray(view: Strided, address: int, owner: object = None, *, writable:
     """
     interface: dict[str, Any] = {
         "version": 3,
-        "shape": view.shape,
-        "strides": view.strides,
+        "shape": tuple(map(int, view.shape)),
+        "strides": tuple(map(int, view.strides)),
         "typestr": np.dtype(f"u{view.dtype.itemsize}").str,
         "data": (address or 256, not writable),  # Empty arrays may lie at 0, which NumPy takes for "no memory".
     }
@@ -111,3 +117,7 @@ def ceil_div(a: int, b: int) -> int:
 def ceil_power(n: int) -> int:
     """The least power of two that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
+
+
+def are_multiples(distances: Iterable[int], unit: int) -> bool:
+    return all(distance % unit == 0 for distance in distances)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nkern.core import process
-from nkern.core.device import Device, Launch
+from nkern.core.device import Device, Launch, Words
 
 _ALIGNMENT = 64  # A cache line, and what JAX needs to adopt memory without a copy.
 
@@ -40,7 +40,7 @@ class Cpu(Device):
     def synchronize(self) -> None:
         """Kernels finish before their call returns."""
 
-    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+    def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         return process.imported("nkern.cpu.runtime.kernel").record(steps)
 
 

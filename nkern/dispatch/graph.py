@@ -85,7 +85,7 @@ class Graph:
         given = [pair for pair in given if pair[0] and device.has_streams]
         distinct = {(library, library.stream(array, device.index)): (library, array) for library, array in given}
         self._streamed = sorted(distinct.values(), key=lambda pair: not pair[0].has_current_stream)
-        self._replay = device.record([(launch, call.addresses) for call in calls for launch in call.launches])
+        self._replay = device.record([(launch, call.words) for call in calls for launch in call.launches])
 
 
 class _Recorder:

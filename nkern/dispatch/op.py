@@ -1,81 +1,67 @@
 """The way every op is called. A repeated call is a key, a look-up, an allocation and a launch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from sys import modules
-from typing import Any, TypeVar
+from typing import Any
 
 from nkern.arrays import adapters
-from nkern.arrays.adapters import PROBES
+from nkern.arrays.adapters import LIBRARIES, PROBES
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
-from nkern.core import strides
+from nkern.core import scalars, symbolic
+from nkern.core.symbolic import Symbol
+from nkern.dispatch import overlap
+from nkern.dispatch.cache import Geometry, ProgramCache
 from nkern.dispatch.program import Program, bind
 from nkern.errors import DeviceError, gradient_lost, kind_of
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Overlaps, Plan
+from nkern.ir.schema import SCALARS, Axes, Schema
 
-_REMEMBERED = 4096  # Programs kept; shapes that vary without end must not grow the process.
-_T = TypeVar("_T")
 _Found = list[tuple[Library, Layout] | None]
 
-OPS: dict[str, "Op"] = {}
-"""By their keys."""
-
-_programs: dict[Any, Program] = {}
-_collisions: dict[Any, list[tuple[int, int, int, int]]] = {}
+_programs = ProgramCache()
 
 
-class Op:
-    """An op as the dispatcher sees it.
+class Op(Schema):
+    """An op that can be called."""
 
-    `inputs` names its arrays, with "?" after those that may be None and "!" after one that it updates. The planner
-    is called with a Plan, the call's options, and those arrays as keyword Operands. `variant` tells apart the ops
-    behind one public function.
-    """
-
-    def __init__(
-        self, name: str, planner: Callable[..., None], inputs: str, *, results: int = 1, variant: str = ""
-    ) -> None:
-        self.name, self.key = name, f"{name}_{variant}" if variant else name
-        self.results = results
-        self.inputs = [word.rstrip("?!") for word in inputs.split()]
-        self.required = {word.rstrip("!") for word in inputs.split() if not word.endswith("?")}
-        self._planner = planner
-        self._updated = [arg for arg, word in enumerate(inputs.split()) if word.endswith("!")]
-        self._names = self.inputs + (["out"] if results == 1 else [f"out[{i}]" for i in range(results)])
-        OPS[self.key] = self
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._names = self.inputs + (["out"] if self.results == 1 else [f"out[{i}]" for i in range(self.results)])
+        static = [place for place, kind in enumerate(self.options.values()) if kind not in SCALARS]
+        self._static: Callable[[Any], Hashable] = itemgetter(*static) if static else len
 
     def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-        if getattr(modules.get("torch.compiler"), "is_dynamo_compiling", bool)():
+        if "torch.compiler" in modules and getattr(modules["torch.compiler"], "is_dynamo_compiling", bool)():
             return self._run_traced(arrays, options, out)
         given = arrays if out is None else arrays + self._outs(out)
-        descriptions: list[Any] = [self, options]
-        addresses = []
+        descriptions, words = [], []
         try:
             for array in given:
                 description, address = PROBES[type(array)](array)
                 descriptions.append(description)
-                addresses.append(address)
+                words.append(address)
         except (KeyError, RuntimeError):  # A type not met before, a foreign one, or an array without memory.
             pass
         else:
-            key: Any = tuple(descriptions)
-            overlaps: Overlaps = ()
-            writes = out is not None or self._updated
+            writes = out is not None or self.updated
+            overlaps = overlap.find(self, given, descriptions, words) if writes else ()
+            key = (self, self._static(options), overlaps, *descriptions)
             try:
-                if writes:
-                    overlaps = self._find_overlaps(key, given, addresses)
-                    key = key, overlaps
-                program = _programs.get(key)
+                found = _programs.get(key)
             except TypeError:
-                self._refuse_unhashable(given, addresses, options)
+                self._refuse_unhashable(given, words, options)
                 raise
-            if program is None:
-                program = _remember(_programs, key, self._prepare(given, addresses, options, overlaps))
+            if found and (values := found[1](options)) is not None:
+                program = found[0]
+            else:
+                program, values = self._find(key, given, words, descriptions, options)
             if writes:
                 self._claim_outs(given)
-            return program(given, addresses)
+            return program(given, options, words + values)
         return self._run_foreign(given, options, out)
 
     def _run_traced(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
@@ -94,27 +80,9 @@ class Op:
 
     def _claim_outs(self, given: tuple[Any, ...]) -> None:
         """The last check, as it tells torch that they were written."""
-        for arg in (*self._updated, *range(len(self.inputs), len(given))):
-            if given[arg] is not None and not adapters.LIBRARIES[type(given[arg])].claim(given[arg]):
+        for arg in (*self.updated, *range(len(self.inputs), len(given))):
+            if given[arg] is not None and not LIBRARIES[type(given[arg])].claim(given[arg]):
                 raise ValueError(f"{self.name}: {self._names[arg]} is read-only, expected a writable array")
-
-    def _find_overlaps(self, key: Any, given: tuple[Any, ...], addresses: list[int]) -> Overlaps:
-        """The arrays that the outs and any state may overlap."""
-        collisions = _collisions.get(key)
-        if collisions is None:
-            collisions = _remember(_collisions, key, self._find_collisions(given))
-        found = [(a, b, gap) for a, b, low, high in collisions if low < (gap := addresses[a] - addresses[b]) < high]
-        return tuple(found)
-
-    def _find_collisions(self, given: tuple[Any, ...]) -> list[tuple[int, int, int, int]]:
-        """For each out or state and each array before it, the distances between which their ranges of bytes meet."""
-        extents = {arg: strides.extent(found[1]) for arg, found in enumerate(self._inspect(given)) if found}
-        return [
-            (a, b, extents[b][0] - extents[a][1], extents[b][1] - extents[a][0])
-            for a in extents
-            for b in extents
-            if (a >= len(self.inputs) or a in self._updated) and b < a
-        ]
 
     def _run_foreign(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         """Run under a mode of torch's, or on arrays whose types are new to us or that we can only borrow."""
@@ -159,39 +127,66 @@ class Op:
             found.append((library, layout))
         return found
 
+    def _find(
+        self, key: Any, given: tuple[Any, ...], addresses: list[int], descriptions: list[Any], options: tuple[Any, ...]
+    ) -> tuple[Program, Any]:
+        """The program for a new key, and its values."""
+        kind = key[:3], *[each and (len(each[0]), each[2:]) for each in descriptions]
+        return _programs.adapted(key, kind, descriptions, options) or _programs.planned(
+            key, kind, descriptions, options, functools.partial(self._prepare, given, addresses, key[2])
+        )
+
     def _prepare(
-        self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps
-    ) -> Program:
-        prepare = functools.partial(self._plan, self._inspect(given), addresses, options, overlaps)
+        self,
+        given: tuple[Any, ...],
+        addresses: list[int],
+        overlaps: Overlaps,
+        sizes: Sequence[Geometry],
+        options: Symbol,
+    ) -> tuple[Program, list[Any]]:
+        found = [entry and _resized(*entry, geometry) for entry, geometry in zip(self._inspect(given), sizes)]
         tracked = [name for name, array in zip(self._names, given) if adapters.is_tracked(array)]
-        if not tracked:
-            return prepare()
-        from nkern.interop.torch import autograd
-
-        if len(given) > len(self.inputs) or not autograd.is_differentiable(self):
+        if tracked and (len(given) > len(self.inputs) or not self.vjp):
             raise gradient_lost(f"{self.name}: {tracked[0]}")
-        return autograd.tracked(self, given, options, prepare)
+        if tracked:
+            from nkern.interop.torch import autograd
 
-    def _plan(self, found: _Found, addresses: list[int], options: tuple[Any, ...], overlaps: Overlaps) -> Program:
+            autograd.check_all_tensors(self, given)
+        traced = [_traced(options[place], kind) for place, kind in enumerate(self.options.values())]
+        program, values = self._plan(found, addresses, traced, overlaps)
+        return autograd.tracked(self, program) if tracked else program, values
+
+    def _plan(
+        self, found: _Found, addresses: list[int], options: Sequence[Any], overlaps: Overlaps
+    ) -> tuple[Program, list[Any]]:
         operands = [
             entry and Operand(name, arg, entry[1].dtype, entry[1].shape, entry[1].strides, addresses[arg] % 16)
             for arg, (name, entry) in enumerate(zip(self._names, found))
         ]
         assert found[0] is not None
         plan = Plan(self.name, found[0][1].device, operands, len(found) - len(self.inputs), overlaps)
-        self._planner(plan, *options, **dict(zip(self.inputs, operands)))
+        self.planner(plan, *options, **dict(zip(self.inputs, operands)))
         return bind(plan, [entry and entry[0] for entry in found])
 
     def _refuse_unhashable(self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...]) -> None:
         """An option that cannot be part of a key is a bad one, and its planner can say which."""
         try:
-            self._prepare(given, addresses, options, ())
+            self._plan(self._inspect(given), addresses, options, ())
         except (TypeError, ValueError) as error:
             raise error from None
 
 
-def _remember(memory: dict[Any, _T], key: Any, value: _T) -> _T:
-    if len(memory) >= _REMEMBERED:
-        memory.clear()
-    memory[key] = value
-    return value
+def _resized(library: Library, layout: Layout, geometry: Any) -> tuple[Library, Layout]:
+    unit = layout.dtype.itemsize if library.counts_elements else 1
+    return library, layout._replace(shape=geometry[0], strides=tuple(step * unit for step in geometry[1]))
+
+
+def _traced(option: Any, kind: Any) -> Any:
+    """An option as its planner sees it. A key takes 1.0 for 1, so where a planner may not, its type is pinned."""
+    if kind in (int, Axes, *SCALARS):
+        symbolic.concrete(symbolic.apply(_types if kind == Axes else type, option))
+    return option if kind in SCALARS and scalars.is_number(option.value) else option.value
+
+
+def _types(items: Any) -> Any:
+    return items and tuple(map(type, items))

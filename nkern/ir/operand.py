@@ -39,6 +39,9 @@ class Operand:
     """Whether this is a weight or bias, which many rows read and the cache keeps."""
     extra_axis: ExtraAxis = ExtraAxis()  # noqa: RUF009
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.arg))  # The hash of a symbolic size would pin it.
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -6,7 +6,7 @@ Empty arrays and overlap with `out` are settled here, so that no op and no targe
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from nkern.core import strides
 from nkern.core.device import Device, Launch
@@ -26,7 +26,10 @@ _D = TypeVar("_D", bound=Device)
 
 
 class Plan(Generic[_D]):
-    """What one op does for one set of shapes, strides and dtypes. An op's planner fills it in."""
+    """What one op does for one set of dtypes, shapes and strides. An op's planner fills it in.
+
+    Sizes and scalars may be symbolic, so a launch keeps none: it asks for each with `value`.
+    """
 
     def __init__(self, op: str, device: _D, given: list[Operand | None], outs: int, overlaps: Overlaps) -> None:
         self.op = op
@@ -37,6 +40,7 @@ class Plan(Generic[_D]):
         self.results: list[int] = []
         self.updated: list[int] = []
         """The arguments that are its states."""
+        self.values: list[Any] = []
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps
@@ -112,6 +116,11 @@ class Plan(Generic[_D]):
         if math.prod(task.shape):
             self.add(task.settled(keep_rows=keep_rows))
 
+    def value(self, value: Any) -> int:
+        """Where a launch will find `value` among a call's words. It may be symbolic, or a tuple that is."""
+        self.values.append(value)
+        return -len(self.values)
+
     def launch(self, launch: Launch) -> None:
         """Run a kernel that the target has prepared."""
         self._launches.append(launch)
@@ -119,9 +128,9 @@ class Plan(Generic[_D]):
     @contextlib.contextmanager
     def only_compiling(self) -> Iterator[None]:
         """The launches that are added in the block are dropped."""
-        count = len(self._launches)
+        launches, values = len(self._launches), len(self.values)
         yield
-        del self._launches[count:]
+        del self._launches[launches:], self.values[values:]
 
     @property
     def nbytes(self) -> int:
@@ -149,11 +158,14 @@ class Plan(Generic[_D]):
         clobbers = False
         for arg, other_arg, distance in self._overlaps:
             other = self._given[other_arg]
-            if arg != out.arg or other is None or not strides.share_bytes(out, other, distance):
+            if arg != out.arg or other is None:
+                continue
+            is_same = distance == 0 and _places(out) == _places(other)
+            if not (out.size if is_same else strides.share_bytes(out, other, distance)):
                 continue
             if other in self._outs:
                 raise ValueError(f"{self.op}: {out.name} overlaps {other.name}, expected separate memory")
-            clobbers |= not (in_place in (True, other) and distance == 0 and _places(out) == _places(other))
+            clobbers |= not (in_place in (True, other) and is_same)
         return clobbers
 
     def _next_out(self) -> Operand | None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from nkern.core import strides
+from nkern.core import strides, symbolic
 from nkern.core.dtypes import UINT8, arithmetic
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
@@ -66,7 +66,7 @@ def _last_step(plan: Plan, x: Operand, y: Operand, kernel: str, scalars: dict[st
             with plan.only_compiling():
                 run_reductions(plan, step(x, 1, replace(x.sliced(0, 0, 1), arg=y.arg)))
         return step(x, 1, y)
-    bands, left = divmod(rows, _band_height(rows, limit))
+    bands, left = divmod(rows, symbolic.apply(_band_height, rows, limit))
     halfway = plan.scratch((bands + bool(left), *columns), arithmetic(x.dtype))
     run_reductions(plan, step(x.sliced(0, 0, rows - left), bands, halfway.sliced(0, 0, bands)))
     if left:

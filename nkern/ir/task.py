@@ -33,8 +33,8 @@ class GridTask(Task):
     inputs: Operands
     outputs: Operands
     scalars: dict[str, float | int] = field(default_factory=dict)
-    activation: str | None = None
-    """The function that an activation or gate kernel applies."""
+    activations: tuple[str | None, ...] = ()
+    """Functions of kernels/activation for the kernel to apply, with the scalars. None is the identity."""
 
     @property
     def width(self) -> int:

@@ -1,7 +1,7 @@
 """A kernel's arguments as a tree of tuples, split into what is compiled in and what is passed at run time.
 
 Leaves are None, `Const`, `Tag` and `Function`, which are compiled in, and integers, `Real` and `Address`, which
-travel as 64-bit words. Every function of a kernel is inlined, so a `Const` value reductions away wherever it goes.
+travel as 64-bit words. Every function of a kernel is inlined, so a `Const` value folds away wherever it goes.
 This module does not import Numba: a kernel found in the cache may not need it.
 """
 
@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
-from nkern.core.dtypes import DType
+from nkern.core import symbolic
+from nkern.core.device import Words
+from nkern.core.dtypes import FLOAT64, DType
+from nkern.core.scalars import storable
+from nkern.core.symbolic import Symbol
 from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
 from nkern.ir.task import GridTask
 
 
@@ -91,32 +94,36 @@ class Signature:
 @dataclass(frozen=True)
 class Arguments:
     signature: Signature
-    constants: bytes
-    pick: Callable[[list[int]], Sequence[int]]
-    """Takes a call's addresses, and returns those of this kernel."""
+    constants: Any
+    """Their bytes, which may be symbolic."""
+    args: tuple[int, ...]
+    """Whose addresses follow them."""
+
+    def packing(self, plan: Plan) -> tuple[struct.Struct, Callable[[Words], Sequence[Any]]]:
+        """The layout of a kernel's words, and what picks its fields from a call's."""
+        layout = struct.Struct(f"{8 * self.signature.constants}s{len(self.args)}Q")
+        return layout, itemgetter(plan.value(self.constants), *self.args)
 
 
 def split(tree: Any) -> Arguments:
-    words: list[int] = []
+    fields: list[tuple[str, Any]] = []
     args: list[int] = []
 
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, Address):
             args.append(leaf.arg)
-            words.append(leaf.offset)
-            return Word(len(words) - 1, address=len(args) - 1)
+            fields.append(("q", leaf.offset))
+            return Word(len(fields) - 1, address=len(args) - 1)
         if isinstance(leaf, Real):
-            with np.errstate(over="ignore"):
-                words.append(int(np.array(leaf.value, leaf.dtype).view(f"i{leaf.dtype.itemsize}")))
-            return Word(len(words) - 1, real=leaf.dtype.name)
-        if isinstance(leaf, int):
-            words.append(leaf)
-            return Word(len(words) - 1)
-        return leaf
+            fields.append(("d" if leaf.dtype == FLOAT64 else "f4x", storable(leaf.value, leaf.dtype)))
+            return Word(len(fields) - 1, real=leaf.dtype.name)
+        if isinstance(leaf, int | Symbol):
+            fields.append(("q", leaf))
+            return Word(len(fields) - 1)
+        return type(leaf)(symbolic.concrete(leaf.value)) if isinstance(leaf, Const | Tag) else leaf
 
-    signature = Signature(transformed(tree, visit), len(words), len(args))
-    pick = itemgetter(*args) if len(args) > 1 else itemgetter(slice(args[0], args[0] + 1))
-    return Arguments(signature, struct.pack(f"{len(words)}q", *words), pick)
+    signature = Signature(transformed(tree, visit), len(fields), len(args))
+    return Arguments(signature, symbolic.packed(fields), tuple(args))
 
 
 def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
@@ -128,15 +135,13 @@ def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def extras(task: GridTask) -> tuple[Any, ...]:
-    """What a kernel takes after its arrays: its scalars, and then its activation and the gradient."""
+    """What a kernel takes after its arrays: its scalars; or a tuple of them, and the activations that take them."""
     scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
-    if task.activation is None:
-        return scalars
-    return (
-        *scalars,
-        Function(f"kernels.activation.{task.activation}"),
-        Function(f"kernels.activation.{task.activation}_grad"),
-    )
+    return (scalars, *map(activation_of, task.activations)) if task.activations else scalars
+
+
+def activation_of(name: str | None) -> Function:
+    return Function(f"kernels.activation.{name}" if name else "kernels.matmul.identity")
 
 
 def padded(values: tuple[Any, ...], length: int, filler: Any) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import typeof, types
 
 from nkern.jit.arguments import Const, Function, Signature, Tag, Word
 from nkern.jit.values import I32, I64, Value, scalar_type
@@ -41,7 +41,7 @@ def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]
             case Tag(value):
                 return TagType(value)
             case Function(name):
-                return find_function(package, name)._numba_type_
+                return typeof(find_function(package, name))
             case Word(real=str(dtype)):
                 return real_type(dtype)
             case tuple():

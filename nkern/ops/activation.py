@@ -1,54 +1,78 @@
 """Activations and their gradients. At +-inf each function and its derivative take their limits."""
 
-from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
 from nkern.dispatch.op import Op
-from nkern.ir.operand import Operand
+from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.ops import checks
+from nkern.ops.gradients import with_bwd
 
-_PARAMETERS = {"leaky_relu": "negative_slope", "elu": "alpha"}
+__all__ = [
+    "elu",
+    "elu_bwd",
+    "gelu",
+    "gelu_bwd",
+    "leaky_relu",
+    "leaky_relu_bwd",
+    "relu",
+    "relu_bwd",
+    "sigmoid",
+    "sigmoid_bwd",
+    "silu",
+    "silu_bwd",
+    "squared_relu",
+    "squared_relu_bwd",
+    "tanh",
+    "tanh_bwd",
+]
 
-
-def choose(plan: Plan, name: str, option: Any) -> tuple[str, dict[str, float]]:
-    """The kernels' name for an activation, and its scalars, given the public function's one option."""
-    if name == "gelu":
-        if not isinstance(option, str) or option not in ("none", "tanh"):
-            raise ValueError(f"{plan.op}: approximate is {option!r}, expected 'none' or 'tanh'")
-        name = "gelu_tanh" if option == "tanh" else "gelu"
-    return name, {"parameter": checks.finite(plan, _PARAMETERS[name], option) if name in _PARAMETERS else 0.0}
-
-
-def _plan_forward(name: str, plan: Plan, option: Any = None, *, x: Operand) -> None:
-    activation, scalars = choose(plan, name, option)
-    checks.floats(plan, x)
-    y = checks.result_like(plan, x)
-    plan.map(MapTask("activation.activate", x.shape, {"x": x}, {"y": y}, scalars, activation))
-
-
-def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, x: Operand) -> None:
-    activation, scalars = choose(plan, name, option)
-    checks.floats(plan, x, grad)
-    checks.same_shape(plan, x, grad)
-    d_x = checks.result_like(plan, x)
-    plan.map(MapTask("activation.activate_bwd", x.shape, {"grad": grad, "x": x}, {"d_x": d_x}, scalars, activation))
+EPILOGUES: dict[str, tuple[Op, tuple[Any, ...]]] = {}
+"""The activations that `linear` takes, by the kernels' names: each one's `_bwd` op, and its options."""
 
 
-def _ops(name: str) -> tuple[Op, Op]:
-    return Op(name, partial(_plan_forward, name), "x"), Op(f"{name}_bwd", partial(_plan_backward, name), "grad x")
+def choose(plan: Plan, name: str, options: dict[str, Any]) -> tuple[str, dict[str, float]]:
+    """The kernels' name for an activation, and its scalars."""
+    if name != "gelu":
+        return name, {"parameter": checks.finite(plan, *options.popitem())} if options else {}
+    approximate = checks.one_of(plan, "approximate", options["approximate"], ("none", "tanh"))
+    return "gelu_tanh" if approximate == "tanh" else "gelu", {}
 
 
-_RELU, _RELU_BWD = _ops("relu")
-_SIGMOID, _SIGMOID_BWD = _ops("sigmoid")
-_TANH, _TANH_BWD = _ops("tanh")
-_SILU, _SILU_BWD = _ops("silu")
-_SQUARED_RELU, _SQUARED_RELU_BWD = _ops("squared_relu")
-_GELU, _GELU_BWD = _ops("gelu")
-_LEAKY_RELU, _LEAKY_RELU_BWD = _ops("leaky_relu")
-_ELU, _ELU_BWD = _ops("elu")
+def _activation(name: str, **kinds: type) -> tuple[Op, Op]:
+    """The ops for `name` and `name_grad` of each target's kernels/activation."""
+
+    def forward(plan: Plan, *options: Any, x: Operand) -> None:
+        function, scalars = choose(plan, name, dict(zip(kinds, options)))
+        checks.floats(plan, x)
+        y = checks.result_like(plan, x)
+        plan.map(MapTask("activation.activate", x.shape, {"x": x}, {"y": y}, scalars, (function,)))
+
+    def backward(plan: Plan, *options: Any, grad: Operand, x: Operand) -> None:
+        function, scalars = choose(plan, name, dict(zip(kinds, options)))
+        checks.floats(plan, x, grad)
+        checks.same_shape(plan, x, grad)
+        inputs: Operands = {"grad": grad, "x": x}
+        d_x = checks.result_like(plan, x)
+        plan.map(MapTask("activation.activate_bwd", x.shape, inputs, {"d_x": d_x}, scalars, (f"{function}_grad",)))
+
+    op, bwd = with_bwd(name, (forward, backward), "x", kinds, family="activation")
+    if not kinds:
+        EPILOGUES[name] = bwd, ()
+    return op, bwd
+
+
+_RELU, _RELU_BWD = _activation("relu")
+_SIGMOID, _SIGMOID_BWD = _activation("sigmoid")
+_TANH, _TANH_BWD = _activation("tanh")
+_SILU, _SILU_BWD = _activation("silu")
+_SQUARED_RELU, _SQUARED_RELU_BWD = _activation("squared_relu")
+_GELU, _GELU_BWD = _activation("gelu", approximate=str)
+EPILOGUES |= {"gelu": (_GELU_BWD, ("none",)), "gelu_tanh": (_GELU_BWD, ("tanh",))}
+_LEAKY_RELU, _LEAKY_RELU_BWD = _activation("leaky_relu", negative_slope=float)
+_ELU, _ELU_BWD = _activation("elu", alpha=float)
 
 
 def relu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from nkern.core import strides
 from nkern.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.core.scalars import as_float, is_number
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
 from nkern.ir.operand import Operand
@@ -50,41 +52,40 @@ def has_rank(plan: Plan, operand: Operand, least: int) -> None:
 
 
 def broadcast(plan: Plan, first: Operand, other: Operand) -> Shape:
-    try:
-        return np.broadcast_shapes(first.shape, other.shape)
-    except ValueError:
+    if not broadcastable(first.shape, other.shape):
         raise ShapeError(
             f"{plan.op}: {other.name} has shape {other.shape}, "
             f"expected one that broadcasts with {first.name}'s {first.shape}"
-        ) from None
+        )
+    return strides.broadcast(first.shape, other.shape)
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | BFLOAT16.type)
-
-
-def as_float(number: Any) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
+def broadcastable(a: Shape, b: Shape) -> bool:
+    return all(size == other or 1 in (size, other) for size, other in zip(reversed(a), reversed(b)))
 
 
 def finite(plan: Plan, name: str, value: Any, least: float = -math.inf) -> float:
     """A scalar that stays finite in the op's arithmetic, where an infinite one would turn zeros into NaN."""
-    number = as_float(value) if is_number(value) else math.nan
-    if not math.isfinite(number) or number < least:
-        bound = "" if least == -math.inf else f" of at least {least:g}"
-        raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
-    if abs(number) > float(np.finfo(plan.arithmetic).max):
+    number, most = as_float(value) if is_number(value) else math.nan, float(np.finfo(plan.arithmetic).max)
+    if max(least, -most) <= number <= most:
+        return number
+    if least <= number and -math.inf < number < math.inf:
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected a number within the range of {plan.arithmetic}")
-    return number
+    bound = "" if least == -math.inf else f" of at least {least:g}"
+    raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
 
 
 def integer(plan: Plan, name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral):
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer")
     return int(value)
+
+
+def one_of(plan: Plan, name: str, value: Any, choices: tuple[str | None, ...]) -> Any:
+    if not (isinstance(value, str | None) and value in choices):
+        *rest, last = map(repr, choices)
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected {', '.join(rest)} or {last}")
+    return value
 
 
 def axis_of(plan: Plan, x: Operand, axis: Any) -> int:

@@ -1,14 +1,22 @@
 """Arithmetic on pairs of arrays, with NumPy's broadcasting. `a` and `b` have one dtype."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
+from nkern.core import strides
+from nkern.core.dtypes import DTypeLike
+from nkern.core.scalars import as_float, is_number
 from nkern.dispatch.op import Op
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
+from nkern.ir.schema import Gradients, Number, ShapeDtype, Wanted, like, shaped
 from nkern.ir.task import MapTask
 from nkern.ops import checks
+from nkern.ops.gradients import cast, summed_to, unrounded
+
+__all__ = ["add", "blend", "mul"]
 
 
 def _pair(plan: Plan, kernel: str, a: Operand, b: Operand | None, scalars: dict[str, float]) -> None:
@@ -19,8 +27,8 @@ def _pair(plan: Plan, kernel: str, a: Operand, b: Operand | None, scalars: dict[
     plan.map(MapTask(f"elementwise.{kernel}", shape, {"a": a, "b": b}, {"y": y}, scalars))
 
 
-def _plan_arithmetic(kernel: str, plan: Plan, number: str = "0", *, a: Operand, b: Operand | None = None) -> None:
-    _pair(plan, kernel, a, b, {"number": float.fromhex(number)})
+def _plan_arithmetic(kernel: str, plan: Plan, number: Any = 0.0, *, a: Operand, b: Operand | None = None) -> None:
+    _pair(plan, kernel, a, b, {"number": as_float(number)})
 
 
 def _plan_blend(plan: Plan, alpha: Any, beta: Any, *, a: Operand, b: Operand) -> None:
@@ -28,14 +36,45 @@ def _plan_blend(plan: Plan, alpha: Any, beta: Any, *, a: Operand, b: Operand) ->
     _pair(plan, "blend", a, b, scalars)
 
 
-def _ops(name: str) -> tuple[Op, Op]:
-    planner = partial(_plan_arithmetic, name)
-    return Op(name, planner, "a b"), Op(name, planner, "a", variant="number")
+def _broadcast(a: AnyArray, b: AnyArray, **_: Any) -> ShapeDtype:
+    return shaped(a, strides.broadcast(a.shape, b.shape))
 
 
-_ADD, _ADD_NUMBER = _ops("add")
-_MUL, _MUL_NUMBER = _ops("mul")
-_BLEND = Op("blend", _plan_blend, "a b")
+def _add_vjp(wanted: Wanted, grad: AnyArray, *_: float) -> Gradients:
+    return tuple(primal and summed_to(primal, grad) for primal in wanted)
+
+
+def _scaled_vjp(wanted: Wanted, grad: AnyArray, *factors: AnyArray | float) -> Gradients:
+    """Each array was multiplied by its factor."""
+
+    def scaled(dtype: DTypeLike, factor: AnyArray | float) -> AnyArray:
+        return mul(cast(grad, dtype), factor if is_number(factor) else cast(factor, dtype))
+
+    return tuple(
+        primal and summed_to(primal, scaled(unrounded(primal, grad.shape), factor))
+        for primal, factor in zip(wanted, factors)
+    )
+
+
+def _arithmetic(name: str, vjp: Callable[..., Gradients], saves: str = "") -> tuple[Op, Op]:
+    """For two arrays, and for an array and a number."""
+    declare = partial(Op, name, partial(_plan_arithmetic, name), family="elementwise", vjp=vjp)
+    return declare("a b", shapes=_broadcast, saves=saves), declare(
+        "a", {"number": Number}, variant="number", shapes=like("a")
+    )
+
+
+_ADD, _ADD_NUMBER = _arithmetic("add", _add_vjp)
+_MUL, _MUL_NUMBER = _arithmetic("mul", _scaled_vjp, saves="b a")
+_BLEND = Op(
+    "blend",
+    _plan_blend,
+    "a b",
+    {"alpha": float, "beta": float},
+    family="elementwise",
+    shapes=_broadcast,
+    vjp=_scaled_vjp,
+)
 
 
 def add(a: AnyArray, b: AnyArray | float, *, out: AnyArray = None) -> AnyArray:
@@ -45,8 +84,8 @@ def add(a: AnyArray, b: AnyArray | float, *, out: AnyArray = None) -> AnyArray:
     array([[1., 2.],
            [1., 2.]])
     """
-    if type(b) is not type(a) and checks.is_number(b):
-        return _ADD_NUMBER.run((a,), (_spelled(b),), out)
+    if type(b) is not type(a) and is_number(b):
+        return _ADD_NUMBER.run((a,), (b,), out)
     return _ADD.run((a, b), (), out)
 
 
@@ -56,8 +95,8 @@ def mul(a: AnyArray, b: AnyArray | float, *, out: AnyArray = None) -> AnyArray:
     >>> nk.mul(np.array([1.0, 2.0]), 3)
     array([3., 6.])
     """
-    if type(b) is not type(a) and checks.is_number(b):
-        return _MUL_NUMBER.run((a,), (_spelled(b),), out)
+    if type(b) is not type(a) and is_number(b):
+        return _MUL_NUMBER.run((a,), (b,), out)
     return _MUL.run((a, b), (), out)
 
 
@@ -68,8 +107,3 @@ def blend(a: AnyArray, b: AnyArray, alpha: float, beta: float, *, out: AnyArray 
     array([2., 5.])
     """
     return _BLEND.run((a, b), (alpha, beta), out)
-
-
-def _spelled(number: Any) -> str:
-    """As part of a key, a float would confuse -0.0 with 0.0 and never find a NaN again."""
-    return checks.as_float(number).hex()

@@ -1,6 +1,5 @@
 """Gates, `activation(a) * b`, and their gradients. `a` and `b` have one shape and one dtype."""
 
-from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
@@ -10,37 +9,47 @@ from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.ops import checks
 from nkern.ops.activation import choose
+from nkern.ops.gradients import with_bwd
+
+__all__ = [
+    "gelu_mul",
+    "gelu_mul_bwd",
+    "relu_mul",
+    "relu_mul_bwd",
+    "sigmoid_mul",
+    "sigmoid_mul_bwd",
+    "silu_mul",
+    "silu_mul_bwd",
+]
 
 Pair = tuple[AnyArray, AnyArray]
 
 
-def _plan_forward(name: str, plan: Plan, option: Any = None, *, a: Operand, b: Operand) -> None:
-    activation, scalars = choose(plan, name, option)
-    checks.floats(plan, a)
-    checks.same_dtype(plan, a, b)
-    checks.same_shape(plan, a, b)
-    y = checks.result_like(plan, a)
-    plan.map(MapTask("activation.gate", a.shape, {"a": a, "b": b}, {"y": y}, scalars, activation))
+def _gate(name: str, **kinds: type) -> tuple[Op, Op]:
+    def forward(plan: Plan, *options: Any, a: Operand, b: Operand) -> None:
+        function, scalars = choose(plan, name, dict(zip(kinds, options)))
+        checks.floats(plan, a)
+        checks.same_dtype(plan, a, b)
+        checks.same_shape(plan, a, b)
+        y = checks.result_like(plan, a)
+        plan.map(MapTask("activation.gate", a.shape, {"a": a, "b": b}, {"y": y}, scalars, (function,)))
+
+    def backward(plan: Plan, *options: Any, grad: Operand, a: Operand, b: Operand) -> None:
+        function, scalars = choose(plan, name, dict(zip(kinds, options)))
+        checks.floats(plan, a, grad)
+        checks.same_dtype(plan, a, b)
+        checks.same_shape(plan, a, b, grad)
+        inputs: Operands = {"grad": grad, "a": a, "b": b}
+        outputs: Operands = {"d_a": checks.result_like(plan, a), "d_b": checks.result_like(plan, b)}
+        plan.map(MapTask("activation.gate_bwd", a.shape, inputs, outputs, scalars, (function, f"{function}_grad")))
+
+    return with_bwd(f"{name}_mul", (forward, backward), "a b", kinds, family="gate")
 
 
-def _plan_backward(name: str, plan: Plan, option: Any = None, *, grad: Operand, a: Operand, b: Operand) -> None:
-    activation, scalars = choose(plan, name, option)
-    checks.floats(plan, a, grad)
-    checks.same_dtype(plan, a, b)
-    checks.same_shape(plan, a, b, grad)
-    outputs: Operands = {"d_a": checks.result_like(plan, a), "d_b": checks.result_like(plan, b)}
-    plan.map(MapTask("activation.gate_bwd", a.shape, {"grad": grad, "a": a, "b": b}, outputs, scalars, activation))
-
-
-def _ops(name: str) -> tuple[Op, Op]:
-    forward = Op(f"{name}_mul", partial(_plan_forward, name), "a b")
-    return forward, Op(f"{name}_mul_bwd", partial(_plan_backward, name), "grad a b", results=2)
-
-
-_SILU_MUL, _SILU_MUL_BWD = _ops("silu")
-_GELU_MUL, _GELU_MUL_BWD = _ops("gelu")
-_RELU_MUL, _RELU_MUL_BWD = _ops("relu")
-_SIGMOID_MUL, _SIGMOID_MUL_BWD = _ops("sigmoid")
+_SILU_MUL, _SILU_MUL_BWD = _gate("silu")
+_GELU_MUL, _GELU_MUL_BWD = _gate("gelu", approximate=str)
+_RELU_MUL, _RELU_MUL_BWD = _gate("relu")
+_SIGMOID_MUL, _SIGMOID_MUL_BWD = _gate("sigmoid")
 
 
 def silu_mul(a: AnyArray, b: AnyArray, *, out: AnyArray = None) -> AnyArray:

@@ -5,11 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
-from nkern.core.dtypes import FLOAT32, DTypeLike
+from nkern.core.dtypes import FLOAT32, DType, DTypeLike
 from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
 from nkern.errors import DTypeError, ShapeError
@@ -18,10 +16,13 @@ from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear
+from nkern.ir.schema import Gradients, ShapeDtype, Wanted, shaped
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized
 from nkern.ops import checks, quantize
+from nkern.ops.activation import EPILOGUES
+from nkern.ops.gradients import as_matrix, cast, summed_to, unrounded, widened
 
-ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "squared_relu", "gelu", "gelu_tanh")
+__all__ = ["linear", "matmul"]
 
 
 def _plan_dense(plan: Plan, *options: Any, x: Operand, weight: Operand, **rest: Any) -> None:
@@ -57,8 +58,7 @@ def _plan_linear(
         raise ShapeError(f"linear: x has shape {x.shape}, expected K = {depth} last for weight of shape {weight.shape}")
     checks.has_shape(plan, bias, (columns,), f"for weight of shape {weight.shape}")
     checks.has_shape(plan, residual, shape, "like the result")
-    if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
-        raise ValueError(f"linear: activation is {activation!r}, expected None or one of {', '.join(ACTIVATIONS)}")
+    checks.one_of(plan, "activation", activation, (None, *EPILOGUES))
     y = checks.result_as(plan, x.view(shape, ()), out_dtype, in_place=residual or False)
     if residual and residual.dtype not in (y.dtype, x.dtype, FLOAT32):
         raise DTypeError(f"linear: residual is {residual.dtype}, expected that of x or of the result, or float32")
@@ -81,12 +81,11 @@ def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) ->
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if b.shape[-2] != depth:
         raise ShapeError(f"matmul: b has shape {b.shape}, expected K = {depth} rows for a of shape {a.shape}")
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
+    if not checks.broadcastable(a.shape[:-2], b.shape[:-2]):
         raise ShapeError(
             f"matmul: b has shape {b.shape}, expected batch axes that broadcast with those of a, of shape {a.shape}"
-        ) from None
+        )
+    batch = strides.broadcast(a.shape[:-2], b.shape[:-2])
     y = checks.result_as(plan, a.view((*batch, rows, columns), ()), out_dtype, in_place=False)
     if y.size:
         rank = len(batch)
@@ -125,17 +124,64 @@ def _multiply(plan: Plan, task: MatmulTask) -> None:
     plan.add(task)
 
 
-_DENSE = Op("linear", _plan_dense, "x weight bias? residual?")
+def _linear_shape(x: AnyArray, weight: AnyArray, out_dtype: DTypeLike, **_: Any) -> ShapeDtype:
+    return shaped(x, (*x.shape[:-1], weight.shape[0]), out_dtype)
+
+
+def _matmul_shape(a: AnyArray, b: AnyArray, out_dtype: DTypeLike) -> ShapeDtype:
+    return shaped(a, (*strides.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), out_dtype)
+
+
+def _linear_vjp(
+    wanted: Wanted, grad: AnyArray, x: AnyArray, weight: AnyArray, bias: AnyArray, activation: str | None, _: Any
+) -> Gradients:
+    """The activation's input was never stored, so it is worked out again."""
+    terms = grad
+    if activation:
+        bwd, options = EPILOGUES[activation]
+        terms = bwd.run((grad, linear(x, weight, bias, out_dtype=widened(grad.dtype))), options, None)
+    inner = cast(terms, grad.dtype)
+    return (
+        wanted[0] and linear(inner, weight.mT, out_dtype=x.dtype),
+        wanted[1] and matmul(as_matrix(inner).mT, as_matrix(x), out_dtype=weight.dtype),
+        wanted[2] and summed_to(wanted[2], terms),
+        wanted[3] and grad,
+    )
+
+
+def _matmul_vjp(wanted: Wanted, grad: AnyArray, a: AnyArray, b: AnyArray, _: Any) -> Gradients:
+    def product(primal: ShapeDtype, left: AnyArray, right: AnyArray) -> AnyArray:
+        shape = (*grad.shape[:-2], left.shape[-2], right.shape[-1])
+        return summed_to(primal, matmul(left, right, out_dtype=unrounded(primal, shape)))
+
+    d_a = wanted[0] and product(wanted[0], grad, b.mT)
+    if b.ndim == 2:  # One product sums over the batch, with no matrix for each entry.
+        a, grad = as_matrix(a), as_matrix(grad)
+    return d_a, wanted[1] and product(wanted[1], a.mT, grad)
+
+
+_op = partial(Op, family="matmul")
+_EPILOGUE = {"activation": str | None, "out_dtype": DType}
+_DENSE = _op(
+    "linear",
+    _plan_dense,
+    "x weight bias? residual?",
+    _EPILOGUE,
+    shapes=_linear_shape,
+    vjp=_linear_vjp,
+    saves="x weight bias",
+)
 _QUANTIZED: dict[type, Op] = {
-    kind: Op(
+    kind: _op(
         "linear",
         partial(_plan_quantized, kind),
         f"x {quantize.part_names(kind, 'weight')} bias? residual?",
-        variant=kind._FORMAT,
+        {"sizes": tuple} | _EPILOGUE,
+        variant=kind._FORMAT.name,
     )
     for kind in FORMATS
 }
-_MATMUL = Op("matmul", _plan_matmul, "a b")
+_MATMUL = _op("matmul", _plan_matmul, "a b", {"out_dtype": DType}, shapes=_matmul_shape, vjp=_matmul_vjp, saves="a b")
 
 
 def linear(
@@ -151,7 +197,7 @@ def linear(
     """`activation(x @ weight.T + bias) + residual`, rounded once.
 
     `x` is (..., K), `weight` is (N, K), dense or quantised, `bias` is (N,), and `residual` has the result's shape.
-    `activation` is "relu", "sigmoid", "tanh", "silu", "squared_relu", "gelu" or "gelu_tanh".
+    `activation` names one that has no parameter, such as "relu", "silu" or "gelu"; or is "gelu_tanh".
 
     `x` and `weight` may differ in dtype. Sums are float32, and a float32 operand is never narrowed. If `x` has
     16 bits, a quantised weight may be rounded to its dtype.

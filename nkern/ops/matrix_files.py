@@ -18,6 +18,8 @@ from nkern.core import registry
 from nkern.errors import DTypeError, kind_of
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix
 
+__all__ = ["load_matrices", "save_matrices"]
+
 Matrix = Int8Matrix | NF4Matrix
 
 _VERSION, _WITHOUT_CHECKSUM = "2", "1"
@@ -50,8 +52,8 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) 
             raise TypeError(f"save_matrices: {name!r} is {kind_of(matrix)}, expected an Int8Matrix or an NF4Matrix")
         key = name.encode(_ESCAPES).decode()
         index[key] = _description(matrix)
-        for part, array in zip(matrix._PARTS, matrix._arrays):
-            tensors[f"{key}.{part}"] = np.ascontiguousarray(transfer.to_numpy(array))
+        for part, array in zip(matrix._FORMAT.parts, matrix._arrays):
+            tensors[f"{key}.{part.name}"] = np.ascontiguousarray(transfer.to_numpy(array))
     listing = json.dumps(index)
     checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
     try:
@@ -109,8 +111,8 @@ def _checksum(tensors: Iterable[np.ndarray], checksum: int) -> int:
 
 
 def _description(matrix: Matrix) -> dict[str, Any]:
-    blocks = {"block_size": matrix.block_size} if isinstance(matrix, NF4Matrix) else {}
-    return {"format": matrix._FORMAT, "shape": list(matrix.shape), **blocks}
+    blocks = {"block_size": matrix._sizes[2]} if matrix._FORMAT.has_blocks else {}
+    return {"format": matrix._FORMAT.name, "shape": list(matrix.shape), **blocks}
 
 
 def _index(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:
@@ -146,15 +148,12 @@ def _read(file: Any, key: str, entry: dict[str, Any], unread: set[str]) -> Matri
             raise DTypeError(f"{part} is {dtype}, expected uint8 codes and float32 scales")
         return file.get_tensor(name)
 
-    matrix: Matrix
+    kinds: dict[Any, Any] = {kind._FORMAT.name: kind for kind in FORMATS}
     try:
-        if entry.get("format") == Int8Matrix._FORMAT:
-            matrix = Int8Matrix(*map(tensor, Int8Matrix._PARTS))
-        elif entry.get("format") == NF4Matrix._FORMAT:
-            sizes: list[Any] = [entry.get("shape"), entry.get("block_size")]
-            matrix = NF4Matrix(tensor("codes"), tensor("absmax"), *sizes)
-        else:
-            raise ValueError(f"format is {entry.get('format')!r}, expected 'int8' or 'nf4'")
+        if not isinstance(entry.get("format"), str) or (kind := kinds.get(entry["format"])) is None:
+            raise ValueError(f"format is {entry.get('format')!r}, expected {' or '.join(map(repr, kinds))}")
+        sizes = [entry.get("shape"), entry.get("block_size")] if kind._FORMAT.has_blocks else []
+        matrix = kind(*(tensor(part.name) for part in kind._FORMAT.parts), *sizes)
         if _description(matrix) != entry:
             raise ValueError(f"it is listed as {entry}, but its tensors are those of {_description(matrix)}")
     except (ValueError, DTypeError) as error:

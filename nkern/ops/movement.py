@@ -8,13 +8,17 @@ from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.arrays.array import Array, ArrayOps
 from nkern.core import dtypes, hooks
-from nkern.core.dtypes import STORED, DTypeLike, as_dtype
+from nkern.core.dtypes import STORED, DType, DTypeLike, as_dtype
+from nkern.core.scalars import is_number
 from nkern.dispatch.op import Op
 from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
+from nkern.ir.schema import shaped
 from nkern.ir.task import MapTask
 from nkern.ops import checks
+
+__all__ = ["copy", "take"]
 
 
 def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
@@ -31,7 +35,7 @@ def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
     plan.map(MapTask("movement.take", shape, inputs, {"y": y}), keep_rows=True)
 
 
-_TAKE = Op("take", _plan_take, "table indices")
+_TAKE = Op("take", _plan_take, "table indices", family="movement")
 
 
 def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
@@ -94,7 +98,7 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
     _check_table(layout.shape)
     if adapters.is_array(indices):
         host = transfer.to_numpy(indices)
-    elif isinstance(indices, list | tuple | range) or checks.is_number(indices):
+    elif isinstance(indices, list | tuple | range) or is_number(indices):
         host = transfer.from_lists(indices, "take: indices")
         host = host if host.size else host.astype(dtypes.INT64)
     else:
@@ -117,7 +121,9 @@ def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
     plan.copy(x, plan.result(x.shape, result, allowed, origin="" if dtype is None else "dtype"))
 
 
-_COPY = Op("copy", _plan_copy, "x")
+_COPY = Op(
+    "copy", _plan_copy, "x", {"dtype": DType}, family="movement", shapes=lambda x, dtype: shaped(x, x.shape, dtype)
+)
 
 
 Array._ops = ArrayOps(lambda x, dtype=None: _COPY.run((x,), (dtype,), None), transfer.to_numpy, transfer.asarray)

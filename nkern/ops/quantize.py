@@ -8,7 +8,7 @@ import numpy as np
 from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
-from nkern.core.dtypes import FLOAT32, FLOAT64, FLOATS, DTypeLike, as_dtype
+from nkern.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
 from nkern.dispatch.op import Op
 from nkern.errors import ShapeError, kind_of
 from nkern.ir.formats import Weight
@@ -19,6 +19,8 @@ from nkern.ir.reduce import clear, reduce_columns, run_rows
 from nkern.ir.task import MapTask, RowTask
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized, checked_block_size
 from nkern.ops import checks
+
+__all__ = ["dequantize", "quantize_int8", "quantize_nf4"]
 
 # A peak is `sign * max(sign * x, other_sign * x)`, and is infinite if any x is not finite.
 _LEAST = {"sign": -1.0, "other_sign": -1.0}
@@ -32,8 +34,8 @@ def stored_weight(
     plan: Plan, kind: type[Quantized], sizes: tuple[int, int, int], name: str, given: dict[str, Operand]
 ) -> Weight:
     """The parts of the quantised matrix called `name`, as targets take them."""
-    parts = {part: given[f"{name}.{part}"] for part in kind._PARTS}
-    kind._check(f"{plan.op}: {name}.", dict(parts), *sizes)
+    parts = {part: given[f"{name}.{part.name}"] for part in kind._FORMAT.parts}
+    kind._check(f"{plan.op}: {name}.", {part.name: x for part, x in parts.items()}, *sizes)
     rows, columns, block_size = sizes
     packed = {part: x if strides.is_packed(x) else plan.contiguous_input(x) for part, x in parts.items()}
     regular = {part: x.view(x.shape, strides.packed(x.shape, x.dtype.itemsize)) for part, x in packed.items()}
@@ -42,7 +44,7 @@ def stored_weight(
 
 
 def part_names(kind: type[Quantized], name: str) -> str:
-    return " ".join(f"{name}.{part}" for part in kind._PARTS)
+    return " ".join(f"{name}.{part.name}" for part in kind._FORMAT.parts)
 
 
 def _start(plan: Plan, kind: type[Quantized], weight: Operand, block_size: int) -> list[Operand]:
@@ -50,8 +52,8 @@ def _start(plan: Plan, kind: type[Quantized], weight: Operand, block_size: int) 
     checks.floats(plan, weight)
     if len(weight.shape) != 2:
         raise ShapeError(f"{plan.op}: weight has shape {weight.shape}, expected 2 axes")
-    expected = kind._expected(weight.shape[0], weight.shape[1], block_size)
-    parts = [plan.result(shape, dtype, (dtype,)) for dtype, shape in expected.values()]
+    shapes = kind._FORMAT.shapes(weight.shape[0], weight.shape[1], block_size)
+    parts = [plan.result(shape, part.dtype, (part.dtype,)) for part, shape in shapes.items()]
     work = plan.scratch(weight.shape, FLOAT32)
     plan.copy(weight, work)
     return [work, *parts]
@@ -122,10 +124,17 @@ def _plan_dequantize(
         plan.add(DequantTask(weight, y))
 
 
-_INT8 = Op("quantize_int8", _plan_int8, "weight", results=5)
-_NF4 = Op("quantize_nf4", _plan_nf4, "weight", results=2)
+_op = partial(Op, family="quantize")
+_INT8 = _op("quantize_int8", _plan_int8, "weight", results=5)
+_NF4 = _op("quantize_nf4", _plan_nf4, "weight", {"block_size": int}, results=2)
 _DEQUANTIZE = {
-    kind: Op("dequantize", partial(_plan_dequantize, kind), part_names(kind, "matrix"), variant=kind._FORMAT)
+    kind: _op(
+        "dequantize",
+        partial(_plan_dequantize, kind),
+        part_names(kind, "matrix"),
+        {"sizes": tuple, "dtype": DType},
+        variant=kind._FORMAT.name,
+    )
     for kind in FORMATS
 }
 

@@ -5,13 +5,16 @@ from typing import Any
 
 from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
-from nkern.core.dtypes import DTypeLike
+from nkern.core.dtypes import DType, DTypeLike
 from nkern.dispatch.op import Op
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear, reduce_columns, run_rows
+from nkern.ir.schema import Axes, ShapeDtype, shaped
 from nkern.ir.task import RowTask
 from nkern.ops import checks
+
+__all__ = ["sum"]
 
 
 def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: Operand) -> None:
@@ -56,7 +59,15 @@ def _axes(plan: Plan, x: Operand, axis: Any) -> list[int]:
     return axes
 
 
-_SUM = Op("sum", _plan_sum, "x")
+def _summed(x: AnyArray, axis: Axes, keepdims: bool, out_dtype: DTypeLike) -> ShapeDtype:
+    axes = range(x.ndim) if axis is None else [each % x.ndim for each in axis]
+    shape = tuple(1 if each in axes else size for each, size in enumerate(x.shape) if keepdims or each not in axes)
+    return shaped(x, shape, out_dtype)
+
+
+_SUM = Op(
+    "sum", _plan_sum, "x", {"axis": Axes, "keepdims": bool, "out_dtype": DType}, family="reduction", shapes=_summed
+)
 
 
 def sum(

@@ -14,6 +14,8 @@ from nkern.ir.plan import Plan
 from nkern.ir.sampling import SampleTask
 from nkern.ops import checks
 
+__all__ = ["sample"]
+
 _MOST_TOKENS = 2**31 - 1
 
 
@@ -46,7 +48,7 @@ def _plan_sample(plan: Plan, temperature: Any, top_p: Any, *, logits: Operand, u
     plan.add(SampleTask(logits, numbers, chosen, temperature, share))
 
 
-_SAMPLE = Op("sample", _plan_sample, "logits uniform")
+_SAMPLE = Op("sample", _plan_sample, "logits uniform", {"temperature": float, "top_p": float}, family="sample")
 
 
 def sample(

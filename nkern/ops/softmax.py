@@ -1,5 +1,6 @@
 """Softmax and its gradient."""
 
+from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
@@ -8,8 +9,12 @@ from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import run_rows
+from nkern.ir.schema import Gradients, Wanted, like
 from nkern.ir.task import RowTask
 from nkern.ops import checks
+from nkern.ops.gradients import cast, summed_to, widened
+
+__all__ = ["softmax", "softmax_bwd"]
 
 
 def _axis_last(plan: Plan, x: Operand, axis: Any) -> list[int]:
@@ -38,8 +43,16 @@ def _plan_softmax_bwd(plan: Plan, axis: Any, scale: Any, *, grad: Operand, y: Op
     run_rows(plan, task.changed(lambda operand: operand.permuted(order)))
 
 
-_SOFTMAX = Op("softmax", _plan_softmax, "x mask?")
-_SOFTMAX_BWD = Op("softmax_bwd", _plan_softmax_bwd, "grad y")
+def _softmax_vjp(wanted: Wanted, grad: AnyArray, y: AnyArray, axis: int, scale: float) -> Gradients:
+    x, mask = wanted
+    d_mask = mask and summed_to(mask, softmax_bwd(grad, cast(y, widened(y.dtype)), axis))
+    return x and softmax_bwd(grad, y, axis, scale=scale), d_mask
+
+
+_op = partial(Op, family="softmax")
+_SCALED = {"axis": int, "scale": float}
+_SOFTMAX = _op("softmax", _plan_softmax, "x mask?", _SCALED, shapes=like("x"), vjp=_softmax_vjp, saves="0")
+_SOFTMAX_BWD = _op("softmax_bwd", _plan_softmax_bwd, "grad y", _SCALED, shapes=like("y"))
 
 
 def softmax(

@@ -38,9 +38,8 @@ def _import(name, *rest):
     return _module(name) if is_kernel_code else __import__(name, *rest)
 
 
-def _unpacked(arguments, addresses):
-    constants = struct.unpack(f"{arguments.signature.constants}q", arguments.constants)
-    picked = arguments.pick(addresses)
+def _unpacked(signature, packed, *picked):
+    constants = struct.unpack(f"{signature.constants}q", packed)
 
     def value_of(leaf):
         match leaf:
@@ -50,12 +49,12 @@ def _unpacked(arguments, addresses):
                 module, _, function = name.rpartition(".")
                 return getattr(_module(f"nkern.cuda.{module}"), function)
             case Word(index, real=str(dtype)):
-                return np.array([[constants[index]]], f"i{np.dtype(dtype).itemsize}").view(dtype)
+                return np.frombuffer(packed, dtype, 1, 8 * index).reshape(1, 1)
             case Word(index, address=address):
                 return constants[index] + (0 if address is None else picked[address])
         return leaf
 
-    return transformed(arguments.signature.tree, value_of)
+    return transformed(signature.tree, value_of)
 
 
 class SimulatedLoader:
@@ -73,9 +72,11 @@ class SimulatedKernel:
     def resident(self):
         return 2
 
-    def bind(self, blocks, arguments):
-        def launch(addresses, stream):
-            given, template, _, spans = _unpacked(arguments, addresses)
+    def bind(self, plan, blocks, arguments):
+        signature, (_, pick), grid = arguments.signature, arguments.packing(plan), plan.value(blocks)
+
+        def launch(words, stream):
+            (given, template, _, spans), blocks = _unpacked(signature, *pick(words)), words[grid]
             for span in spans:
                 memory.check_bounds(span.address, span.nbytes)
             states = [threads.BlockState(self.block) for _ in range(blocks)]

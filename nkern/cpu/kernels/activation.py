@@ -18,27 +18,27 @@ NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @njit(**INLINE)
-def activate(j: int, x: Line, y: Line, parameter: Vector, function: Any, gradient: Any) -> None:
-    store(y, j, function(load(x, j), parameter))
+def activate(j: int, x: Line, y: Line, parameters: Any, function: Any) -> None:
+    store(y, j, function(load(x, j), *parameters))
 
 
 @njit(**INLINE)
-def activate_bwd(j: int, grad: Line, x: Line, d_x: Line, parameter: Vector, function: Any, gradient: Any) -> None:
-    store(d_x, j, gradient(load(x, j), load(grad, j), parameter))
+def activate_bwd(j: int, grad: Line, x: Line, d_x: Line, parameters: Any, gradient: Any) -> None:
+    store(d_x, j, gradient(load(x, j), load(grad, j), *parameters))
 
 
 @njit(**INLINE)
-def gate(j: int, a: Line, b: Line, y: Line, parameter: Vector, function: Any, gradient: Any) -> None:
-    store(y, j, function(load(a, j), parameter) * load(b, j))
+def gate(j: int, a: Line, b: Line, y: Line, parameters: Any, function: Any) -> None:
+    store(y, j, function(load(a, j), *parameters) * load(b, j))
 
 
 @njit(**INLINE)
 def gate_bwd(
-    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameter: Vector, function: Any, gradient: Any
+    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameters: Any, function: Any, gradient: Any
 ) -> None:
     g, x, factor = load(grad, j), load(a, j), load(b, j)
-    store(d_a, j, gradient(x, g * factor, parameter))
-    store(d_b, j, g * function(x, parameter))
+    store(d_a, j, gradient(x, g * factor, *parameters))
+    store(d_b, j, g * function(x, *parameters))
 
 
 @njit(**INLINE)
@@ -53,80 +53,80 @@ def _near(x: Vector) -> Vector:
 
 
 @njit(**INLINE)
-def relu(x: Vector, _: Vector) -> Vector:
+def relu(x: Vector) -> Vector:
     return clamp_min(x, 0.0)
 
 
 @njit(**INLINE)
-def relu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+def relu_grad(x: Vector, g: Vector) -> Vector:
     return where(x > 0, g, clamp_min(x, 0.0))
 
 
 @njit(**INLINE)
-def sigmoid(x: Vector, _: Vector) -> Vector:
+def sigmoid(x: Vector) -> Vector:
     return 1 / (1 + exp(-x))
 
 
 @njit(**INLINE)
-def sigmoid_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+def sigmoid_grad(x: Vector, g: Vector) -> Vector:
     e = exp_of_negative(-abs(x))
     return g * (e / ((1 + e) * (1 + e)))
 
 
 @njit(**INLINE)
-def tanh(x: Vector, _: Vector) -> Vector:
+def tanh(x: Vector) -> Vector:
     e = expm1(2 * clamp_max(x, 20.0))
     return e / (e + 2)
 
 
 @njit(**INLINE)
-def tanh_grad(x: Vector, g: Vector, _: Vector) -> Vector:
-    return 4 * sigmoid_grad(2 * x, g, _)
+def tanh_grad(x: Vector, g: Vector) -> Vector:
+    return 4 * sigmoid_grad(2 * x, g)
 
 
 @njit(**INLINE)
-def silu(x: Vector, _: Vector) -> Vector:
+def silu(x: Vector) -> Vector:
     return clamp_min(x, -FAR) / (1 + exp(-x))
 
 
 @njit(**INLINE)
-def silu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
-    s = sigmoid(x, _)
+def silu_grad(x: Vector, g: Vector) -> Vector:
+    s = sigmoid(x)
     return g * (s + _near(x) * s * (1 - s))
 
 
 @njit(**INLINE)
-def squared_relu(x: Vector, _: Vector) -> Vector:
-    return relu(x, _) * relu(x, _)
+def squared_relu(x: Vector) -> Vector:
+    return relu(x) * relu(x)
 
 
 @njit(**INLINE)
-def squared_relu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
-    return relu_grad(x, 2 * x * g, _)
+def squared_relu_grad(x: Vector, g: Vector) -> Vector:
+    return relu_grad(x, 2 * x * g)
 
 
 @njit(**INLINE)
-def gelu(x: Vector, _: Vector) -> Vector:
+def gelu(x: Vector) -> Vector:
     a = clamp_max(abs(x), FAR)
-    return relu(x, _) - a * normal_tail(a)
+    return relu(x) - a * normal_tail(a)
 
 
 @njit(**INLINE)
-def gelu_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+def gelu_grad(x: Vector, g: Vector) -> Vector:
     a = clamp_max(abs(x), FAR)
     below = normal_tail(a) - a * NORMAL_PEAK * exp_of_negative(-0.5 * a * a)
     return g * where(x > 0, 1 - below, below)
 
 
 @njit(**INLINE)
-def gelu_tanh(x: Vector, _: Vector) -> Vector:
+def gelu_tanh(x: Vector) -> Vector:
     return clamp_min(x, -FAR) / (1 + exp(x * (-GELU_GAIN - GELU_GAIN * CUBIC * x * x)))
 
 
 @njit(**INLINE)
-def gelu_tanh_grad(x: Vector, g: Vector, _: Vector) -> Vector:
+def gelu_tanh_grad(x: Vector, g: Vector) -> Vector:
     x = _near(x)
-    s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x), _)
+    s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x))
     return g * (s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x))
 
 

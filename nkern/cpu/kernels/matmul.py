@@ -25,5 +25,5 @@ def int8_inputs(row: Row, x: Line, mx: Line, rx: Line, scaled: Maybe, totals: Ma
 
 
 @njit(**INLINE)
-def identity(x: Vector, _: Vector) -> Vector:
+def identity(x: Vector) -> Vector:
     return x

@@ -30,7 +30,7 @@ def _put(stack: Line, index: int, j: int, vector: Vector) -> None:
 @njit(**INLINE)
 def _share(adapted: Line, parameters: Line, index: int, j: int) -> Vector:
     x = _get(adapted, index, j) + _get(parameters, index, j)
-    return sigmoid(x, x)
+    return sigmoid(x)
 
 
 @njit(**INLINE)
@@ -42,9 +42,9 @@ def negative_exp(j: int, x: Line, y: Line) -> None:
 def v7_activations(j: int, x: Line, y: Line) -> None:
     w, g = _get(x, 1, j), _get(x, 3, j)
     _put(y, 0, j, _get(x, 0, j))
-    _put(y, 1, j, tanh(w, w))
+    _put(y, 1, j, tanh(w))
     _put(y, 2, j, _get(x, 2, j))
-    _put(y, 3, j, sigmoid(g, g))
+    _put(y, 3, j, sigmoid(g))
 
 
 @njit(**INLINE)

@@ -13,7 +13,7 @@ Maybe = Line | None
 
 
 @njit(**INLINE)
-def shift(chunk: int, grid: Grid, batch: Batch, x: Line, state: Line, mix: Maybe, y: Maybe, update: int) -> None:
+def token_shift(chunk: int, grid: Grid, batch: Batch, x: Line, state: Line, mix: Maybe, y: Maybe, update: int) -> None:
     """Only a sequence's first token reads its slot, so that is the one to update it: no other thread can be behind."""
     for t in range(chunk * grid.share, min((chunk + 1) * grid.share, grid.rows)):
         slot, length = mark(batch.marks, batch.length, t)

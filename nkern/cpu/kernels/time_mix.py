@@ -17,13 +17,13 @@ R, K, DECAY, B, NEXT_A, Z = SCRATCH_ROWS = range(6)
 
 
 @njit(**INLINE)
-def v4(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: Line) -> None:
+def time_mix_v4(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: Line) -> None:
     for t in range(head.length):
         for j in _columns(head):
             gate, key, value = _read(r, t, j), _read(k, t, j), _read(v, t, j)
             num, den, p = load(state, j), load(down(state, 1), j), load(down(state, 2), j)
             old, new = _weights(p, load(u, j) + key)
-            store(down(y, t), j, sigmoid(gate, gate) * ((old * num + new * value) / (old * den + new)))
+            store(down(y, t), j, sigmoid(gate) * ((old * num + new * value) / (old * den + new)))
             p += load(w, j)
             old, new = _weights(p, key)
             store(state, j, old * num + new * value)
@@ -39,7 +39,7 @@ def _weights(past: Vector, now: Vector) -> tuple[Vector, Vector]:
 
 
 @njit(**INLINE)
-def v6(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: Line) -> None:
+def time_mix_v6(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: Line) -> None:
     for t in range(head.length):
         bonuses = _zeros(head)
         for i in _columns(head):
@@ -61,7 +61,7 @@ def v6(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, u: Line, y: 
 
 
 @njit(**INLINE)
-def v7(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, a: Line, b: Line, y: Line) -> None:
+def time_mix_v7(head: Head, state: Line, r: Line, k: Line, v: Line, w: Line, a: Line, b: Line, y: Line) -> None:
     """The pass that updates the state also sums the next token's `z`."""
     for i in _columns(head):
         _keep(head, NEXT_A, i, load(a, i))

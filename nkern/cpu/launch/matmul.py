@@ -12,13 +12,13 @@ from nkern.cpu.params.matmul import Blocking, Epilogue, Factors, Packing, Regist
 from nkern.cpu.params.rows import Line
 from nkern.cpu.runtime import threads
 from nkern.cpu.runtime.kernel import launch
-from nkern.ir.formats import Weight
+from nkern.ir.formats import INT8, Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import run_rows
 from nkern.ir.task import RowTask
-from nkern.jit.arguments import Const, Function, Real
+from nkern.jit.arguments import Const, Function, Real, activation_of
 
 _FEW_ROWS = 16  # Beyond this, packing a weight costs less than decoding it for each tile of rows.
 _FEW_TILE_ROWS = 4
@@ -37,7 +37,7 @@ _EXCHANGED = [0, 1, 3, 2]
 
 def prepare(plan: Plan, matmul: MatmulTask) -> None:
     rows, columns, size_k = matmul.sizes
-    values = matmul.weight.parts.get("values")
+    values = matmul.weight.values
     transpose = _transpose_of(values)
     if values and columns <= _FEW_TILE_ROWS and rows > _FEW_ROWS:  # A few columns are the transpose's few rows.
         bias, residual = (operand and operand.permuted(_EXCHANGED) for operand in (matmul.bias, matmul.residual))
@@ -65,9 +65,9 @@ class _Blocked:
         self.cut = Blocking(heads, rows, columns, size_k, band, grain, widest, strips, share, Const(lanes))
         self.chunks = ceil_div(strips, share)
         self.sums = self.scratch(band, breadth + _PADDING)
-        self.zero = Real(0.0, matmul.arithmetic)
+        zero = Real(0.0, matmul.arithmetic)
         down, across = (tuple(map(Const, range(size))) for size in (height, width))
-        self.tile = RegisterTile(down, across, Const(lanes), (self.zero,) * (height * width), None)
+        self.tile = RegisterTile(down, across, Const(lanes), (zero,) * (height * width), None)
 
     def scratch(self, rows: int, columns: int) -> Operand:
         return self.plan.scratch((self.chunks, rows, columns), self.matmul.arithmetic)
@@ -76,10 +76,7 @@ class _Blocked:
         matmul, lanes = self.matmul, self.lanes
         ends = matmul.bias, matmul.residual, matmul.y
         bias, residual, y = (operand and operands.matrices(operand, lanes) for operand in ends)
-        activation = Function(
-            f"kernels.activation.{matmul.activation}" if matmul.activation else "kernels.matmul.identity"
-        )
-        epilogue = Epilogue(factors, bias, activation, self.zero, residual, y)
+        epilogue = Epilogue(factors, bias, activation_of(matmul.activation), residual, y)
         tree = self.cut, Function(kernel), x, weight, operands.scratch(self.sums, lanes), epilogue, extras
         launch(self.plan, "templates.matmul.run_matmul", tree, lanes, self.chunks)
 
@@ -90,9 +87,9 @@ def _gemv(plan: Plan, matmul: MatmulTask) -> None:
         height, width, lanes = 1, 4, 2 * lanes
     else:
         height, width = _FEW_TILE_ROWS, 4 if host.HAS_MASKS else 3
-    if matmul.weight.format == "int8":
+    if matmul.weight.format is INT8:  # Its scales can be taken out of the loop.
         x, factors = _int8_inputs(plan, matmul, lanes)
-        weight = Weight.dense(matmul.weight.parts["codes"])
+        weight = Weight.dense(matmul.weight.codes)
     else:
         x, factors, weight = _widened_inputs(plan, matmul), None, matmul.weight
     blocked = _Blocked(plan, matmul, height, width, lanes, _BLOCK_COLUMNS)
@@ -157,12 +154,10 @@ def _widened_inputs(plan: Plan, matmul: MatmulTask) -> Operand:
 
 def _int8_inputs(plan: Plan, matmul: MatmulTask, lanes: int) -> tuple[Operand, Factors]:
     """The inputs of a matmul over an int8 matrix's bare codes."""
-    parts, x = matmul.weight.parts, matmul.x
+    (mx, rx), (my, ry), x = matmul.weight.per("column"), matmul.weight.per("row"), matmul.x
     scaled, totals, offsets = (plan.scratch((*x.shape[:-1], width), FLOAT32) for width in (x.shape[-1], 1, 1))
     outputs: Operands = {"scaled": scaled, "totals": totals, "offsets": offsets}
-    run_rows(
-        plan, RowTask("matmul.int8_inputs", x.shape, {"x": x, "mx": parts["mx"], "rx": parts["rx"]}, outputs, passes=1)
-    )
-    by_column = (operands.matrices(parts[name], lanes) for name in ("ry", "my"))
+    run_rows(plan, RowTask("matmul.int8_inputs", x.shape, {"x": x, "mx": mx, "rx": rx}, outputs, passes=1))
+    by_column = (operands.matrices(part, lanes) for part in (ry, my))
     by_row = (operands.matrices(operand, lanes, "broadcast") for operand in (totals, offsets))
     return scaled, Factors(*by_column, *by_row)

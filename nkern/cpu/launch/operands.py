@@ -6,7 +6,7 @@ from nkern.cpu.params import host
 from nkern.cpu.params.matmul import Stored
 from nkern.cpu.params.rows import AccessSpec, Line
 from nkern.cpu.params.scan import Batch
-from nkern.ir.formats import Weight
+from nkern.ir.formats import Part, Weight
 from nkern.ir.operand import Access, Operand
 from nkern.ir.scan import VarlenBatch
 from nkern.jit.arguments import Address, Const, Function, Tag
@@ -34,22 +34,22 @@ def scratch(operand: Operand, lanes: int, access: Access = "contiguous") -> Line
 
 
 def stored(weight: Weight, lanes: int) -> Stored:
-    parts = weight.parts
-    if weight.format == "dense":
-        lines, bits = [matrices(parts["values"], lanes)], 8 * parts["values"].dtype.itemsize
-    elif weight.format == "int8":
-        lines, bits = [matrices(parts[name], lanes) for name in ("codes", "mx", "rx")], 8
-        lines += [matrices(parts[name].unsqueezed(), lanes, "broadcast") for name in ("my", "ry")]
-    else:
-        lines, bits = [matrices(parts["codes"], lanes // 2), _nf4_scales(parts["absmax"], weight.block_size, lanes)], 4
-    return Stored(tuple(lines), Function(f"kernels.dequant.{weight.format}"), Const(bits))
+    def line(part: Part, operand: Operand) -> Line:
+        if part.per == "row":
+            return matrices(operand.unsqueezed(), lanes, "broadcast")
+        if part.per == "block":
+            return _block_scales(operand, weight.block_size, lanes)
+        return matrices(operand, lanes // weight.format.cover(part, weight.block_size))
+
+    lines = tuple(line(*pair) for pair in weight.parts.items())
+    return Stored(lines, Function(f"kernels.dequant.{weight.format.name}"), Const(weight.bits))
 
 
-def _nf4_scales(absmax: Operand, block_size: int, lanes: int) -> Line:
+def _block_scales(scales: Operand, block_size: int, lanes: int) -> Line:
     """Where a Vector lies within one block, a shift by `shift` finds its scale. Otherwise it takes a division."""
     if block_size >= lanes and block_size.bit_count() == 1:
-        return matrices(absmax, lanes, "broadcast")._replace(shift=block_size.bit_length() - 1)
-    return matrices(absmax, lanes, "repeated")._replace(repeat=block_size)
+        return matrices(scales, lanes, "broadcast")._replace(shift=block_size.bit_length() - 1)
+    return matrices(scales, lanes, "repeated")._replace(repeat=block_size)
 
 
 def _spec(dtype: DType, access: Access, lanes: int) -> AccessSpec:
@@ -61,7 +61,7 @@ def _line(operand: Operand, jumps: object, pitch: int | Const, step: int | Const
 
 
 def register_lanes(real: DType) -> int:
-    return max(host.REGISTER_BYTES, 32) // real.itemsize  # Eight NF4 codes make a word, the least that is decoded.
+    return max(host.REGISTER_BYTES, 32) // real.itemsize  # Eight 4-bit codes make a word, the least that is decoded.
 
 
 def vector_lanes(real: DType) -> int:

@@ -21,4 +21,4 @@ def prepare(plan: Plan, shift: ShiftTask) -> None:
         for operand in (shift.mix, shift.y)
     )
     tree = Grid(tokens, width, None, Const(lanes), share), batch_of(shift.varlen), x, state, mix, y, int(shift.update)
-    launch(plan, "kernels.shift.shift", tree, lanes, ceil_div(tokens, share))
+    launch(plan, "kernels.shift.token_shift", tree, lanes, ceil_div(tokens, share))

@@ -38,7 +38,7 @@ def prepare(plan: Plan, scan: TimeMixTask) -> None:
     tree = (
         batch_of(scan.varlen),
         Heads(count, size, channels, Const(lanes), share),
-        Function(f"kernels.time_mix.v{scan.version}"),
+        Function(f"kernels.time_mix.time_mix_v{scan.version}"),
         tuple(line(operand, operand.strides[0]) for operand in by_token),
         line(state, state.strides[2]),
         (operands.scratch(scratch, lanes), operands.scratch(scratch, lanes, "broadcast")),

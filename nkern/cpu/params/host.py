@@ -2,9 +2,9 @@
 
 import platform
 
-from numba.core.registry import cpu_target
+from nkern.cpu import compat
 
-IDENTITY: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+IDENTITY = compat.processor()
 """The target triple, the processor's name and its features, after any NUMBA_CPU_* settings."""
 
 _features = set(IDENTITY[2].split(","))

@@ -26,7 +26,6 @@ class Epilogue(NamedTuple):
     factors: Any
     bias: Any
     activation: Any
-    parameter: Any
     residual: Any
     y: Any
 

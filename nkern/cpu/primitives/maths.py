@@ -46,6 +46,25 @@ def expm1(x: Value) -> Value:
     return (abs(x) < fits.EXPM1_REACH).choose(near_zero, _exp(x) - 1)
 
 
+def _log1p_near_zero(x: Value) -> Value:
+    s = x / (x + 2)
+    return 2 * s * (s * s).polynomial(fits.ATANH_OVER_X[: fits.ATANH_TERMS if x.element == F32 else None])
+
+
+log1p_near_zero = lanewise(_log1p_near_zero)
+"""log(1 + x), for x from -1/2 to 1."""
+
+
+@lanewise
+def log(x: Value) -> Value:
+    """For a positive, finite, normal x. Any other gives NaN."""
+    integer, mantissa, bias = (I32, 23, 127) if x.element == F32 else (I64, 52, 1023)
+    exponent = ((x * math.sqrt(0.5)).bits_as(integer) >> mantissa) - (bias - 1)
+    near_one = (x.bits_as(integer) - (exponent << mantissa)).bits_as(x.element)
+    found = exponent.cast("sitofp", x.element) * math.log(2) + _log1p_near_zero(near_one - 1)
+    return ((x > 0) & (x < math.inf)).choose(found, math.nan)
+
+
 @lanewise
 def normal_tail(a: Value) -> Value:
     """Phi(-a), for a >= 0."""

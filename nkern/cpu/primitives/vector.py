@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from nkern.cpu.primitives.compat import InliningCompiler
+from nkern.cpu.compat import NO_RUNTIME, InliningCompiler
 from nkern.jit import lowering
 from nkern.jit.lowering import TagType, Typed
 from nkern.jit.values import F32, F64, I1, I32, Value, call
@@ -19,7 +19,7 @@ INLINE: dict[str, Any] = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "_nrt": False,
+    **NO_RUNTIME,
 }
 """The options of every kernel and helper, which are inlined into one function for each launch."""
 

@@ -17,12 +17,12 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import njit, prange, types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from nkern.core import process
 from nkern.core.process import FIRST_PROCESS
-from nkern.cpu.runtime.compiler import KernelCache
+from nkern.cpu import compat
+from nkern.cpu.runtime.compiler import cache_entry
 from nkern.jit.lowering import Typed
 from nkern.jit.values import I64, VOID
 
@@ -96,11 +96,11 @@ def _keeping_openmps_count() -> Iterator[None]:
 
 @functools.cache
 @process.compile_lock()
-@global_compiler_lock
+@compat.global_compiler_lock
 def _started() -> Callable[[int, bytes, int], None]:
     with _keeping_openmps_count():
         numba.get_num_threads()
-    _share_out._cache = KernelCache([__name__])
+    compat.keep_in(cache_entry([__name__]), _share_out)
     return _share_out.compile((types.int64, numba.typeof(b""), types.int64))
 
 

@@ -36,7 +36,7 @@ def run_matmul(
             bias, residual, y = static_map(entry, ends, (m, right))
             for n in range(left, right, cut.lanes):
                 total = _restored(load(entry(sums, m - top, 0), n - left), epilogue.factors, m, n, right)
-                total = epilogue.activation(total + load_or(bias, n, -0.0), epilogue.parameter)
+                total = epilogue.activation(total + load_or(bias, n, -0.0))
                 store(y, n, total + load_or(residual, n, -0.0))
         strip += count
 

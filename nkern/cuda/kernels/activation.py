@@ -18,27 +18,27 @@ NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @cuda.jit(device=True, forceinline=True)
-def activate(x: Cursor, y: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
-    store(y, function(load(x), parameter))
+def activate(x: Cursor, y: Cursor, parameters: Any, function: Any) -> None:
+    store(y, function(load(x), *parameters))
 
 
 @cuda.jit(device=True, forceinline=True)
-def activate_bwd(grad: Cursor, x: Cursor, d_x: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
-    store(d_x, gradient(load(x), load(grad), parameter))
+def activate_bwd(grad: Cursor, x: Cursor, d_x: Cursor, parameters: Any, gradient: Any) -> None:
+    store(d_x, gradient(load(x), load(grad), *parameters))
 
 
 @cuda.jit(device=True, forceinline=True)
-def gate(a: Cursor, b: Cursor, y: Cursor, parameter: Tile, function: Any, gradient: Any) -> None:
-    store(y, function(load(a), parameter) * load(b))
+def gate(a: Cursor, b: Cursor, y: Cursor, parameters: Any, function: Any) -> None:
+    store(y, function(load(a), *parameters) * load(b))
 
 
 @cuda.jit(device=True, forceinline=True)
 def gate_bwd(
-    grad: Cursor, a: Cursor, b: Cursor, d_a: Cursor, d_b: Cursor, parameter: Tile, function: Any, gradient: Any
+    grad: Cursor, a: Cursor, b: Cursor, d_a: Cursor, d_b: Cursor, parameters: Any, function: Any, gradient: Any
 ) -> None:
     g, x, factor = load(grad), load(a), load(b)
-    store(d_a, gradient(x, g * factor, parameter))
-    store(d_b, g * function(x, parameter))
+    store(d_a, gradient(x, g * factor, *parameters))
+    store(d_b, g * function(x, *parameters))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -53,90 +53,80 @@ def _near(x: Tile) -> Tile:
 
 
 @cuda.jit(device=True, forceinline=True)
-def identity(x: Tile, _: Tile) -> Tile:
-    return x
-
-
-@cuda.jit(device=True, forceinline=True)
-def identity_grad(x: Tile, g: Tile, _: Tile) -> Tile:
-    return g
-
-
-@cuda.jit(device=True, forceinline=True)
-def relu(x: Tile, _: Tile) -> Tile:
+def relu(x: Tile) -> Tile:
     return clamp_min(x, 0.0)
 
 
 @cuda.jit(device=True, forceinline=True)
-def relu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+def relu_grad(x: Tile, g: Tile) -> Tile:
     return where(x > 0, g, clamp_min(x, 0.0))
 
 
 @cuda.jit(device=True, forceinline=True)
-def sigmoid(x: Tile, _: Tile) -> Tile:
+def sigmoid(x: Tile) -> Tile:
     return 1 / (1 + exp(-x))
 
 
 @cuda.jit(device=True, forceinline=True)
-def sigmoid_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+def sigmoid_grad(x: Tile, g: Tile) -> Tile:
     e = exp(-abs(x))
     return g * (e / ((1 + e) * (1 + e)))
 
 
 @cuda.jit(device=True, forceinline=True)
-def tanh(x: Tile, _: Tile) -> Tile:
+def tanh(x: Tile) -> Tile:
     e = expm1(2 * clamp_max(x, 20.0))
     return e / (e + 2)
 
 
 @cuda.jit(device=True, forceinline=True)
-def tanh_grad(x: Tile, g: Tile, _: Tile) -> Tile:
-    return 4 * sigmoid_grad(2 * x, g, _)
+def tanh_grad(x: Tile, g: Tile) -> Tile:
+    return 4 * sigmoid_grad(2 * x, g)
 
 
 @cuda.jit(device=True, forceinline=True)
-def silu(x: Tile, _: Tile) -> Tile:
+def silu(x: Tile) -> Tile:
     return clamp_min(x, -FAR) / (1 + exp(-x))
 
 
 @cuda.jit(device=True, forceinline=True)
-def silu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
-    s = sigmoid(x, _)
+def silu_grad(x: Tile, g: Tile) -> Tile:
+    s = sigmoid(x)
     return g * (s + _near(x) * s * (1 - s))
 
 
 @cuda.jit(device=True, forceinline=True)
-def squared_relu(x: Tile, _: Tile) -> Tile:
-    return relu(x, _) * relu(x, _)
+def squared_relu(x: Tile) -> Tile:
+    return relu(x) * relu(x)
 
 
 @cuda.jit(device=True, forceinline=True)
-def squared_relu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
-    return relu_grad(x, 2 * x * g, _)
+def squared_relu_grad(x: Tile, g: Tile) -> Tile:
+    return relu_grad(x, 2 * x * g)
 
 
 @cuda.jit(device=True, forceinline=True)
-def gelu(x: Tile, _: Tile) -> Tile:
+def gelu(x: Tile) -> Tile:
     a = clamp_max(abs(x), FAR)
-    return relu(x, _) - a * normal_tail(a)
+    return relu(x) - a * normal_tail(a)
 
 
 @cuda.jit(device=True, forceinline=True)
-def gelu_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+def gelu_grad(x: Tile, g: Tile) -> Tile:
     a = clamp_max(abs(x), FAR)
     below = normal_tail(a) - a * NORMAL_PEAK * exp(-0.5 * a * a)
     return g * where(x > 0, 1 - below, below)
 
 
 @cuda.jit(device=True, forceinline=True)
-def gelu_tanh(x: Tile, _: Tile) -> Tile:
+def gelu_tanh(x: Tile) -> Tile:
     return clamp_min(x, -FAR) / (1 + exp(x * (-GELU_GAIN - GELU_GAIN * CUBIC * x * x)))
 
 
 @cuda.jit(device=True, forceinline=True)
-def gelu_tanh_grad(x: Tile, g: Tile, _: Tile) -> Tile:
+def gelu_tanh_grad(x: Tile, g: Tile) -> Tile:
     x = _near(x)
-    s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x), _)
+    s = sigmoid(x * (GELU_GAIN + GELU_GAIN * CUBIC * x * x))
     return g * (s + x * s * (1 - s) * (GELU_GAIN + 3 * GELU_GAIN * CUBIC * x * x))
 
 

@@ -12,14 +12,11 @@ _BATCH = 4  # Splits whose loads are in flight together.
 
 
 @cuda.jit(device=True, forceinline=True)
-def finish(
-    partials: Cursor,
-    bias: Cursor | None,
-    residual: Cursor | None,
-    y: Cursor,
-    parameter: Tile,
-    function: Any,
-    gradient: Any,
-) -> None:
+def identity(x: Tile) -> Tile:
+    return x
+
+
+@cuda.jit(device=True, forceinline=True)
+def finish(partials: Cursor, bias: Cursor | None, residual: Cursor | None, y: Cursor, _: Any, function: Any) -> None:
     """The map that finishes a matmul that was split along K."""
     store_result(summed(partials, _BATCH), bias, residual, y, function)

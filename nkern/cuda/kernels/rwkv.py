@@ -33,7 +33,7 @@ def _put(stack: Cursor, first: Tile, second: Tile, third: Tile, fourth: Tile) ->
 @cuda.jit(device=True, forceinline=True)
 def _share(adapted: Cursor, parameters: Cursor, index: int) -> Tile:
     x = _get(adapted, index) + _get(parameters, index)
-    return sigmoid(x, x)
+    return sigmoid(x)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -44,7 +44,7 @@ def negative_exp(x: Cursor, y: Cursor) -> None:
 @cuda.jit(device=True, forceinline=True)
 def v7_activations(x: Cursor, y: Cursor) -> None:
     w, g = _get(x, 1), _get(x, 3)
-    _put(y, _get(x, 0), tanh(w, w), _get(x, 2), sigmoid(g, g))
+    _put(y, _get(x, 0), tanh(w), _get(x, 2), sigmoid(g))
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -52,7 +52,7 @@ def _step_v4(token: Any, sums: Any, w: Tile, u: Tile, y: Matrix, channel: Place,
     if row >= stop:
         return sums
     num, den, _ = _merged(sums, sums[2], u + k, v)
-    store(at(y, single(row), channel), sigmoid(r, r) * num / den)
+    store(at(y, single(row), channel), sigmoid(r) * num / den)
     return _merged(sums, sums[2] + w, k, v)
 
 
@@ -76,5 +76,5 @@ def time_mix_v7(head: Head, state: Tile, v: Tile, r: Tile, k: Tile, decay: Tile,
 
 
 @cuda.jit(device=True, forceinline=True)
-def factor(log_decay: Tile, _: Tile) -> Tile:
+def factor(log_decay: Tile) -> Tile:
     return exp(log_decay)

@@ -17,6 +17,6 @@ def fits(loader: Loader, blocks: int) -> bool:
 @functools.cache
 def _driver_allows(loader: Loader, blocks: int) -> bool:
     """It answers only for a given kernel. This one does nothing, in blocks as large as any row kernel's."""
-    idle = calling("kernels.activation.identity", (Address(0, 0), 0))
+    idle = calling("kernels.matmul.identity", (Address(0, 0),))
     block = Block(_MOST_THREADS, shared_bytes=shared_room(loader.capability), cluster=blocks)
     return loader.kernel(idle.signature, block).resident() > 0

@@ -8,12 +8,12 @@ from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
 from nkern.cuda.launch.tuning import check_alignment
 from nkern.cuda.params.hardware import AMPERE
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
-from nkern.cuda.params.matmul import BYTE_BIAS, Epilogue, TileScheduler, Weights
+from nkern.cuda.params.matmul import BYTE_BIAS, Coding, Epilogue, TileScheduler, Weights
 from nkern.cuda.params.views import AccessSpec, FastDivmod
-from nkern.ir.formats import NF4_LEVELS, Weight
+from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
-from nkern.jit.arguments import Address, Const, Function, Real, Tag
+from nkern.jit.arguments import Address, Const, Function, Real, Tag, activation_of
 
 Terms = Sequence[tuple[int, int, int]]
 """Up to two of (span, count, stride): see `LayoutTerm`."""
@@ -62,7 +62,7 @@ def scheduler(choice: Choice, shape: Shape, size_k: int) -> TileScheduler:
 
 
 def matrix(operand: Operand, spec: AccessSpec, tile: Tile = (0, 0)) -> Matrix:
-    """`spec` gives all but the dtype. The operand's `pitch` leads to its next split."""
+    """`spec` gives all but the dtype. The operand's extra axis leads to its next split."""
     check_alignment(operand)
     *jumps, pitch, step = (Const(0), Const(0), *operand.strides)[-4:]
     rows, columns = (None if unit and size % unit == 0 else size for size, unit in zip(operand.shape[-2:], tile))
@@ -81,21 +81,18 @@ def shared(offset: int, pitch: int, spec: AccessSpec, dtype: DType, split_bytes:
 
 def weights(weight: Weight, spec: AccessSpec, real: AccessSpec, tile: Tile) -> Weights:
     """A dense weight is loaded in `spec`, and the others are decoded to `real` numbers."""
-    decoder, parts, (rows, size_k) = Function(f"kernels.dequant.{weight.format}"), weight.parts, tile
-    if weight.format == "dense":
-        return Weights(matrix(parts["values"], spec._replace(space="once"), tile), (), decoder, (), ())
-    number, whole = real._replace(vec=1), weight.shape[1] % size_k == 0
-    codes = matrix(parts["codes"], real._replace(space="once"), (rows, int(whole)))
-    if weight.format == "nf4":
-        absmax = matrix(
-            parts["absmax"],
-            number._replace(space="ahead" if real.capability >= AMPERE else "data"),
-            (rows, int(whole)),
-        )
-        return Weights(codes, (absmax,), decoder, (), (FastDivmod.of(weight.block_size), Tag(NF4_LEVELS)))
-    by_column = (matrix(parts[name].broadcast((1, weight.shape[1])), real, (1, size_k)) for name in ("mx", "rx"))
-    by_row = tuple(matrix(parts[name].unsqueezed(), number, (rows, 1)) for name in ("my", "ry"))
-    return Weights(codes, tuple(by_column), decoder, by_row, (Real(BYTE_BIAS, FLOAT32),))
+    decoder, (rows, size_k) = Function(f"kernels.dequant.{weight.format.name}"), tile
+    if weight.values:
+        return Weights(matrix(weight.values, spec._replace(space="once"), tile), (), decoder, (), ())
+    number, masks = real._replace(vec=1), (rows, int(weight.shape[1] % size_k == 0))
+    early = number._replace(space="ahead" if real.capability >= AMPERE else "data")
+    by_block = [matrix(part, early, masks) for part in weight.per("block")]
+    by_column = [matrix(part.broadcast((1, weight.shape[1])), real, (1, size_k)) for part in weight.per("column")]
+    by_row = tuple(matrix(part.unsqueezed(), number, (rows, 1)) for part in weight.per("row"))
+    coding = Coding(FastDivmod.of(weight.block_size), Tag(weight.format.levels), Real(BYTE_BIAS, FLOAT32))
+    return Weights(
+        matrix(weight.codes, real._replace(space="once"), masks), (*by_block, *by_column), decoder, by_row, (coding,)
+    )
 
 
 def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tuple[Epilogue, int]:
@@ -103,4 +100,4 @@ def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tu
     operands = matmul.bias, matmul.residual, matmul.y
     vec = widest_vec(vec, matmul.sizes[1], *operands)
     matrices = tuple(operand and matrix(operand, real._replace(vec=vec), (0, columns)) for operand in operands)
-    return Epilogue(matrices, Function(f"kernels.activation.{matmul.activation or 'identity'}")), vec
+    return Epilogue(matrices, activation_of(matmul.activation)), vec

@@ -42,7 +42,7 @@ _QUAD_ROWS, _QUAD_COLUMNS = (4, 8, 1), (1, 4, 2)
 
 
 def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
-    if matmul.weight.format != "dense" and matmul.sizes[0] > DECODED_ROWS:
+    if not matmul.weight.values and matmul.sizes[0] > DECODED_ROWS:
         _multiply_decoded(plan, matmul)
         return
     choice = choose(matmul, plan.device.loader)
@@ -56,8 +56,7 @@ def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
     sums = every.stepping(0)
     template(plan, MatmulTask(matmul.x, matmul.weight, sums), choice, scheduler)
     inputs: Operands = {"partials": sums, "bias": matmul.bias, "residual": matmul.residual}
-    activation = matmul.activation or "identity"
-    plan.map(MapTask("matmul.finish", y.shape, inputs, {"y": y}, {"parameter": 0.0}, activation))
+    plan.map(MapTask("matmul.finish", y.shape, inputs, {"y": y}, activations=(matmul.activation,)))
 
 
 def _multiply_decoded(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
@@ -80,7 +79,7 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
     across, apart, own = (4, 8, [_QUAD_ROWS]) if choice.use_mma else (WARP, 1, [])
     piece, row_steps, column_steps = across * choice.vec, range(0, rows, apart), range(0, columns, apart)
     vec, size = 1 + choice.use_mma, matmul.arithmetic.itemsize
-    vectors = [(row + lane, column) for column in column_steps for row in row_steps for lane in range(vec)]
+    vectors = [(row + element, column) for column in column_steps for row in row_steps for element in range(vec)]
     queue = _queue(matmul.weight, real, choice)
     warp_bytes = max(rows * columns * size, QUEUED * queue.stage_bytes.value if queue else 0)
     first_wave = min(scheduler.count, choice.min_blocks_per_sm * loader.multiprocessors)
@@ -95,7 +94,7 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         layout=layout([_QUAD_COLUMNS] * choice.use_mma, own, vectors),
         shares=layouts.shared(0, columns * size, real._replace(vec=1), matmul.arithmetic, warp_bytes),
         threads=Const(choice.threads),
-        codes_per_byte=Const(_codes_per_byte(matmul.weight)),
+        codes_per_byte=Const(matmul.weight.format.codes_per_byte),
         first_wave=first_wave,
         early_bytes=_EARLY_BYTES // (first_wave * columns),
     )
@@ -106,18 +105,15 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
     launch(plan, calling("templates.gemv.run_gemv", tree, "templates.gemv.fetch_early"), block, scheduler.count)
 
 
-def _codes_per_byte(weight: Weight) -> int:
-    return 2 if weight.format == "nf4" else 1
-
-
 def _queue(weight: Weight, real: AccessSpec, choice: Choice) -> Queue | None:
-    if weight.format == "dense" or not choice.use_mma or choice.vec != VECTOR_BYTES * _codes_per_byte(weight):
+    if weight.values or not choice.use_mma or choice.vec != VECTOR_BYTES * weight.format.codes_per_byte:
         return None
     piece = 4 * VECTOR_BYTES
     vectors = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
     stage, code_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
-    # A sink for each of int8's two scales and each eight rows of x. Only Hopper is sure to have room for them.
-    sinks = 2 + choice.rows // 8 if weight.format == "int8" and real.capability == HOPPER else 0
+    # A sink for each vector of scales and each eight rows of x. Only Hopper is sure to have room for them.
+    scales = len(weight.per("column"))
+    sinks = scales + choice.rows // 8 if scales and real.capability == HOPPER else 0
     moves = layout([_QUAD_ROWS], [(1, 4, VECTOR_BYTES)], vectors)
     return Queue(stage, Const(code_bytes + sinks * SINK_BYTES), moves, Const(code_bytes if sinks else 0))
 
@@ -145,10 +141,12 @@ def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         return SmemOperand(layouts.matrix(operand, loaded), vectors, written, read, fragments)
 
     x = smem_operand(matmul.x, rows, 0, row_terms, row_steps)
-    weight = smem_operand(matmul.weight.parts["values"], columns, rows * pitch, weight_terms, column_steps)
+    weight = smem_operand(matmul.weight.codes, columns, rows * pitch, weight_terms, column_steps)
     held = 1 + choice.use_mma
     epilogue, vec = layouts.epilogue(matmul, real, held, columns)
-    vectors = [(row, column + lane) for row in row_steps for column in column_steps for lane in range(0, held, vec)]
+    vectors = [
+        (row, column + element) for row in row_steps for column in column_steps for element in range(0, held, vec)
+    ]
     steps, buffer_bytes = tuple(map(Const, range(0, span, step))), (rows + columns) * pitch
     shape, sums = Tag((real.arithmetic, len(vectors) * vec // held, held)), layout(row_terms, column_terms, vectors)
     tree = scheduler, x, weight, Const(span), steps, Const(buffer_bytes), shape, sums, epilogue
@@ -175,13 +173,13 @@ def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sched
     warpgroups, blocks = choice.rows // BOX, min(scheduler.count, loader.multiprocessors)
     # Rows past the end are not even copied. Whatever lies in their place reaches only sums that are not stored.
     x, x_map, x_bytes = _tma_operand(matmul.x, 0, 0, min(choice.rows, ceil_div(matmul.sizes[0], 8) * 8))
-    weight, weight_map, weight_bytes = _tma_operand(matmul.weight.parts["values"], 1, x_bytes, choice.columns)
+    weight, weight_map, weight_bytes = _tma_operand(matmul.weight.codes, 1, x_bytes, choice.columns)
     stage_bytes = x_bytes + weight_bytes
     overrun = max(warpgroups * BOX_BYTES - stage_bytes, 0)
     stages = min((_PIPELINE_BYTES - overrun) // stage_bytes, _MOST_STAGES)
     epilogue, vec = layouts.epilogue(matmul, real, 2, choice.columns)
     vectors = [
-        (row, first + lane) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for lane in range(0, 2, vec)
+        (row, first + element) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for element in range(0, 2, vec)
     ]
     sums = layout([_QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [_QUAD_COLUMNS], vectors)
     kind = Tag((matmul.x.dtype.name, bool(x.transposed.value), bool(weight.transposed.value)))

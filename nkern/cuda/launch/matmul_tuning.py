@@ -1,10 +1,12 @@
 """Which template takes a matmul, and in what pieces. Only the class of the row count chooses a kernel."""
 
+import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from nkern.core import symbolic
 from nkern.core.dtypes import FLOAT64
-from nkern.core.strides import ceil_div, ceil_power
+from nkern.core.strides import Shape, are_multiples, ceil_div, ceil_power
 from nkern.cuda.launch.tuning import is_vectorizable
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.matmul import BOX, WARPGROUP
@@ -22,14 +24,14 @@ _LEAST_GEMV_K = 128
 _GEMV_WARPS = 16  # On each multiprocessor, at 128 registers a thread.
 
 _GEMV_SHAPES = {
-    ("dense", False): (8, 2, 4),
-    ("int8", False): (8, 8, 1),
-    ("nf4", False): (8, 8, 1),
-    ("dense", True): (8, 16, 4),
-    ("int8", True): (16, 32, 1),
-    ("nf4", True): (32, 32, 1),
+    (None, False): (8, 2, 4),
+    (8, False): (8, 8, 1),
+    (4, False): (8, 8, 1),
+    (None, True): (8, 16, 4),
+    (8, True): (16, 32, 1),
+    (4, True): (32, 32, 1),
 }
-"""By format, and whether on the tensor cores: the widest vector, the columns of a tile, and pieces in flight."""
+"""By the bits of a code, if any, and whether on the tensor cores: the widest `vec`, columns, and pieces in flight."""
 
 _GEMM_THREADS = 256
 _GEMM_REALS = (4, 16, 1)  # The `vec` of a step, the K of a turn, and blocks on a multiprocessor.
@@ -40,8 +42,7 @@ _SM90_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
 _LARGEST_COORDINATE = 2**31 - 512
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """A work tile is a tile of `rows` by `columns`, and one of `split_k` of K, which it covers `span` at a time."""
 
     template: str
@@ -59,7 +60,7 @@ class Choice:
 
 def choose(matmul: MatmulTask, loader: Loader) -> Choice:
     (rows, _, size_k), x, weight = matmul.sizes, matmul.x, matmul.weight
-    values = weight.parts.get("values")
+    values = weight.values
     use_mma = loader.capability >= AMPERE and x.dtype in PAIRS and (values is None or values.dtype == x.dtype)
     if values is None:
         return _gemv(matmul, loader, use_mma)
@@ -72,7 +73,7 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
 
 def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
     """The most neighbours, up to `vec`, that each operand gives in aligned loads, and that divide its rows."""
-    vec = math.gcd(vec, length)
+    vec = symbolic.gcd(vec, length)
     while vec > 1 and not all(x.access == "contiguous" and is_vectorizable(x, vec) for x in operands if x):
         vec //= 2
     return vec
@@ -80,22 +81,25 @@ def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
 
 def decoded_vec(vec: int, weight: Weight, beside: Operand) -> int:
     """The same for a weight of any format."""
-    parts, size_k = weight.parts, weight.shape[1]
-    if weight.format == "nf4":
-        vec = 2 * widest_vec(vec // 2, size_k // 2, parts["codes"])
-        return widest_vec(math.gcd(vec, weight.block_size), size_k, beside)
-    return widest_vec(vec, size_k, beside, *(part for name, part in parts.items() if name not in ("my", "ry")))
+    size_k, packed = weight.shape[1], weight.format.codes_per_byte
+    vec = packed * widest_vec(vec // packed, size_k // packed, weight.codes)
+    vec = symbolic.gcd(vec, weight.block_size) if weight.format.has_blocks else vec
+    return widest_vec(vec, size_k, beside, *weight.per("column"))
 
 
 def lines_of(operand: Operand) -> int | None:
     """The axis that TMA can read `operand` along, if there is one."""
     for axis in (3, 2):
         others = [stride for other, stride in enumerate(operand.strides) if other != axis and operand.shape[other] > 1]
-        aligned = (
-            math.gcd(operand.misalignment + operand.offset, *others) % VECTOR_BYTES == 0 and min(others, default=0) >= 0
-        )
+        aligned = are_multiples([operand.misalignment + operand.offset, *others], VECTOR_BYTES)
+        aligned = aligned and all(stride >= 0 for stride in others)
         distinct = operand.strides[5 - axis] > 0 or operand.shape[5 - axis] == 1
-        if operand.strides[axis] == 2 and aligned and distinct and max(operand.shape) < _LARGEST_COORDINATE:
+        if (
+            operand.strides[axis] == 2
+            and aligned
+            and distinct
+            and all(size < _LARGEST_COORDINATE for size in operand.shape)
+        ):
             return axis
     return None
 
@@ -103,13 +107,13 @@ def lines_of(operand: Operand) -> int | None:
 def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
     (rows, columns, size_k), weight = matmul.sizes, matmul.weight
     use_mma = use_mma and decoded_vec(4, weight, matmul.x) == 4
-    widest, tile_columns, pieces = _GEMV_SHAPES[weight.format, use_mma]
+    widest, tile_columns, pieces = _GEMV_SHAPES[None if weight.values else weight.bits, use_mma]
     if use_mma:
         tile_rows = min(max(ceil_power(rows), 8), 32)
         widest = widest if tile_rows == 8 else min(widest, 16)
     else:
         tile_rows = 1 if rows == 1 else 4 if rows <= 4 else 8
-        widest = VECTOR_BYTES // weight.parts["values"].dtype.itemsize if weight.format == "dense" else widest
+        widest = VECTOR_BYTES // weight.codes.dtype.itemsize if weight.values else widest
         widest = widest if tile_rows == 1 else min(widest, VECTOR_BYTES // matmul.arithmetic.itemsize)
     vec = decoded_vec(widest, weight, matmul.x)
     if tile_rows not in (1, 8 * use_mma):  # More rows want more columns to share them, and have fewer registers.
@@ -125,7 +129,7 @@ def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
 
 def _warps(weight: Weight, tiles: int, multiprocessors: int) -> int:
     """As many to a block as let all the blocks run at once. Decoding wants every one that there is room for."""
-    if weight.format != "dense":
+    if not weight.values:
         return max(_GEMV_WARPS // ceil_div(tiles, multiprocessors), 4)
     return min(max(ceil_power(_GEMV_WARPS * multiprocessors // tiles + 1) // 2, 4), _GEMV_WARPS)
 
@@ -145,31 +149,38 @@ def _split_k(work_tiles: int, wanted: int, size_k: int, span: int) -> int:
 
 
 def _gemm_sm90(matmul: MatmulTask, loader: Loader) -> Choice:
-    warpgroups = 1 if matmul.sizes[0] <= BOX else 2
-    whole_boxes = lines_of(matmul.weight.parts["values"]) == 2
+    rows, columns, size_k = matmul.sizes
+    grain = 8 if rows <= 2 * BOX else 2 * BOX  # So that few row counts are new to the search.
+    sizes, whole_boxes = (ceil_div(rows, grain) * grain, columns, size_k), lines_of(matmul.weight.codes) == 2
+    return symbolic.concrete(symbolic.apply(_fastest_sm90, sizes, matmul.count, whole_boxes, loader.multiprocessors))
+
+
+@functools.lru_cache(4096)
+def _fastest_sm90(sizes: Shape, count: int, whole_boxes: bool, multiprocessors: int) -> Choice:
+    warpgroups = 1 if sizes[0] <= BOX else 2
     options = [
         Choice("gemm_sm90", True, warpgroups * BOX, columns, BOX, warpgroups * WARPGROUP + WARP, split_k=split_k)
         for columns in _SM90_COLUMNS
         if columns % BOX == 0 or not whole_boxes
         if columns >= BOX or warpgroups == 1
         for split_k in _SM90_SPLITS
-        if split_k == 1 or split_k * _LEAST_TURNS * BOX <= matmul.sizes[2]
+        if split_k == 1 or split_k * _LEAST_TURNS * BOX <= sizes[2]
     ]
-    return min(options, key=lambda option: _sm90_cycles(matmul, option, loader.multiprocessors))
+    return min(options, key=lambda option: _sm90_cycles(sizes, count, option, multiprocessors))
 
 
-def _sm90_cycles(matmul: MatmulTask, choice: Choice, multiprocessors: int) -> float:
+def _sm90_cycles(sizes: Shape, count: int, choice: Choice, multiprocessors: int) -> float:
     """A rough model. A step waits for the tensor cores, shared memory or L2, and the whole may wait for the weight."""
-    (rows, columns, size_k), warpgroups = matmul.sizes, choice.rows // BOX
+    (rows, columns, size_k), warpgroups = sizes, choice.rows // BOX
     own_rows = min(rows, choice.rows)
     step = 20 + max(
         200, 2 * warpgroups * choice.columns, warpgroups * (BOX + choice.columns), 2.3 * (own_rows + choice.columns)
     )
-    work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k * matmul.count
+    work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k * count
     work = ceil_div(size_k, BOX * choice.split_k) * step + 400 + own_rows * choice.columns / 8
     busy, reading = (
         ceil_div(work_tiles, multiprocessors) * work,
-        matmul.count * columns * size_k / (9 * multiprocessors),
+        count * columns * size_k / (9 * multiprocessors),
     )
-    joining = 3000 + matmul.y.size * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
+    joining = 3000 + count * rows * columns * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
     return math.hypot(busy, reading) + joining

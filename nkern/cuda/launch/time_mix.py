@@ -10,7 +10,7 @@ from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.scan import TimeMixTask
-from nkern.jit.arguments import Const, Function
+from nkern.jit.arguments import Const, Function, activation_of
 
 _LEAST_HEAD = 32  # Smaller ones are padded to this, which fills a warp.
 
@@ -64,7 +64,7 @@ def _heads(plan: Plan[CudaDevice], scan: TimeMixTask) -> None:
         specs = spec._replace(vec=loaded), spec
         written, read = (shared(number * chunk * row_bytes, row_bytes, each, dtype) for each in specs)
         own = layout([], value_terms, [(0, 0)]) if name == "v" else layout([], key_terms, ((0, key) for key in fours))
-        transform = Function("kernels.time_mix.factor" if name == "log_decay" else "kernels.activation.identity")
+        transform = Function("kernels.time_mix.factor") if name == "log_decay" else activation_of(None)
         return HeadInput(by_head(scan.inputs[name], loaded), written, read, own, transform)
 
     inputs = tuple(head_input(*entry) for entry in enumerate(sorted(scan.inputs, key=lambda name: name != "v")))

@@ -1,9 +1,9 @@
 """How a task is shared among threads. The choices depend on widths, dtypes and strides, not on the number of rows."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from nkern.core import strides, symbolic
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import clusters
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PORTABLE_CLUSTER, SECTOR_BYTES, VECTOR_BYTES, WARP
@@ -29,7 +29,7 @@ class RegisterBudget(NamedTuple):
 
 _ONE_INPUT, _SEVERAL_INPUTS = RegisterBudget(32, 64), RegisterBudget(16, 64)
 _GRADIENTS = RegisterBudget(16, 128, ((512, 1), (512, 8), (512, 16)))
-_NARROW_GRADIENTS, _NARROW = RegisterBudget(8, 64), range(513, 2049)
+_NARROW_GRADIENTS, _NARROW = RegisterBudget(8, 64), (513, 2048)
 """For rows of so many words, which would otherwise be shared by only a few warps."""
 _WIDE_TWO_PASSES = RegisterBudget(64, 128, ((256, 16),))
 _WIDE_TWO_PASS_GRADIENTS = RegisterBudget(32, 250, ((256, 1), (256, 8), (256, 16)))
@@ -99,7 +99,7 @@ def map_group(task: GridTask, count: int, tiles: Tiling) -> int:
 
 def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
     """The `threads_per_row` shares K of one vector of columns."""
-    vec = math.gcd(_widest_vec(task), task.width)
+    vec = symbolic.gcd(_widest_vec(task), task.width)
     wanted = ceil_power(multiprocessors) * _REDUCE_THREADS
     split_k = min(max(wanted // ceil_power(task.width // vec), 1), _REDUCE_SPLITS)
     return Tiling(vec, 1, _REDUCE_BLOCK, split_k)
@@ -108,7 +108,7 @@ def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
 def for_rows(task: RowTask, loader: Loader) -> Tiling:
     if task.lies_across and task.width <= _WIDEST_ACROSS:
         return _across(task, loader)
-    vec = math.gcd(_widest_vec(task), task.width)
+    vec = symbolic.gcd(_widest_vec(task), task.width)
     count, budget = task.width // vec, _budget(task, vec)
     most_vecs = max(budget.elements * 4 // (task.arithmetic.itemsize * vec), 1)
     # A loop's overhead wants more 16-bit vectors to a thread.
@@ -150,17 +150,15 @@ def queueable(task: RowTask) -> list[Operand]:
 
 
 def check_alignment(operand: Operand) -> None:
-    if (
-        math.gcd(operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides)
-        % operand.dtype.itemsize
-    ):
+    distances = operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides
+    if not strides.are_multiples(distances, operand.dtype.itemsize):
         raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
 
 
 def _budget(task: RowTask, vec: int) -> RegisterBudget:
     words, two_passes = task.width * task.arithmetic.itemsize // 4, task.passes > 1 and vec > 1
     if task.sums:
-        if task.summing and words in _NARROW and vec > 1:
+        if task.summing and _NARROW[0] <= words <= _NARROW[1] and vec > 1:
             return _NARROW_GRADIENTS
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_PASS_GRADIENTS if is_wide and two_passes else _GRADIENTS
@@ -237,4 +235,4 @@ def is_vectorizable(operand: Operand, vec: int) -> bool:
     if operand.access != "contiguous":
         return operand.access == "broadcast" or (operand.access == "repeated" and operand.repeat % vec == 0)
     distances = operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides[:-1]
-    return math.gcd(*distances) % min(vec * operand.dtype.itemsize, VECTOR_BYTES) == 0
+    return strides.are_multiples(distances, min(vec * operand.dtype.itemsize, VECTOR_BYTES))

@@ -60,6 +60,16 @@ class Weights(NamedTuple):
     extras: Any
 
 
+class Coding(NamedTuple):
+    """What a decoder knows of a quantised weight, beside its parts."""
+
+    block_size: Any
+    levels: Any
+    """A Tag."""
+    byte_bias: Any
+    """BYTE_BIAS, as a value that the compiler cannot see."""
+
+
 class Epilogue(NamedTuple):
     matrices: Any
     """The bias, the residual and `y`."""

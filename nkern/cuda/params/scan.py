@@ -41,7 +41,7 @@ class Head(NamedTuple):
     chunk: Any
     state: Any
     y: Any
-    """Patches: of a chunk's vectors as they are loaded, of the state, and of a token's result."""
+    """Layouts: of a chunk's vectors as they are loaded, of the state, and of a token's result."""
     reduce_width: Any
     """The neighbouring threads that hold the keys of the same values."""
     tokens: Any

@@ -32,6 +32,20 @@ def expm1(x: Value) -> Value:
 
 
 @elementwise
+def log1p_near_zero(x: Value) -> Value:
+    """log(1 + x), for x from -1/2 to 1."""
+    if x.element == F64:
+        return libdevice("log1p", x)
+    s = pure("div.approx.f32 $0, $1, $2;", F32, x, x + 2)
+    return 2 * s * (s * s).polynomial(fits.ATANH_OVER_X[: fits.ATANH_TERMS])
+
+
+@elementwise
+def log(x: Value) -> Value:
+    return libdevice("log", x)
+
+
+@elementwise
 def normal_tail(a: Value) -> Value:
     """Phi(-a), for a >= 0."""
     if a.element == F64:

@@ -22,7 +22,7 @@ _ELEMENTS = {"bool": I1, "int64": I64, "float32": F32, "float64": F64} | dict.fr
 
 
 class TileType(types.Type):
-    """Held as separate scalars, so that LLVM drops or reductions each one by itself."""
+    """Held as separate scalars, so that LLVM drops or folds each one by itself."""
 
     def __init__(self, dtype: str, vectors: int = 1, vec: int = 1) -> None:
         self.dtype, self.vectors, self.vec = dtype, vectors, vec

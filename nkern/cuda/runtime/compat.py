@@ -1,6 +1,7 @@
-"""All that nkern takes from numba-cuda's private names."""
+"""All that nkern takes from numba-cuda's private names. tests/test_compat.py notices when one moves."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from types import SimpleNamespace
 
@@ -14,8 +15,9 @@ __all__ = ["global_compiler_lock", "row_stack", "targeting"]
 @contextlib.contextmanager
 def targeting(version: tuple[int, int]) -> Iterator[None]:
     """Numba asks the current GPU what to compile device functions for, even when it is told about the kernel."""
-    original = dispatcher.get_current_device
-    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=version)
+    original, thread = dispatcher.get_current_device, threading.get_ident()
+    stand_in = SimpleNamespace(compute_capability=version)
+    dispatcher.get_current_device = lambda: stand_in if threading.get_ident() == thread else original()
     try:
         yield
     finally:

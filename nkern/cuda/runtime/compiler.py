@@ -53,9 +53,11 @@ def _assembled(ptx: str, capability: int) -> bytes:
 
 
 def _for_hopper_alone(ptx: str) -> str:
-    """Numba can neither name that target nor declare an aligned parameter."""
+    """Numba cannot declare an aligned parameter, and only its PTX shows that a kernel needs this target."""
     parameter = f".param .align {MAP_ALIGNMENT} .b8 {MAPS_PARAMETER}[{MAPS * MAP_BYTES}],"
-    return re.sub(r"\.entry \S+\(", rf"\g<0>{parameter}", ptx.replace(".target sm_90", ".target sm_90a"))
+    ptx, entries = re.subn(r"\.entry \S+\(", rf"\g<0>{parameter}", ptx.replace(".target sm_90", ".target sm_90a"))
+    assert entries == 1
+    return ptx
 
 
 def _entry(unpack: Any, capability: int) -> Callable[..., None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from nkern.core.device import Launch
+from nkern.core.device import Launch, Words
 from nkern.cuda.runtime import allocation
 from nkern.cuda.runtime.clock import Stopwatch
 from nkern.cuda.runtime.driver import Context, beside_captures, check
@@ -57,7 +57,7 @@ class Gpu(CudaDevice):
         self._context.call(cu.cuCtxSynchronize)
         self._context.attempt(self._release_finished)
 
-    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+    def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         return Graph(self._context, steps).replay
 
     def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:

@@ -2,12 +2,12 @@
 
 from cuda.bindings import driver as cu
 
-from nkern.core.device import Launch
+from nkern.core.device import Launch, Words
 from nkern.cuda.runtime.driver import Context, beside_captures, check
 
 
 class Graph:
-    def __init__(self, context: Context, steps: list[tuple[Launch, list[int]]]) -> None:
+    def __init__(self, context: Context, steps: list[tuple[Launch, Words]]) -> None:
         self._context, self._steps = context, steps
         self._graph: object = None
         with beside_captures():
@@ -23,8 +23,8 @@ class Graph:
             check(cu.cuGraphLaunch(self._graph, stream))
 
     def _launch(self, stream: int) -> None:
-        for launch, addresses in self._steps:
-            launch(addresses, stream)
+        for launch, words in self._steps:
+            launch(words, stream)
 
     def _instantiate(self) -> object:
         stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from nkern.core import symbolic
 from nkern.core.device import Device, Launch
 from nkern.core.dtypes import FLOAT32, UINT8
 from nkern.core.strides import Shape
@@ -25,6 +26,9 @@ class Block:
     shared_bytes: int = 0
     cluster: int = 1
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: symbolic.concrete(value) for name, value in vars(self).items()})
+
 
 @dataclass(frozen=True)
 class TensorMap:
@@ -42,7 +46,7 @@ class Kernel(Protocol):
     def resident(self) -> int:
         """How many blocks the GPU can run at once: none, if their cluster is too large for it."""
 
-    def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch: ...
+    def bind(self, plan: Plan, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch: ...
 
 
 class Loader(Hashable, Protocol):
@@ -69,7 +73,7 @@ def shared_room(capability: int) -> int:
 def calling(template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = ()) -> Arguments:
     """A kernel that is `template(*tree)`.
 
-    On Hopper, it fetches each small `early` operand and vectors `prelude(*tree)` before the stream's earlier
+    On Hopper, it fetches each small `early` operand and runs `prelude(*tree)` before the stream's earlier
     kernels have finished. All that a prelude may do with memory is to prefetch into the L2 cache, which their stores
     reach too.
     """
@@ -77,7 +81,7 @@ def calling(template: str, tree: Any, prelude: str | None = None, early: Iterabl
 
 
 def launch(plan: Plan[CudaDevice], arguments: Arguments, block: Block, blocks: int, *maps: TensorMap) -> None:
-    plan.launch(plan.device.loader.kernel(arguments.signature, block).bind(blocks, arguments, *maps))
+    plan.launch(plan.device.loader.kernel(arguments.signature, block).bind(plan, blocks, arguments, *maps))
 
 
 def _span(operand: Operand) -> Span:

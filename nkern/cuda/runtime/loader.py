@@ -8,12 +8,13 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from nkern.core import cache, process
-from nkern.core.device import Launch
+from nkern.core.device import Launch, Words
 from nkern.cuda.params.hardware import HOPPER, PORTABLE_CLUSTER
 from nkern.cuda.runtime import packages
 from nkern.cuda.runtime.driver import Context, beside_captures, check
 from nkern.cuda.runtime.kernel import Block, TensorMap
 from nkern.cuda.runtime.parameters import Parameters
+from nkern.ir.plan import Plan
 from nkern.jit.arguments import Arguments, Signature
 
 _COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")
@@ -79,22 +80,24 @@ class DriverKernel:
         )
         return each * context.multiprocessors
 
-    def bind(self, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
+    def bind(self, plan: Plan, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
         if blocks > _MOST_BLOCKS:
             raise MemoryError("the GPU has no room for a result of this size")
-        attempt, function, config = self._context.attempt, self._function, self._config(blocks)
-        filled, lock = Parameters(arguments, maps).filled, threading.Lock()
-        last_stream = 0
+        attempt, function, config = self._context.attempt, self._function, self._config(0)
+        filled, lock, grid = Parameters(plan, arguments, maps).filled, threading.Lock(), plan.value(blocks)
+        last_stream = last_blocks = 0
 
-        def start(addresses: list[int]) -> Any:
-            return cu.cuLaunchKernelEx(config, function, *filled(addresses))
+        def start(words: Words) -> Any:
+            return cu.cuLaunchKernelEx(config, function, *filled(words))
 
-        def launch(addresses: list[int], stream: int) -> None:
-            nonlocal last_stream
+        def launch(words: Words, stream: int) -> None:
+            nonlocal last_stream, last_blocks
             with lock:  # The driver reads the parameters with the GIL released.
                 if stream != last_stream:
                     config.hStream = last_stream = stream
-                returned = attempt(start, addresses)
+                if words[grid] != last_blocks:
+                    config.gridDimX = last_blocks = words[grid]
+                returned = attempt(start, words)
             if returned[0]:
                 check(returned)
 

@@ -1,13 +1,17 @@
 """A kernel's parameters as one buffer, which the driver takes faster than a pointer to each."""
 
 import ctypes
-import struct
+from typing import Any
 
 from cuda.bindings import driver as cu
 
+from nkern.core import symbolic
+from nkern.core.device import Words
+from nkern.core.strides import Shape
 from nkern.cuda.params.hardware import MAP_ALIGNMENT, MAP_BYTES
 from nkern.cuda.runtime.driver import check
 from nkern.cuda.runtime.kernel import TensorMap
+from nkern.ir.plan import Plan
 from nkern.jit.arguments import Arguments
 
 _END, _BUFFER, _BUFFER_SIZE = range(3)  # The driver's CU_LAUNCH_PARAM_ markers.
@@ -16,15 +20,14 @@ _END, _BUFFER, _BUFFER_SIZE = range(3)  # The driver's CU_LAUNCH_PARAM_ markers.
 class Parameters:
     """The tensor maps, the constants and the addresses, in that order."""
 
-    def __init__(self, arguments: Arguments, maps: tuple[TensorMap, ...]) -> None:
-        fixed = bytes(len(maps) * MAP_BYTES) + arguments.constants
-        self._size = ctypes.c_size_t(len(fixed) + 8 * arguments.signature.addresses)
+    def __init__(self, plan: Plan, arguments: Arguments, maps: tuple[TensorMap, ...]) -> None:
+        layout, self._pick = arguments.packing(plan)
+        self._size = ctypes.c_size_t(len(maps) * MAP_BYTES + layout.size)
         self._memory = ctypes.create_string_buffer(self._size.value + MAP_ALIGNMENT)
         skipped = -ctypes.addressof(self._memory) % MAP_ALIGNMENT
-        start, self._addresses_at = ctypes.addressof(self._memory) + skipped, skipped + len(fixed)
-        ctypes.memmove(start, fixed, len(fixed))
-        self._pick, self._pack = arguments.pick, struct.Struct(f"{arguments.signature.addresses}Q").pack_into
-        self._maps = [_Map(layout, start + number * MAP_BYTES) for number, layout in enumerate(maps)]
+        start = ctypes.addressof(self._memory) + skipped
+        self._pack, self._words_at = layout.pack_into, skipped + len(maps) * MAP_BYTES
+        self._maps = [_Map(plan, each, start + number * MAP_BYTES) for number, each in enumerate(maps)]
         entries = [_BUFFER, start, _BUFFER_SIZE, ctypes.addressof(self._size), _END]
         if maps:  # The assembler puts padding before them, so each parameter needs a pointer after all.
             words = start + len(maps) * MAP_BYTES
@@ -32,41 +35,56 @@ class Parameters:
         self._list = (ctypes.c_void_p * len(entries))(*entries)
         self._passed = (ctypes.addressof(self._list), 0) if maps else (0, ctypes.addressof(self._list))
 
-    def filled(self, addresses: list[int]) -> tuple[int, int]:
-        """A launch's `kernelParams` and `extra`, for these addresses. The GPU's context must be current."""
-        self._pack(self._memory, self._addresses_at, *self._pick(addresses))
+    def filled(self, words: Words) -> tuple[int, int]:
+        """A launch's `kernelParams` and `extra`, for this call. The GPU's context must be current."""
+        self._pack(self._memory, self._words_at, *self._pick(words))
         for each in self._maps:
-            each.point_at(addresses)
+            each.fill(words)
         return self._passed
 
 
+class _Encoding:
+    """A tensor map for one set of sizes. The driver encodes it when there is an address for it."""
+
+    def __init__(self, sizes: Shape, strides: Shape, box: Shape, offset: int) -> None:
+        self._sizes, self._strides, self._box, self.offset = sizes, strides, box, offset
+        self._encoded: Any = None
+
+    def at(self, address: int) -> int:
+        """A pointer to the map, which holds the first address that it was given."""
+        if self._encoded is None:
+            returned = cu.cuTensorMapEncodeTiled(
+                cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                len(self._sizes),
+                address,
+                [cu.cuuint64_t(size) for size in self._sizes],
+                [cu.cuuint64_t(stride) for stride in self._strides],
+                [cu.cuuint32_t(size) for size in self._box],
+                [cu.cuuint32_t(1)] * len(self._box),
+                cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+                cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+                cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            )
+            self._encoded = check(returned)
+        return self._encoded.getPtr()
+
+
 class _Map:
-    def __init__(self, layout: TensorMap, place: int) -> None:
-        self._layout, self._place = layout, place
-        self._view = cu.CUtensorMap(place)
+    """One of a kernel's parameters, and what it holds just now."""
+
+    def __init__(self, plan: Plan, layout: TensorMap, place: int) -> None:
+        self._arg, self._place, self._view = layout.arg, place, cu.CUtensorMap(place)
+        self._word = plan.value(symbolic.apply(_Encoding, layout.sizes, layout.strides, layout.box, layout.offset))
+        self._encoding: _Encoding | None = None
         self._address: int | None = None
 
-    def point_at(self, addresses: list[int]) -> None:
-        address = addresses[self._layout.arg] + self._layout.offset
-        if self._address is None:
-            encoded = check(self._encode(address))
-            ctypes.memmove(self._place, encoded.getPtr(), MAP_BYTES)
-        elif address != self._address:
+    def fill(self, words: Words) -> None:
+        encoding = words[self._word]
+        address = words[self._arg] + encoding.offset
+        if encoding is not self._encoding:
+            ctypes.memmove(self._place, encoding.at(address), MAP_BYTES)
+            self._encoding, self._address = encoding, None
+        if address != self._address:
             check(cu.cuTensorMapReplaceAddress(self._view, address))
-        self._address = address
-
-    def _encode(self, address: int) -> tuple[object, ...]:
-        layout = self._layout
-        return cu.cuTensorMapEncodeTiled(
-            cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            len(layout.sizes),
-            address,
-            [cu.cuuint64_t(size) for size in layout.sizes],
-            [cu.cuuint64_t(stride) for stride in layout.strides],
-            [cu.cuuint32_t(size) for size in layout.box],
-            [cu.cuuint32_t(1)] * len(layout.box),
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+            self._address = address

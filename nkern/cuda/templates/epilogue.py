@@ -15,7 +15,7 @@ from nkern.cuda.templates.scheduler import selected
 
 @cuda.jit(device=True, forceinline=True)
 def store_result(sums: Tile, bias: Cursor | None, residual: Cursor | None, y: Cursor, activation: Any) -> None:
-    store(y, activation(sums + load_or(bias, -0.0), sums) + load_or(residual, -0.0))
+    store(y, activation(sums + load_or(bias, -0.0)) + load_or(residual, -0.0))
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -59,7 +59,7 @@ def _fetched(head_input: HeadInput, head: Head, work: WorkTile, first: int) -> t
 @cuda.jit(device=True, forceinline=True)
 def _to_smem(fetched: tuple[HeadInput, Tile], head: Head, memory: int) -> None:
     head_input, tile = fetched
-    store(over(moved(head_input.written, memory), head.chunk, 0, 0), head_input.transform(tile, tile))
+    store(over(moved(head_input.written, memory), head.chunk, 0, 0), head_input.transform(tile))
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -1,33 +1,42 @@
-"""Declares a custom op in `torch.ops.nkern` for each rule. They are what a compiled or exported graph holds."""
+"""Declares a custom op in `torch.ops.nkern` for each op with a shape rule. A compiled or exported graph holds them."""
 
 from typing import Any
 
 import torch
 
-from nkern.dispatch.op import OPS, Op
+from nkern.arrays.tensors import torch_dtype
 from nkern.interop.torch import autograd
-from nkern.interop.torch.rules import RULES, Rule
+from nkern.interop.torch.options import SPELLINGS, from_torch
+from nkern.ir.schema import OPS, Schema, ShapeDtype
 
 _LIBRARY = torch.library.Library("nkern", "DEF")
 
 
-def _declare(op: Op, rule: Rule) -> None:
+def _declare(op: Schema) -> None:
     arrays = [f"Tensor{'' if name in op.required else '?'} {name}" for name in op.inputs]
-    parameters = arrays + (rule.options.split(", ") if rule.options else [])
-    names, count = [parameter.split()[1] for parameter in parameters], len(arrays)
+    parameters = arrays + [f"{SPELLINGS[kind]} {name}" for name, kind in op.options.items()]
     results = "Tensor" if op.results == 1 else f"({', '.join(['Tensor'] * op.results)})"
     _LIBRARY.define(f"{op.key}({', '.join(parameters)}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
 
     def run(*given: Any) -> Any:
-        return op.run(given[:count], tuple(tuple(x) if isinstance(x, list) else x for x in given[count:]), None)
+        return op.run(given[: len(arrays)], from_torch(op, given[len(arrays) :]), None)
+
+    def fake(*given: Any) -> Any:
+        def empty(result: ShapeDtype | None) -> torch.Tensor | None:
+            return result and given[0].new_empty(result.shape, dtype=torch_dtype(result.dtype))
+
+        assert op.shapes
+        found = op.shapes(**dict(zip([*op.inputs, *op.options], given)))
+        return empty(found) if op.results == 1 else tuple(map(empty, found))
 
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(op.key, run, device)
     name = f"nkern::{op.key}"
-    torch.library.register_fake(name, lambda *given: rule.results(**dict(zip(names, given))), lib=_LIBRARY)
-    if rule.backward:
+    torch.library.register_fake(name, fake, lib=_LIBRARY)
+    if op.vjp:
         torch.library.register_autograd(name, autograd.backward, setup_context=autograd.recorder(op), lib=_LIBRARY)
 
 
-for _key, _rule in RULES.items():
-    _declare(OPS[_key], _rule)
+for _op in OPS.values():
+    if _op.shapes:
+        _declare(_op)

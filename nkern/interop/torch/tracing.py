@@ -9,10 +9,9 @@ import torch
 
 from nkern.arrays import adapters, torch_compat
 from nkern.arrays.adapters import is_traced, is_tracked
-from nkern.core.dtypes import DTypeLike, as_dtype
-from nkern.dispatch.op import Op
 from nkern.errors import gradient_lost
-from nkern.interop.torch.rules import RULES
+from nkern.interop.torch.options import to_torch
+from nkern.ir.schema import Schema
 
 
 class _Thread(threading.local):
@@ -38,7 +37,7 @@ def is_intercepted(given: tuple[Any, ...]) -> bool:
     return bool(has_mode) or _thread.dispatches or any(map(is_traced, given))
 
 
-def intercepted(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+def intercepted(op: Schema, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
     if _thread.dispatches:
         with through_dispatcher(False):
             return traced(op, arrays, options, out)
@@ -54,27 +53,19 @@ def intercepted(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: 
         return op.run(arrays, options, out)
 
 
-def traced(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+def traced(op: Schema, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
     if not _has_custom_op(op, arrays, out):
         return _between_graphs(op, arrays, options, out)
-    rule = RULES[op.key]
     for name, x in zip(op.inputs, arrays):
-        if rule.backward is None and is_tracked(x):
+        if op.vjp is None and is_tracked(x):
             raise gradient_lost(f"{op.name}: {name}")
-    if rule.options.endswith("out_dtype") and options[-1] is not None:
-        options = (*options[:-1], getattr(torch, _dtype_name(options[-1], f"{op.name}: out_dtype")))
-    return getattr(torch.ops.nkern, op.key).default(*arrays, *options)
+    return getattr(torch.ops.nkern, op.key).default(*arrays, *to_torch(op, options))
 
 
-def _has_custom_op(op: Op, arrays: tuple[Any, ...], out: Any) -> bool:
-    return op.key in RULES and out is None and all(x is None or isinstance(x, torch.Tensor) for x in arrays)
+def _has_custom_op(op: Schema, arrays: tuple[Any, ...], out: Any) -> bool:
+    return op.shapes is not None and out is None and all(x is None or isinstance(x, torch.Tensor) for x in arrays)
 
 
 @torch.compiler.disable
-def _between_graphs(op: Op, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+def _between_graphs(op: Schema, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
     return op.run(arrays, options, out)
-
-
-@torch.compiler.assume_constant_result
-def _dtype_name(dtype: DTypeLike, subject: str) -> str:
-    return as_dtype(dtype, subject).name

@@ -5,28 +5,93 @@ root. The gradient of an absent weight or bias is None.
 """
 
 from functools import partial
+from typing import Any
 
 from nkern.arrays.adapters import AnyArray
-from nkern.core.dtypes import DTypeLike
+from nkern.core.dtypes import DType, DTypeLike
 from nkern.dispatch.op import Op
+from nkern.ir.schema import Gradients, Wanted, like
+from nkern.ops.elementwise import add
+from nkern.ops.gradients import with_bwd
 from nkern.ops.norm import plan as plans
+
+__all__ = [
+    "fused_add_layer_norm",
+    "fused_add_layer_norm_bwd",
+    "fused_add_rms_norm",
+    "fused_add_rms_norm_bwd",
+    "group_norm",
+    "group_norm_bwd",
+    "layer_norm",
+    "layer_norm_bwd",
+    "rms_norm",
+    "rms_norm_bwd",
+    "rms_norm_residual",
+]
 
 Pair = tuple[AnyArray, AnyArray]
 Triple = tuple[AnyArray, AnyArray, AnyArray]
 
-_RMS = Op("rms_norm", plans.rms_norm, "x weight?")
-_RMS_RESIDUAL = Op("rms_norm_residual", plans.rms_norm, "x residual weight?")
-_ADD_RMS = Op("fused_add_rms_norm", partial(plans.rms_norm, keep_sum=True), "x residual weight?", results=2)
-_LAYER = Op("layer_norm", plans.layer_norm, "x weight? bias?")
-_ADD_LAYER = Op("fused_add_layer_norm", plans.layer_norm, "x residual weight? bias?", results=2)
-_GROUP = Op("group_norm", plans.group_norm, "x weight? bias?")
-_RMS_BWD = Op("rms_norm_bwd", plans.rms_norm_bwd, "grad x weight?", results=2)
-_ADD_RMS_BWD = Op("fused_add_rms_norm_bwd", plans.rms_norm_bwd, "grad pre_norm weight? grad_pre_norm?", results=2)
-_LAYER_BWD = Op("layer_norm_bwd", plans.layer_norm_bwd, "grad x weight? bias?", results=3)
-_ADD_LAYER_BWD = Op(
-    "fused_add_layer_norm_bwd", plans.layer_norm_bwd, "grad pre_norm weight? bias? grad_pre_norm?", results=3
+
+def _add_rms_vjp(
+    wanted: Wanted, grad: AnyArray, passed: AnyArray, pre_norm: AnyArray, weight: AnyArray, *options: Any
+) -> Gradients:
+    if grad is None:
+        return passed, passed, None
+    d_input, d_weight = _ADD_RMS_BWD.run((grad, pre_norm, weight, passed), options[:2], None)
+    return d_input, d_input, d_weight
+
+
+def _add_layer_vjp(
+    wanted: Wanted,
+    grad: AnyArray,
+    passed: AnyArray,
+    pre_norm: AnyArray,
+    weight: AnyArray,
+    bias: AnyArray,
+    *options: Any,
+) -> Gradients:
+    if grad is None:
+        return passed, passed, None, None
+    d_input, *parameters = _ADD_LAYER_BWD.run((grad, pre_norm, weight, bias, passed), options[:1], None)
+    return d_input, d_input, *parameters
+
+
+def _rms_residual_vjp(
+    wanted: Wanted, grad: AnyArray, x: AnyArray, residual: AnyArray, weight: AnyArray, *options: Any
+) -> Gradients:
+    is_alike = x.dtype == residual.dtype
+    pre_norm = add(x, residual) if is_alike else fused_add_rms_norm(x, residual, out_dtype=grad.dtype)[1]
+    return _add_rms_vjp(wanted, grad, None, pre_norm, weight, *options)
+
+
+_op, _pair = partial(Op, family="norm"), partial(with_bwd, family="norm", has_out_dtype=True)
+_EPS, _OFFSET, _DTYPE = {"eps": float}, {"weight_offset": float}, {"out_dtype": DType}
+_RMS, _RMS_BWD = _pair("rms_norm", (plans.rms_norm, plans.rms_norm_bwd), "x weight?", _EPS | _OFFSET)
+_LAYER, _LAYER_BWD = _pair("layer_norm", (plans.layer_norm, plans.layer_norm_bwd), "x weight? bias?", _EPS)
+_GROUP, _GROUP_BWD = _pair(
+    "group_norm", (plans.group_norm, plans.group_norm_bwd), "x weight? bias?", {"num_groups": int} | _EPS
 )
-_GROUP_BWD = Op("group_norm_bwd", plans.group_norm_bwd, "grad x weight? bias?", results=3)
+_RMS_RESIDUAL = _op(
+    "rms_norm_residual", plans.rms_norm, "x residual weight?", _EPS | _OFFSET | _DTYPE,
+    shapes=like("x"), vjp=_rms_residual_vjp, saves="x residual weight",
+)  # fmt: skip
+_ADD_RMS = _op(
+    "fused_add_rms_norm", partial(plans.rms_norm, keep_sum=True), "x residual weight?", _EPS | _OFFSET | _DTYPE,
+    results=2, shapes=like("x", "residual"), vjp=_add_rms_vjp, saves="1 weight",
+)  # fmt: skip
+_ADD_RMS_BWD = _op(
+    "fused_add_rms_norm_bwd", plans.rms_norm_bwd, "grad pre_norm weight? grad_pre_norm?", _EPS | _OFFSET,
+    results=2, shapes=like("pre_norm", "weight"),
+)  # fmt: skip
+_ADD_LAYER = _op(
+    "fused_add_layer_norm", plans.layer_norm, "x residual weight? bias?", _EPS | _DTYPE,
+    results=2, shapes=like("x", "residual"), vjp=_add_layer_vjp, saves="1 weight bias",
+)  # fmt: skip
+_ADD_LAYER_BWD = _op(
+    "fused_add_layer_norm_bwd", plans.layer_norm_bwd, "grad pre_norm weight? bias? grad_pre_norm?", _EPS,
+    results=3, shapes=like("pre_norm", "weight", "bias"),
+)  # fmt: skip
 
 
 def rms_norm(

@@ -4,6 +4,7 @@ Inputs are dense, (B, T, ...) with sequence b in slot b, or packed, (A, ...) wit
 with float64 inputs), has an entry for each slot, may be a view, and is updated in place in the slots that are named.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,24 +14,31 @@ from nkern.errors import kind_of
 from nkern.ops.recurrence import plan as plans
 from nkern.sequences import Sequences
 
-_SHIFT = Op("token_shift", partial(plans.shift, False), "x mix state seqs?")
-_SHIFT_AND_UPDATE = Op("token_shift", partial(plans.shift, True), "x mix state! seqs?", variant="update")
-_SHIFTS = Op("token_shifts", plans.shifts, "x mixes state! seqs?")
-_CHANNEL_MIX = Op("channel_mix", plans.channel_mix, "r v x state! seqs?")
+__all__ = ["channel_mix", "time_mix_v4", "time_mix_v5", "time_mix_v6", "time_mix_v7", "token_shift"]
+
+
+def _op(name: str, planner: Callable[..., None], arrays: str, variant: str = "") -> Op:
+    return Op(name, planner, f"{arrays} table? marks?", family="recurrence", variant=variant)
+
+
+_SHIFT = _op("token_shift", partial(plans.shift, False), "x mix state")
+_SHIFT_AND_UPDATE = _op("token_shift", partial(plans.shift, True), "x mix state!", "update")
+_SHIFTS = _op("token_shifts", plans.shifts, "x mixes state!")
+_CHANNEL_MIX = _op("channel_mix", plans.channel_mix, "r v x state!")
 _V4, _V5, _V6 = (
-    Op(f"time_mix_v{version}", partial(plans.time_mix, version), "r k v log_decay first state! seqs?")
+    _op(f"time_mix_v{version}", partial(plans.time_mix, version), "r k v log_decay first state!")
     for version in (4, 5, 6)
 )
-_V7 = Op("time_mix_v7", partial(plans.time_mix, 7), "r k v log_decay a b state! seqs?")
+_V7 = _op("time_mix_v7", partial(plans.time_mix, 7), "r k v log_decay a b state!")
 
 
 def _run(op: Op, arrays: tuple[Any, ...], seqs: Sequences | None, out: AnyArray) -> AnyArray:
     """The state is the last of the arrays."""
     if seqs is None or arrays[-1] is None:
-        return op.run((*arrays, None), (None,), out)
+        return op.run((*arrays, None, None), (), out)
     if not isinstance(seqs, Sequences):
         raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")
-    return op.run((*arrays, seqs._table_for(arrays[-1], f"{op.name}: state")), (seqs._sizes,), out)
+    return op.run((*arrays, *seqs._tables_for(arrays[-1], op.name, "state")), (), out)
 
 
 def token_shift(

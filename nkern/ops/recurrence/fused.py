@@ -4,6 +4,7 @@ Arrays that belong together come as one stack, because a WebGPU kernel may bind 
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
@@ -67,10 +68,11 @@ def _plan_output(
     run_rows(plan, RowTask("rwkv.v7_output", x.shape, inputs, {"y": checks.result_like(plan, r)}, scalars, passes=2))
 
 
-_NEGATIVE_EXP = Op("negative_exp", _plan_negative_exp, "x")
-_ACTIVATIONS = Op("v7_activations", _plan_activations, "x")
-_INPUTS = Op("v7_inputs", _plan_inputs, "rkv adapted first_v parameters", results=2)
-_OUTPUT = Op("v7_output", _plan_output, "x r kvab gate parameters")
+_op = partial(Op, family="rwkv")
+_NEGATIVE_EXP = _op("negative_exp", _plan_negative_exp, "x")
+_ACTIVATIONS = _op("v7_activations", _plan_activations, "x")
+_INPUTS = _op("v7_inputs", _plan_inputs, "rkv adapted first_v parameters", results=2)
+_OUTPUT = _op("v7_output", _plan_output, "x r kvab gate parameters", {"eps": float})
 
 
 def negative_exp(x: AnyArray) -> AnyArray:

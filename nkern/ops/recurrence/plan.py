@@ -1,4 +1,4 @@
-"""The planners of `nkern.ops.recurrence`. `sizes` is None for a dense batch, and otherwise its Sequences' own."""
+"""The planners of `nkern.ops.recurrence`. A dense batch has no `table` and no `marks`."""
 
 from dataclasses import replace
 
@@ -11,13 +11,11 @@ from nkern.ir.task import MapTask
 from nkern.ops import checks
 
 Maybe = Operand | None
-Sizes = tuple[int, int, int] | None
-"""Sequences, tokens, and the slots that a state needs."""
 
 
-def shift(update: bool, plan: Plan, sizes: Sizes, *, x: Operand, mix: Operand, state: Operand, seqs: Maybe) -> None:
+def shift(update: bool, plan: Plan, *, x: Operand, mix: Operand, state: Operand, table: Maybe, marks: Maybe) -> None:
     checks.floats(plan, x, mix)
-    batch = _Batch(plan, x, "C", sizes, seqs)
+    batch = _Batch(plan, x, "C", table, marks)
     if mix.shape != x.shape:
         checks.has_shape(plan, mix, x.shape[-1:], f"or the shape of x, {x.shape}")
     batch.check_state(state, x.shape[-1:], update)
@@ -25,9 +23,9 @@ def shift(update: bool, plan: Plan, sizes: Sizes, *, x: Operand, mix: Operand, s
     _shift(batch, x, state, mix.broadcast((1, *x.shape)), y.broadcast((1, *x.shape)), update)
 
 
-def shifts(plan: Plan, sizes: Sizes, *, x: Operand, mixes: Operand, state: Operand, seqs: Maybe) -> None:
+def shifts(plan: Plan, *, x: Operand, mixes: Operand, state: Operand, table: Maybe, marks: Maybe) -> None:
     checks.floats(plan, x, mixes)
-    batch, shape = _Batch(plan, x, "C", sizes, seqs), (*mixes.shape[:1], *x.shape)
+    batch, shape = _Batch(plan, x, "C", table, marks), (*mixes.shape[:1], *x.shape)
     if mixes.shape != shape:
         checks.has_shape(plan, mixes, (shape[0], shape[-1]), f"or {shape}")
         mixes = mixes.view(shape, (mixes.strides[0], *[0] * batch.axes, mixes.strides[1]))
@@ -35,21 +33,21 @@ def shifts(plan: Plan, sizes: Sizes, *, x: Operand, mixes: Operand, state: Opera
     _shift(batch, x, state, mixes, plan.result(shape, x.dtype, (x.dtype,)), True)
 
 
-def channel_mix(plan: Plan, sizes: Sizes, *, r: Operand, v: Operand, x: Operand, state: Operand, seqs: Maybe) -> None:
+def channel_mix(plan: Plan, *, r: Operand, v: Operand, x: Operand, state: Operand, table: Maybe, marks: Maybe) -> None:
     checks.floats(plan, r, x)
     checks.same_dtype(plan, r, v)
-    batch = _Batch(plan, r, "C", sizes, seqs)
+    batch = _Batch(plan, r, "C", table, marks)
     checks.same_shape(plan, r, v, x)
     batch.check_state(state, x.shape[-1:], True)
     y = checks.result_like(plan, r)
     _shift(batch, x, state, None, None, True)
-    plan.map(MapTask("activation.gate", r.shape, {"a": r, "b": v}, {"y": y}, {"parameter": 0.0}, "sigmoid"))
+    plan.map(MapTask("activation.gate", r.shape, {"a": r, "b": v}, {"y": y}, activations=("sigmoid",)))
 
 
-def time_mix(version: int, plan: Plan, sizes: Sizes, *, state: Operand, seqs: Maybe, **inputs: Operand) -> None:
+def time_mix(version: int, plan: Plan, *, state: Operand, table: Maybe, marks: Maybe, **inputs: Operand) -> None:
     r = inputs["r"]
     checks.floats(plan, *inputs.values())
-    batch = _Batch(plan, r, "C" if version == 4 else "H, N", sizes, seqs)
+    batch = _Batch(plan, r, "C" if version == 4 else "H, N", table, marks)
     channels = r.shape[batch.axes :]
     if version > 4 and channels[1] > LARGEST_HEAD:
         raise ShapeError(f"{plan.op}: r has shape {r.shape}, expected heads of at most {LARGEST_HEAD}")
@@ -77,19 +75,19 @@ def _shift(batch: "_Batch", x: Operand, state: Operand, mix: Maybe, y: Maybe, up
 class _Batch:
     """The leading axes of an op's inputs, checked against its sequences."""
 
-    def __init__(self, plan: Plan, x: Operand, channels: str, sizes: Sizes, seqs: Maybe) -> None:
-        self.plan, self.axes = plan, 1 if sizes else 2
+    def __init__(self, plan: Plan, x: Operand, channels: str, table: Maybe, marks: Maybe) -> None:
+        self.plan, self.axes = plan, 1 if table else 2
         if len(x.shape) != self.axes + len(channels.split(",")):
-            expected = f"(A, {channels}) with seqs" if sizes else f"(B, T, {channels}), or (A, {channels}) with seqs"
+            expected = f"(A, {channels}) with seqs" if table else f"(B, T, {channels}), or (A, {channels}) with seqs"
             raise ShapeError(f"{plan.op}: {x.name} has shape {x.shape}, expected {expected}")
-        count, tokens, self._slots = sizes or (x.shape[0], x.shape[0] * x.shape[1], x.shape[0])
-        if sizes and tokens != x.shape[0]:
+        if not (table and marks):
+            self.varlen = VarlenBatch(x.shape[0], x.shape[0] * x.shape[1])
+            return
+        if (tokens := marks.shape[0]) != x.shape[0]:
             raise ShapeError(f"{plan.op}: the lengths of seqs sum to {tokens}, expected {x.name}'s {x.shape[0]} rows")
-        table = seqs and seqs.sliced(0, 0, 4 * count).split(0, count, 4)
-        marks = seqs and seqs.sliced(0, 4 * count, seqs.size).split(0, tokens, 2)
-        self.varlen = VarlenBatch(count, tokens, table, marks)
-        if seqs:
-            plan.moves(seqs, 0)
+        self.varlen = VarlenBatch(table.shape[0], tokens, table, marks)
+        plan.moves(table, 0)
+        plan.moves(marks, 0)
 
     def check_state(self, state: Operand, entry: Shape, written: bool) -> None:
         plan = self.plan
@@ -97,8 +95,10 @@ class _Batch:
         if state.shape[1:] != entry:
             expected = ", ".join(map(str, entry))
             raise ShapeError(f"{plan.op}: state has shape {state.shape}, expected (slots, {expected})")
-        if state.shape[0] < self._slots:
-            raise ShapeError(f"{plan.op}: slot {self._slots - 1} is out of range for state of shape {state.shape}")
+        if not self.varlen.table and state.shape[0] < self.varlen.count:
+            raise ShapeError(
+                f"{plan.op}: slot {self.varlen.count - 1} is out of range for state of shape {state.shape}"
+            )
         if written:
             plan.check_updated(state)
         plan.moves(state, self.varlen.count * (1 + written))

@@ -113,7 +113,7 @@ struct Stored {
 fn open_decoder(thread: u32) {
   if (thread == 0u) {
     #for code in range(16)
-    levels[${code}] = ${NF4_LEVELS[code]};
+    levels[${code}] = ${levels[code]};
     #end
   }
   workgroupBarrier();

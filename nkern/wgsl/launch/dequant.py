@@ -25,7 +25,7 @@ def prepare(plan: Plan[WebGpu], task: DequantTask) -> None:
     whole = (1, 1, 1, *weight.shape)
     steps = []
     for box in factors.boxes(whole, factors.fitted(whole, parts | {"y": result}, max_binding_size)):
-        shape = rows, columns = len(box[N]), len(box[K])
+        shape = rows, columns = box[N].size, box[K].size
         constants = decoder_constants(weight, tuning) | {"threads": MOST_THREADS, "quads": 1}
         inputs: Operands = {name: part.part(box) for name, part in parts.items()}
         outputs: Operands = {"y": result.part(box).view(shape, y.strides)}

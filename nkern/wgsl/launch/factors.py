@@ -15,8 +15,20 @@ from nkern.wgsl.params.tuning import Tuning
 BATCHES, HEADS, M, N, K = range(5)
 X_AXES, WEIGHT_AXES, Y_AXES = (BATCHES, HEADS, M, K), (BATCHES, HEADS, N, K), (BATCHES, HEADS, M, N)
 
-Box = tuple[range, ...]
-"""A range on each of the five axes."""
+
+class Interval(NamedTuple):
+    """Unlike a `range`, it may be symbolic."""
+
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
+Box = tuple[Interval, ...]
+"""An interval on each of the five axes."""
 
 
 class Factor(NamedTuple):
@@ -58,24 +70,23 @@ Factors = dict[str, Factor]
 
 
 def of_weight(weight: Weight) -> Factors:
-    if weight.format == "dense":
-        return {"values": Factor(weight.parts["values"], WEIGHT_AXES)}
-    covers = {"codes": 2, "absmax": weight.block_size} if weight.format == "nf4" else {}
+    if weight.values:
+        return {"values": Factor(weight.values, WEIGHT_AXES)}
     found = {}
-    for name, part in weight.parts.items():
-        cover, by_row = covers.get(name, 1), name in ("my", "ry")
+    for part, stored in weight.parts.items():
+        cover = weight.format.cover(part, weight.block_size)
         shape = 1, 1, weight.shape[0], ceil_div(weight.shape[1], cover)
-        operand = (part.unsqueezed() if by_row else part).broadcast(shape)
-        if not by_row:
+        operand = (stored.unsqueezed() if part.per == "row" else stored).broadcast(shape)
+        if part.per != "row":
             operand = replace(operand, strides=(*operand.strides[:3], part.dtype.itemsize))
-        found[name] = Factor(operand, WEIGHT_AXES, cover, in_vecs=not by_row and name != "absmax")
+        found[part.name] = Factor(operand, WEIGHT_AXES, cover, in_vecs=part.per in ("weight", "column"))
     return found
 
 
 def fitted(sizes: Shape, factors: Factors, max_binding_size: int) -> Shape:
     """The sizes of a box whose part of every factor fits in `max_binding_size`."""
     for factor in factors.values():
-        while bindings.span(part := factor.part(tuple(map(range, sizes)))) > max_binding_size:
+        while bindings.span(part := factor.part(box_of(sizes))) > max_binding_size:
             reaches = [(size - 1) * abs(stride) for size, stride in zip(part.shape, part.strides)]
             sizes = halved(sizes, factor.axes[reaches.index(max(reaches))])
     return sizes
@@ -88,13 +99,27 @@ def halved(sizes: Shape, axis: int) -> Shape:
 
 def boxes(whole: Shape, sizes: Shape) -> Iterator[Box]:
     """Boxes of `sizes`, or smaller at the far edges, that make up `whole`. The last axis runs fastest."""
-    cuts = ([range(at, min(at + size, end)) for at in range(0, end, size)] for end, size in zip(whole, sizes))
-    return itertools.product(*cuts)
+    return itertools.product(*(intervals(0, end, size) for end, size in zip(whole, sizes)))
+
+
+def intervals(start: int, stop: int, size: int) -> Iterator[Interval]:
+    while start < stop:
+        yield Interval(start, min(start + size, stop))
+        start += size
+
+
+def box_of(sizes: Shape) -> Box:
+    return tuple(Interval(0, size) for size in sizes)
 
 
 def decoder_constants(weight: Weight, tuning: Tuning) -> dict[str, Any]:
-    return {"decoder": weight.format, "block_size": weight.block_size, "packs_halves": tuning.packs_halves}
+    return {
+        "decoder": weight.format.name,
+        "levels": weight.format.levels,
+        "block_size": weight.block_size,
+        "packs_halves": tuning.packs_halves,
+    }
 
 
 def weight_sizes(weight: Weight, box: Box) -> dict[str, int | float]:
-    return {"n": len(box[N]), "k": len(box[K]), "into_block": box[K].start % weight.block_size}
+    return {"n": box[N].size, "k": box[K].size, "into_block": box[K].start % weight.block_size}

@@ -18,9 +18,10 @@ def prepare(plan: Plan[WebGpu], task: MapTask) -> None:
 
 def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
     tuning, max_binding_size = gpu.tuning, gpu.max_binding_size
+    activation = next(filter(None, task.activations), "")
     constants = {
         "kernel": task.kernel,
-        "activation": task.activation,
+        "activation": activation.removesuffix("_grad"),
         "packs_halves": tuning.packs_halves,
         "threads": MOST_THREADS,
         "quads": quads,

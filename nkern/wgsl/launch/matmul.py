@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from nkern.core import strides
+from nkern.core import strides, symbolic
 from nkern.core.dtypes import FLOAT32
 from nkern.core.strides import Shape, ceil_div, ceil_power
-from nkern.ir.formats import NF4_LEVELS, Weight
+from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operands
 from nkern.ir.plan import Plan
@@ -74,7 +74,7 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
     x, weight = matmul.x, matmul.weight
     whole = (*matmul.y.shape, weight.shape[1])
     if (
-        weight.format != "dense"
+        not weight.values
         and bindings.span(x.sliced(2, 0, 1).sliced(3, 0, min(whole[K], _LONGEST_VEC))) > max_binding_size
     ):
         x = plan.contiguous_input(x)  # Packed codes cannot be cut as short as this `x` would need.
@@ -102,7 +102,7 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
         sizes = factors.halved(sizes, sizes.index(max(sizes[:K])))
     scratch = plan.scratch((splits, *sizes[:K]), FLOAT32)
     for box in factors.boxes(whole, sizes):
-        shape = tuple(map(len, box[:K]))
+        shape = tuple(interval.size for interval in box[:K])
         partials = scratch.view((splits, *shape), strides.packed((splits, *shape), FLOAT32.itemsize))
         so_far = {"bias": None, "residual": partials if box[K].start else None, "y": partials}
         plan.device.launch(plan, [_step(kernel, weight, box, so_far, None, splits, tuning)])
@@ -112,7 +112,11 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
             run_reductions(
                 plan,
                 MapTask(
-                    "matmul.finish", shape, {"x": partials.stepping(0), **rest}, {"y": y}, activation=matmul.activation
+                    "matmul.finish",
+                    shape,
+                    {"x": partials.stepping(0), **rest},
+                    {"y": y},
+                    activations=(matmul.activation,),
                 ),
             )
 
@@ -127,7 +131,7 @@ def _brief(kernel: Template, sizes: Shape, most_work: int) -> Shape:
 
 def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Template | None:
     """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
-    stored = inputs.get("values") or inputs["codes"]
+    stored = inputs[weight.format.parts[0].name]
     heights = [height for height in tuning.gemv_heights if sizes[M] <= height]
     if sizes[N] <= _FEW_COLUMNS:
         heights += tuning.gemv_heights[-1:]
@@ -136,10 +140,9 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     if not heights:
         return None
     height = heights[0]
-    bits = 8 * stored.operand.dtype.itemsize // stored.cover
-    threads, columns, quads = tuning.one_row[bits] if height == 1 else tuning.few_rows
-    grain = math.gcd(whole[K], sizes[K], weight.block_size if weight.format == "nf4" else 0)
-    box = tuple(map(range, whole))
+    threads, columns, quads = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
+    grain = symbolic.gcd(_LONGEST_VEC, whole[K], sizes[K], weight.block_size if weight.format.has_blocks else 0)
+    box = factors.box_of(whole)
 
     def loads_whole(vec: int) -> bool:
         return grain % vec == 0 and all(factor.vec(box, vec).load for factor in inputs.values() if factor.in_vecs)
@@ -157,8 +160,7 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
 
 def _gemm(inputs: Factors, weight: Weight, sizes: Shape, tuning: Tuning) -> Template:
     tile = next((tile for tile in tuning.tiles if sizes[M] <= tile.height), tuning.tiles[-1])
-    table = len(NF4_LEVELS) if weight.format == "nf4" else 0
-    while ((tile.height + tile.width) * tile.size_k + table) * FLOAT32.itemsize > WORKGROUP_BYTES:
+    while ((tile.height + tile.width) * tile.size_k + len(weight.format.levels)) * FLOAT32.itemsize > WORKGROUP_BYTES:
         tile = tile._replace(size_k=tile.size_k // 2)
     turned = {name: factor.transposed() for name, factor in inputs.items() if factor.lies_transposed}
     constants = {"tile": tile, "transposed": tuple(turned), "unrolls": tuning.unrolls, "quads": 1}
@@ -168,7 +170,7 @@ def _gemm(inputs: Factors, weight: Weight, sizes: Shape, tuning: Tuning) -> Temp
 def _step(
     kernel: Template, weight: Weight, box: Box, ends: Operands, activation: str | None, splits: int, tuning: Tuning
 ) -> Step:
-    sizes = tuple(map(len, box))
+    sizes = tuple(interval.size for interval in box)
     matrices, down, across = kernel.tiles(sizes)
     numbers = weight_sizes(weight, box) | {
         "m": sizes[M],

@@ -38,7 +38,7 @@ def _steps(plan: Plan[WebGpu], sampling: SampleTask) -> Iterator[Step]:
     constants["digits"] = _DIGITS[logits.dtype.name] if sampling.top_p < 1 else 0
     numbers = {
         "coldness": 1 / (sampling.temperature or 1.0),
-        "top_p": float(sampling.top_p),
+        "top_p": sampling.top_p,
     }
 
     row_work = logits.shape[1] * (constants["digits"] + _OTHER_PASSES) * work.LOGIT

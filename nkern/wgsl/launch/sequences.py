@@ -12,7 +12,7 @@ from typing import Any
 from nkern.core.strides import ceil_div
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.scan import VarlenBatch
-from nkern.wgsl.launch.factors import Box, Factor, Factors
+from nkern.wgsl.launch.factors import Box, Factor, Factors, Interval, intervals
 from nkern.wgsl.params.steps import QUAD, Step
 from nkern.wgsl.runtime.memory import GRAIN
 
@@ -33,31 +33,30 @@ def steps_along(
     shares: int,
 ) -> Iterator[Step]:
     """Steps with `shares` workgroups for each sequence that may have work in `box`."""
-    sequences, shape = sequences_in(varlen, box), (len(box[TOKENS]), len(box[COLUMNS]))
-    for first in sequences[:: _TABLE_ROWS if varlen.table else varlen.count]:
+    sequences, shape = sequences_in(varlen, box), (box[TOKENS].size, box[COLUMNS].size)
+    for first, stop in intervals(*sequences, _TABLE_ROWS if varlen.table else varlen.count):
         # Version 7 has no storage buffer to spare for the table.
         table = varlen.table and varlen.table.sliced(0, first, first + _TABLE_ROWS)
-        count = min(sequences.stop - first, _TABLE_ROWS if table else varlen.count)
         numbers = numbers_of(varlen, box) | {"first_sequence": first, "shares": shares}
-        step = Step(template, constants, shape, inputs | {"table": table}, outputs, numbers, count * shares)
+        step = Step(template, constants, shape, inputs | {"table": table}, outputs, numbers, (stop - first) * shares)
         yield replace(step, short_quads=False, uniforms=("table",))
 
 
 def numbers_of(varlen: VarlenBatch, box: Box) -> dict[str, int | float]:
     starts = {"first_row": box[TOKENS].start, "first_slot": box[SLOTS].start}
     return starts | {
-        "slots": len(box[SLOTS]),
-        "heads": len(box[HEADS]),
-        "keys": len(box[KEYS]),
+        "slots": box[SLOTS].size,
+        "heads": box[HEADS].size,
+        "keys": box[KEYS].size,
         "length": varlen.length,
     }
 
 
-def sequences_in(varlen: VarlenBatch, box: Box) -> range:
+def sequences_in(varlen: VarlenBatch, box: Box) -> Interval:
     if varlen.table:
-        return range(varlen.count)
+        return Interval(0, varlen.count)
     rows, slots = box[TOKENS], box[SLOTS]
-    return range(max(rows.start // varlen.length, slots.start), min(ceil_div(rows.stop, varlen.length), slots.stop))
+    return Interval(max(rows.start // varlen.length, slots.start), min(ceil_div(rows.stop, varlen.length), slots.stop))
 
 
 def slot_count(varlen: VarlenBatch, state: Operand) -> int:
@@ -65,7 +64,7 @@ def slot_count(varlen: VarlenBatch, state: Operand) -> int:
 
 
 def column_chunks(box: Box) -> int:
-    return ceil_div(len(box[COLUMNS]), QUAD * COLUMN_THREADS)
+    return ceil_div(box[COLUMNS].size, QUAD * COLUMN_THREADS)
 
 
 def parts_in(parts: Factors, box: Box, *names: str) -> Operands:

@@ -7,7 +7,7 @@ from nkern.core.strides import ceil_div
 from nkern.ir.plan import Plan
 from nkern.ir.scan import ShiftTask, VarlenBatch
 from nkern.wgsl.launch import factors
-from nkern.wgsl.launch.factors import Box, Factors
+from nkern.wgsl.launch.factors import Box, Factors, Interval
 from nkern.wgsl.launch.sequences import (
     COLUMN_THREADS,
     COLUMNS,
@@ -50,7 +50,7 @@ def _steps(plan: Plan[WebGpu], shift: ShiftTask) -> Iterator[Step]:
     fused = shift.update and shift.y is not None and sizes[:SLOTS] == whole[:SLOTS]
     constants = {"threads": COLUMN_THREADS, "packs_halves": tuning.packs_halves}
     if shift.y:
-        boxes = [box for box in factors.boxes(whole, sizes) if sequences_in(varlen, box)]
+        boxes = [box for box in factors.boxes(whole, sizes) if sequences_in(varlen, box).size > 0]
         yield from (_mixing(varlen, parts, box, fused, constants) for box in boxes)
     if shift.update and not fused:
         for box in factors.boxes((1, *whole[TOKENS:]), sizes):
@@ -62,11 +62,11 @@ def _mixing(varlen: VarlenBatch, parts: Factors, box: Box, update: bool, constan
     rows, x = box[TOKENS], parts["x"]
     lead = min(rows.start, 1)
     inputs, outputs = parts_in(parts, box, "x", "mix"), parts_in(parts, box, "y")
-    inputs["previous"] = x.part((box[MIXES], range(rows.start - lead, rows.stop - lead), *box[SLOTS:]))
+    inputs["previous"] = x.part((box[MIXES], Interval(rows.start - lead, rows.stop - lead), *box[SLOTS:]))
     inputs["marks"] = varlen.marks and varlen.marks.sliced(0, rows.start, rows.stop)
     (outputs if update else inputs).update(parts_in(parts, box, "state"))
-    constants = constants | {"mixes": len(box[MIXES])}
-    shape = len(rows), len(box[COLUMNS])
-    workgroups = ceil_div(len(rows) * ceil_div(shape[1], QUAD), COLUMN_THREADS)
+    constants = constants | {"mixes": box[MIXES].size}
+    shape = rows.size, box[COLUMNS].size
+    workgroups = ceil_div(rows.size * ceil_div(shape[1], QUAD), COLUMN_THREADS)
     numbers = numbers_of(varlen, box) | {"lead": lead}
     return Step("shift", constants, shape, inputs, outputs, numbers, workgroups, short_quads=False)

@@ -49,26 +49,25 @@ def _steps(plan: Plan[WebGpu], scan: TimeMixTask) -> Iterator[Step]:
     token_work = math.prod(sizes[HEADS:]) * work.STATE_ELEMENT
     while sizes[TOKENS] > max(tuning.most_work // token_work, 1):
         sizes = factors.halved(sizes, TOKENS)
-    constants: dict[str, Any] = {"packs_halves": tuning.packs_halves}
+    constants: dict[str, Any] = {"version": scan.version, "packs_halves": tuning.packs_halves}
     if scan.version == 4:
         template = "channels"
         constants |= {"threads": COLUMN_THREADS, "ahead": tuning.loads_ahead, "activation": "sigmoid"}
     else:
         template, value_threads = "heads", ceil_power(ceil_div(whole[COLUMNS], QUAD))
         constants |= {
-            "version": scan.version,
             "value_threads": value_threads,
             "bands": min(value_threads, _HEAD_THREADS // value_threads),
         }
         constants |= {"padded": whole[COLUMNS] < QUAD * value_threads}
     for box in factors.boxes(whole, sizes):
         inputs, outputs = parts_in(parts, box, *scan.inputs), parts_in(parts, box, "state", "y")
-        shares = column_chunks(box) if scan.version == 4 else len(box[HEADS])
-        longest = min(len(box[TOKENS]), scan.varlen.tokens if scan.varlen.table else scan.varlen.length)
-        for done in range(0, longest, _MOST_TOKENS):
-            stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, min(longest - done, _MOST_TOKENS)
+        shares = column_chunks(box) if scan.version == 4 else box[HEADS].size
+        longest = min(box[TOKENS].size, scan.varlen.tokens if scan.varlen.table else scan.varlen.length)
+        for done, stop in factors.intervals(0, longest, _MOST_TOKENS):
+            stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, stop - done
             for step in steps_along(template, constants, scan.varlen, box, inputs, outputs, shares):
-                tokens = min(len(box[TOKENS]), step.workgroups // shares * length)
+                tokens = min(box[TOKENS].size, step.workgroups // shares * length)
                 yield replace(step, numbers=step.numbers | stretch, work=max(tokens * token_work, length * work.TOKEN))
 
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
-from nkern.core import strides
+from nkern.core import strides, symbolic
+from nkern.core.dtypes import FLOAT32
+from nkern.core.scalars import storable
 from nkern.core.strides import Shape, ceil_div
+from nkern.core.symbolic import is_integer
 from nkern.errors import DeviceError
 from nkern.ir.operand import Access, Operand, Operands
 
@@ -16,6 +17,7 @@ QUAD = 4
 """Shaders work on four elements of a row at a time."""
 
 WIDEST_LOAD = 16
+_LINE_WORDS = 8  # Of a `Line`, after its jumps.
 
 
 class Vec(NamedTuple):
@@ -51,6 +53,29 @@ class Variant(NamedTuple):
     """In fours, and without the last."""
 
 
+class Shader(NamedTuple):
+    """A step's Variant, short of which operands share a buffer."""
+
+    variant: Variant
+    args: tuple[int, ...]
+    """Of the present operands."""
+    ragged: dict[str, Access]
+    """Those whose last quad is short, and how else they can be moved."""
+
+    def among(self, buffers: Sequence[int]) -> Variant:
+        """For a call whose present operands lie in these buffers."""
+        present = dict(zip((spec for spec in self.variant.specs if spec.dtype), buffers))
+        written = [buffer for spec, buffer in present.items() if spec.written]
+
+        def settled(spec: AccessSpec) -> AccessSpec:
+            writers = written.count(present[spec]) if spec.dtype and spec.access != "uniform" else 0
+            # A short last quad is read and written back whole, which would undo another output's store to it.
+            access = self.ragged.get(spec.name, spec.access) if writers > 1 else spec.access
+            return spec._replace(access=access, writable=writers > 0)
+
+        return self.variant._replace(specs=tuple(map(settled, self.variant.specs)))
+
+
 @dataclass(frozen=True)
 class Step:
     """One dispatch, on operands that have no address yet and that each fit in a binding."""
@@ -73,52 +98,53 @@ class Step:
     """Where that is more than moving its operands once."""
 
     def __post_init__(self) -> None:
-        if any(isinstance(number, int) and number >= 1 << 32 for number in self._numbers.values()):
+        if any(is_integer(number) and number >= 1 << 32 for number in self._numbers.values()):
             raise DeviceError("webgpu counts in 32 bits: expected fewer than 2**32 rows, and rows shorter than that")
 
     @property
     def present(self) -> list[Operand]:
         return [operand for operand in (self.inputs | self.outputs).values() if operand]
 
-    def variant(self, buffers: dict[int, int]) -> Variant:
-        """The shader for a call whose arguments lie in these buffers."""
-        written = [buffers[operand.arg] for operand in self.outputs.values() if operand]
+    def shader(self) -> Shader:
+        ragged = []
 
         def spec(name: str, operand: Operand | None) -> AccessSpec:
             if not operand:
                 return AccessSpec(name, written=name in self.outputs)
-            writers = written.count(buffers[operand.arg])
             dtype, bits = operand.dtype.name, 8 * operand.dtype.itemsize
             if name in self.uniforms:
                 return AccessSpec(name, dtype, bits, "uniform", vec=operand.shape[0])
             if name in self.vecs:
-                return AccessSpec(name, dtype, bits, "vectors", False, writers > 0, *self.vecs[name])
-            # A short last quad is read and written back whole, which would undo another output's store to it.
-            whole = operand.shape[-1] % QUAD == 0 or (self.short_quads and writers <= 1)
-            access: Any = "quads" if whole and in_quads(operand) else operand.access
-            return AccessSpec(name, dtype, bits, access, name in self.outputs, writers > 0)
+                return AccessSpec(name, dtype, bits, "vectors", False, False, *self.vecs[name])
+            is_ragged = operand.shape[-1] % QUAD != 0
+            if (is_ragged and not self.short_quads) or not in_quads(operand):
+                return AccessSpec(name, dtype, bits, operand.access, name in self.outputs)
+            ragged.extend([(name, operand.access)] * is_ragged)
+            return AccessSpec(name, dtype, bits, "quads", name in self.outputs)
 
         specs = tuple(spec(*entry) for entry in (self.inputs | self.outputs).items())
-        numbers = tuple((name, "f32" if isinstance(value, float) else "u32") for name, value in self._numbers.items())
-        return Variant(self.template, tuple(self.constants.items()), specs, numbers, ceil_div(len(self.shape) - 1, 4))
+        numbers = tuple((name, "u32" if is_integer(value) else "f32") for name, value in self._numbers.items())
+        variant = Variant(self.template, tuple(self.constants.items()), specs, numbers, self._axes)
+        return Shader(symbolic.concrete(variant), tuple(operand.arg for operand in self.present), dict(ragged))
 
-    def uniform(self, starts: list[int]) -> bytes:
-        """The shader's `Task`, given how many bytes into its binding each present operand starts."""
+    def uniform(self) -> Any:
+        """The bytes of the shader's `Task`, as if each operand started where its binding does."""
         words = _in_fours([1, *strides.spans(self.shape[:-1])], 1)
-        for operand, start in zip(self.present, starts):
-            size = operand.dtype.itemsize
+        for operand in self.present:
+            size, extra_axis = operand.dtype.itemsize, operand.extra_axis
             jumps = strides.jumps(operand.shape[:-1], operand.strides[:-1])
-            line = (
-                start // size,
-                operand.strides[-1] // size,
-                operand.repeat,
-                operand.extra_axis.size,
-                operand.extra_axis.stride // size,
-            )
+            line = 0, operand.strides[-1] // size, operand.repeat, extra_axis.size, extra_axis.stride // size
             words += _in_fours([jump // size for jump in jumps], 0) + _in_fours(line, 0)
-        words += [_float_bits(value) if isinstance(value, float) else value for value in self._numbers.values()]
-        # Negative strides wrap, and so does the shader's arithmetic on them.
-        return np.array(_in_fours(words, 0), np.int64).astype(np.uint32).tobytes()
+        return symbolic.packed(map(_field, _in_fours([*words, *self._numbers.values()], 0)))
+
+    def start_places(self) -> list[int]:
+        """Where in those bytes each present operand's `start` lies."""
+        lengths = [len(_in_fours(operand.shape[:-1], 0)) for operand in self.present]
+        return [4 * (QUAD * self._axes + sum(lengths[: i + 1]) + _LINE_WORDS * i) for i in range(len(lengths))]
+
+    @property
+    def _axes(self) -> int:
+        return ceil_div(len(self.shape) - 1, 4)
 
     @property
     def _numbers(self) -> dict[str, int | float]:
@@ -142,11 +168,12 @@ def is_aligned(operand: Operand, size: int) -> bool:
     return aligned and operand.access == "contiguous"
 
 
-def _in_fours(words: Sequence[int], padding: int) -> list[int]:
+def _in_fours(words: Sequence[Any], padding: int) -> list[Any]:
     """Vectors and structs in a uniform buffer are a multiple of 16 bytes long."""
     return [*words, *[padding] * (-len(words) % 4)]
 
 
-def _float_bits(value: float) -> int:
-    with np.errstate(over="ignore"):
-        return int(np.float32(value).view(np.uint32))
+def _field(value: Any) -> tuple[str, Any]:
+    if not is_integer(value):
+        return "f", storable(value, FLOAT32)
+    return "I", value if 0 <= value < 1 << 32 else value % (1 << 32)  # The shader's arithmetic wraps too.

@@ -70,6 +70,23 @@ fn expm1(any: vec4f) -> vec4f {
   return select(exp(x) - 1.0, x * series, abs(x) < vec4f(${fits.EXPM1_REACH}));
 }
 
+// log(1 + x), for x from -1/2 to 1.
+fn log1p_near_zero(x: vec4f) -> vec4f {
+  let s = x / (2.0 + x);
+  var series = vec4f();
+  #for term in reversed(fits.ATANH_OVER_X[:fits.ATANH_TERMS])
+  series = series * s * s + ${term};
+  #end
+  return 2.0 * s * series;
+}
+
+// For a positive, normal x. The built-in one may be off by 5e-7 near 1.
+fn precise_log(x: f32) -> f32 {
+  let exponent = (bitcast<i32>(x * sqrt(0.5)) >> 23u) - 126;
+  let near_one = bitcast<f32>(bitcast<i32>(x) - (exponent << 23u));
+  return f32(exponent) * log(2.0) + log1p_near_zero(opt_barrier(vec4f(near_one - 1.0))).x;
+}
+
 // Phi(-a), for a >= 0.
 fn normal_tail(a: vec4f) -> vec4f {
   var exponent = vec4f(${fits.LOG2_NORMAL_TAIL[-1]});

@@ -15,6 +15,8 @@ _FUNCTIONS = (
 class Dispatch(NamedTuple):
     pipeline: Any
     bind_group: Any
+    offset: int
+    """Of its uniform."""
     grid: tuple[int, int]
     work: int
     """See `nkern.wgsl.params.work`."""
@@ -45,17 +47,17 @@ def encode(compute: Any, dispatches: Iterable[Dispatch]) -> None:
     current = None
     if handle := _handle(compute):
         set_pipeline, set_bind_group, dispatch = (getattr(_library().lib, name) for name in _FUNCTIONS[:3])
-        no_offsets = _library().ffi.NULL
-        for pipeline, bind_group, (across, layers), _ in dispatches:
+        offsets = _library().ffi.new("uint32_t[1]")
+        for pipeline, bind_group, offsets[0], (across, layers), _ in dispatches:
             if pipeline is not current:
                 set_pipeline(handle, (current := pipeline)._internal)
-            set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
+            set_bind_group(handle, 0, bind_group._internal, 1, offsets)
             dispatch(handle, across, layers, 1)
     else:
-        for pipeline, bind_group, grid, _ in dispatches:
+        for pipeline, bind_group, offset, grid, _ in dispatches:
             if pipeline is not current:
                 compute.set_pipeline(current := pipeline)
-            compute.set_bind_group(0, bind_group)
+            compute.set_bind_group(0, bind_group, [offset])
             compute.dispatch_workgroups(*grid)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nkern.core.device import Device, Launch
+from nkern.core.device import Device, Launch, Words
 from nkern.ir.plan import Plan
 from nkern.wgsl.params import tuning, work
 from nkern.wgsl.params.steps import Step
@@ -60,9 +60,10 @@ class WebGpu(Device):
             self.runtime.queue.wait()
 
     def launch(self, plan: Plan, steps: Iterable[Step]) -> None:
-        plan.launch(self.runtime.prepare(list(steps)))
+        for step in list(steps):
+            plan.launch(self.runtime.prepare(plan, step))
 
-    def record(self, steps: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+    def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         return self.runtime.record(steps)
 
     def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:

@@ -1,27 +1,38 @@
 """Turns steps into dispatches on a call's addresses, and remembers the pipelines and bind groups that takes."""
 
-import functools
+import struct
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from nkern.core import polynomials
-from nkern.core.device import Launch
+from nkern.core import polynomials, symbolic
+from nkern.core.bounded import BoundedDict
+from nkern.core.device import Launch, Words
 from nkern.core.strides import ceil_div
-from nkern.ir.formats import NF4_BORDERS, NF4_LEVELS
-from nkern.ir.operand import Operand
+from nkern.ir.formats import NF4_BORDERS
+from nkern.ir.plan import Plan
 from nkern.wgsl.params import work
-from nkern.wgsl.params.steps import WIDEST_LOAD, AccessSpec, Step, Variant
+from nkern.wgsl.params.steps import WIDEST_LOAD, AccessSpec, Shader, Step, Variant
 from nkern.wgsl.runtime import source
 from nkern.wgsl.runtime.adapter import MOST_WORKGROUPS, OFFSET_ALIGNMENT, refuse_forked
 from nkern.wgsl.runtime.compat import Dispatch
-from nkern.wgsl.runtime.memory import Pool, as_memory_error, number_of
+from nkern.wgsl.runtime.memory import Pool, number_of
 from nkern.wgsl.runtime.queue import Queue
 
 _REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
+_WORD = struct.Struct("I")
 
 BINDING_SLACK = 2 * OFFSET_ALIGNMENT
 """How much larger than its operand a binding may be, with both ends aligned."""
+
+
+class _Binding(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    uniforms: Any
+    """The buffer that it has them in."""
+    starts: list[tuple[int, int]]
+    """For each operand that does not start where its binding does: the place in the uniform, and how far in."""
 
 
 class Runtime:
@@ -32,33 +43,46 @@ class Runtime:
         self.queue = Queue(gpu, most_work)
         self.pool = Pool(gpu, self._let_go)
         self.pipelines: dict[Variant, tuple[Any, Any]] = {}
-        self._bound: dict[Any, list[Dispatch]] = {}
-        self._uniform = functools.lru_cache(_REMEMBERED)(self._create_uniform)
+        self._dispatches: BoundedDict[Any, Dispatch] = BoundedDict(_REMEMBERED)
+        self._bindings: BoundedDict[Any, _Binding] = BoundedDict(_REMEMBERED)
 
-    def prepare(self, steps: list[Step]) -> Launch:
-        for step in steps:  # As on the other targets, what is prepared is compiled: for separate buffers, as is usual.
-            self._pipeline(step.variant({operand.arg: operand.arg for operand in step.present}))
-        pick = itemgetter(*{operand.arg for step in steps for operand in step.present})
-        bound, add, identity = self._bound, self.queue.add, object()
+    def prepare(self, plan: Plan, step: Step) -> Launch:
+        shader = step.shader()
+        self._pipeline(shader.among(shader.args))  # What is prepared is compiled: for separate buffers, as is usual.
+        assert plan.device.max_binding_size
+        start_places, most = step.start_places(), plan.device.max_binding_size + BINDING_SLACK
+        reaches = [operand.reach for operand in step.present]
+        windows = plan.value(tuple((operand.offset, low) for operand, (low, _) in zip(step.present, reaches)))
+        layers = ceil_div(step.workgroups, MOST_WORKGROUPS) if step.workgroups > MOST_WORKGROUPS else 1
+        moving = work.BYTE * sum(high - low for low, high in reaches)
+        effort = symbolic.apply(max, step.work, moving, work.DISPATCH)
+        size, uniform = plan.value(((ceil_div(step.workgroups, layers), layers), effort)), plan.value(step.uniform())
+        pick, identity = itemgetter(windows, *shader.args), object()
+        dispatches, bindings, queue = self._dispatches, self._bindings, self.queue
+        uniforms = queue.uniforms
 
-        def launch(addresses: list[int], stream: int) -> None:
+        def launch(words: Words, stream: int) -> None:
             refuse_forked()
-            key = identity, pick(addresses)
-            dispatches = bound.get(key)
-            if dispatches is None:
-                if len(bound) >= _REMEMBERED:
-                    bound.clear()
-                dispatches = bound[key] = [self._bind(step, addresses) for step in steps]
-            add(dispatches)
+            place, contents = (identity, pick(words)), words[uniform]
+            with queue.lock:
+                dispatch = dispatches.get(key := (place, contents))
+                if dispatch is None:
+                    uniforms.make_room(len(contents))
+                    binding = bindings.get(place)
+                    if binding is None or binding.uniforms is not uniforms.buffer:
+                        binding = bindings.put(place, self._bind(shader, place[1], start_places, len(contents), most))
+                    offset = uniforms.add(_with_starts(contents, binding.starts) if binding.starts else contents)
+                    dispatch = dispatches.put(key, Dispatch(binding.pipeline, binding.bind_group, offset, *words[size]))
+                queue.add(dispatch)
 
         return launch
 
-    def record(self, launches: list[tuple[Launch, list[int]]]) -> Callable[[int], None]:
+    def record(self, launches: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         """A bind group keeps its own buffers alive, so these dispatches outlast all that is remembered here."""
 
         def run() -> None:
-            for launch, addresses in launches:
-                launch(addresses, 0)
+            for launch, words in launches:
+                launch(words, 0)
 
         refuse_forked()
         repeat = self.queue.repeater(self.queue.diverted(run))
@@ -69,35 +93,31 @@ class Runtime:
 
         return replay
 
-    def _bind(self, step: Step, addresses: list[int]) -> Dispatch:
-        operands = step.present
-        variant = step.variant({operand.arg: number_of(addresses[operand.arg]) for operand in operands})
+    def _bind(self, shader: Shader, picked: Any, start_places: list[int], uniform_bytes: int, most: int) -> _Binding:
+        """A binding runs on to the end of its buffer if it may, so that it serves any number of rows."""
+        windows, *addresses = picked
+        variant, uniforms = shader.among([number_of(address) for address in addresses]), self.queue.uniforms.buffer
+        resources, starts = [{"buffer": uniforms, "offset": 0, "size": uniform_bytes}], []
+        present = [spec for spec in variant.specs if spec.dtype]
+        for spec, address, (offset, low), place in zip(present, addresses, windows, start_places):
+            buffer, first = self.pool.locate(address)
+            first += offset
+            # The columns of an operand with no entries reach past its buffer, but a binding cannot be empty.
+            start = min(max(first + low, 0), buffer.size - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
+            size = min(buffer.size - start, spec.vec * WIDEST_LOAD if spec.access == "uniform" else most)
+            resources.append({"buffer": buffer, "offset": start, "size": size // WIDEST_LOAD * WIDEST_LOAD})
+            starts += [(place, (first - start) * 8 // spec.bits % (1 << 32))] if first != start else []
         pipeline, layout = self._pipeline(variant)
-        windows, starts = zip(*(self._window(operand, addresses[operand.arg]) for operand in operands))
-        resources = [{"buffer": self._uniform(step.uniform(list(starts)))}, *windows]
         entries = [{"binding": binding, "resource": resource} for binding, resource in enumerate(resources)]
-        bind_group = self.gpu.create_bind_group(layout=layout, entries=entries)
-        layers = ceil_div(step.workgroups, MOST_WORKGROUPS)
-        grid = ceil_div(step.workgroups, layers), layers
-        moving = work.BYTE * sum(max_binding_size["size"] for max_binding_size in windows)
-        return Dispatch(pipeline, bind_group, grid, max(step.work, moving, work.DISPATCH))
-
-    def _window(self, operand: Operand, address: int) -> tuple[dict[str, Any], int]:
-        """The binding that covers `operand`, and where in that its first element lies."""
-        buffer, offset = self.pool.locate(address)
-        first, (low, high) = offset + operand.offset, operand.reach
-        # The columns of an operand with no entries reach past its buffer, but a binding cannot be empty.
-        start = min(max(first + low, 0), buffer.size - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
-        stop = min(ceil_div(first + high, WIDEST_LOAD) * WIDEST_LOAD, buffer.size)
-        return {"buffer": buffer, "offset": start, "size": stop - start}, first - start
+        return _Binding(pipeline, self.gpu.create_bind_group(layout=layout, entries=entries), uniforms, starts)
 
     def _pipeline(self, variant: Variant) -> tuple[Any, Any]:
         return self.pipelines.get(variant) or self.pipelines.setdefault(variant, self._compile(variant))
 
     def _compile(self, variant: Variant) -> tuple[Any, Any]:
         # The layout is spelled out because an automatic one drops the bindings that a shader does not use.
-        kinds = binding_types(variant)
-        entries = [{"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)]
+        buffers = [{"type": kind, "has_dynamic_offset": i == 0} for i, kind in enumerate(binding_types(variant))]
+        entries = [{"binding": i, "visibility": "COMPUTE", "buffer": buffer} for i, buffer in enumerate(buffers)]
         layout = self.gpu.create_bind_group_layout(entries=entries)
         pipeline = self.gpu.create_compute_pipeline(
             layout=self.gpu.create_pipeline_layout(bind_group_layouts=[layout]),
@@ -105,15 +125,18 @@ class Runtime:
         )
         return pipeline, layout
 
-    def _create_uniform(self, contents: bytes) -> Any:
-        with as_memory_error(len(contents)):
-            buffer = self.gpu.create_buffer(size=len(contents), usage="UNIFORM|COPY_DST")
-            self.queue.write_unused(buffer, 0, contents)
-        return buffer
-
     def _let_go(self) -> None:
-        self._bound.clear()
+        with self.queue.lock:
+            self._dispatches.clear()
+            self._bindings.clear()
         self.queue.wait()
+
+
+def _with_starts(contents: bytes, starts: list[tuple[int, int]]) -> bytes:
+    changed = bytearray(contents)
+    for place, start in starts:
+        _WORD.pack_into(changed, place, start)
+    return bytes(changed)
 
 
 def binding_types(variant: Variant) -> list[str]:
@@ -129,5 +152,5 @@ def wgsl_of(variant: Variant) -> str:
     present = [spec for spec in variant.specs if spec.dtype]
     names = {"operands": variant.specs, "present": present, "numbers": dict(variant.numbers), "axes": variant.axes}
     names |= {"specs": {spec.name: spec for spec in variant.specs}, "fits": polynomials}
-    names |= {"NF4_LEVELS": NF4_LEVELS, "NF4_BORDERS": NF4_BORDERS}
+    names |= {"NF4_BORDERS": NF4_BORDERS}
     return source.render(f"templates/{variant.template}", names | dict(variant.constants))

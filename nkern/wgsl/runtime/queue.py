@@ -10,6 +10,7 @@ from nkern.core import process
 from nkern.wgsl.params import work
 from nkern.wgsl.runtime import compat
 from nkern.wgsl.runtime.compat import Dispatch
+from nkern.wgsl.runtime.uniforms import Uniforms
 
 _BATCH_DISPATCHES = 64
 _BATCH_WORK = work.BYTE << 30  # With this much to do, the GPU is better started than kept waiting.
@@ -40,6 +41,7 @@ class Queue:
     def __init__(self, gpu: Any, most_work: int) -> None:
         self._gpu, self._most_work = gpu, most_work
         self.lock = threading.RLock()
+        self.uniforms = Uniforms(gpu)
         self._batch: list[Dispatch] = []
         self._work = 0
         self._held = 0
@@ -50,17 +52,16 @@ class Queue:
     def __len__(self) -> int:
         return len(self._batch)
 
-    def add(self, dispatches: list[Dispatch]) -> None:
-        with self.lock:
-            if self._diversion is not None:
-                self._diversion += dispatches
-                return
-            for dispatch in dispatches:
-                self._batch.append(dispatch)
-                self._work += dispatch.work
-            if len(self._batch) >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK:
-                self.flush()
-                self._keep_pace()
+    def add(self, dispatch: Dispatch) -> None:
+        """The caller holds the lock."""
+        if self._diversion is not None:
+            self._diversion.append(dispatch)
+            return
+        self._batch.append(dispatch)
+        self._work += dispatch.work
+        if len(self._batch) >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK:
+            self.flush()
+            self._keep_pace()
 
     def diverted(self, run: Callable[[], None]) -> list[Dispatch]:
         """The dispatches that `run` adds, which are left to the caller to submit."""
@@ -101,7 +102,9 @@ class Queue:
         def repeat() -> None:
             with self.lock:
                 if self._diversion is not None or len(dispatches) < _BATCH_DISPATCHES:
-                    return self.add(dispatches)
+                    for dispatch in dispatches:
+                        self.add(dispatch)
+                    return
                 self.flush()
                 for commands, group in zip(ready.pop() if ready else map(self._encoded, groups), groups):
                     self._send(commands, len(group))
@@ -118,8 +121,8 @@ class Queue:
         return encoder.finish()
 
     def _send(self, commands: Any, dispatches: int = 0) -> None:
+        self._held += _CALL_BYTES + dispatches * _DISPATCH_BYTES + (self.uniforms.upload() if dispatches else 0)
         self._gpu.queue.submit([commands])
-        self._held += _CALL_BYTES + dispatches * _DISPATCH_BYTES
 
     def _keep_pace(self) -> None:
         if self._held >= _MOST_HELD:
@@ -140,12 +143,11 @@ class Queue:
         self.flush()
         whole = host.size - host.size % _WORD
         for start in range(0, whole, _TRANSFER_BYTES):
-            self.write_unused(buffer, start, host[start : min(start + _TRANSFER_BYTES, whole)])
+            self._write_words(buffer, start, host[start : min(start + _TRANSFER_BYTES, whole)])
         if whole < host.size:
-            self.write_unused(buffer, whole, host[whole:].tobytes().ljust(_WORD, b"\0"))
+            self._write_words(buffer, whole, host[whole:].tobytes().ljust(_WORD, b"\0"))
 
-    def write_unused(self, buffer: Any, offset: int, contents: bytes | np.ndarray) -> None:
-        """Write whole words to a buffer that no dispatch in the batch uses."""
+    def _write_words(self, buffer: Any, offset: int, contents: bytes | np.ndarray) -> None:
         self._gpu.queue.write_buffer(buffer, offset, contents)
         self._held += _CALL_BYTES + len(contents)
         self._keep_pace()

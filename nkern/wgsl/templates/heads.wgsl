@@ -3,6 +3,7 @@
 // Tokens come BANDS at a time: each band loads one into workgroup memory, and later stores that token's result.
 
 #include "primitives/sequences"
+#include "kernels/time_mix"
 
 const VALUE_THREADS = ${value_threads}u;
 const BANDS = ${bands}u;
@@ -42,60 +43,6 @@ fn sum_of_bands(board: u32) -> vec4f {
     total += boards[board * THREADS + other * VALUE_THREADS + rank];
   }
   return total;
-}
-
-// This thread's part of sum_i x[i] S[i,j].
-#for name in ("r", "a")
-fn ${name}_times_state(t: u32) -> vec4f {
-  var total = vec4f();
-  for (var q = 0u; q < QUADS; q++) {
-    let x = rows_of_${name}(t, q);
-    for (var i = 0u; i < 4u; i++) {
-      total = select(total, total + x[i] * state[4u * q + i], has_row(4u * q + i));
-    }
-  }
-  return total;
-}
-#end
-
-// `loss` is e^w - 1. Near 1, e^w itself would be rounded the same way at every token, and a long memory would drift.
-fn decayed(row: vec4f, loss: f32) -> vec4f {
-  return fma(vec4f(loss), row, row);
-}
-
-// Both give the board on which the parts of y[j] are posted.
-
-fn time_mix_v6(t: u32) -> u32 {
-  let v = v_tokens[t * VALUE_THREADS + rank];
-  let past = r_times_state(t);
-  var bonus = 0.0;
-  for (var q = 0u; q < QUADS; q++) {
-    let k = rows_of_k(t, q);
-    let loss = rows_of_log_decay(t, q);
-    let terms = rows_of_r(t, q) * rows_of_first(t, q) * k;
-    for (var i = 0u; i < 4u; i++) {
-      bonus += select(0.0, terms[i], has_row(4u * q + i));
-      state[4u * q + i] = fma(vec4f(k[i]), v, decayed(state[4u * q + i], loss[i]));
-    }
-  }
-  post(t % 2u, select(vec4f(), past + bonus * v, has_row(0u)));
-  return t % 2u;
-}
-
-fn time_mix_v7(t: u32) -> u32 {
-  post(0u, a_times_state(t));
-  let z = sum_of_bands(0u);
-  let v = v_tokens[t * VALUE_THREADS + rank];
-  for (var q = 0u; q < QUADS; q++) {
-    let k = rows_of_k(t, q);
-    let b = rows_of_b(t, q);
-    let loss = rows_of_log_decay(t, q);
-    for (var i = 0u; i < 4u; i++) {
-      state[4u * q + i] = fma(vec4f(k[i]), v, fma(vec4f(b[i]), z, decayed(state[4u * q + i], loss[i])));
-    }
-  }
-  post(1u, r_times_state(t));
-  return 1u;
 }
 
 fn fetch(token: u32, head: u32) {

@@ -2,6 +2,7 @@
 // Only the thread that has a sequence's first token reads its slot, so that thread can update it too.
 
 #include "primitives/sequences"
+#include "kernels/shift"
 
 const THREADS = ${threads}u;
 const MIXES = ${mixes}u;
@@ -48,6 +49,6 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
 
   for (var g = 0u; g < MIXES; g++) {
-    set_y(token_spot(g, token, 0u, column), mixes[g] * x + opt_barrier(1.0 - mixes[g]) * previous);
+    set_y(token_spot(g, token, 0u, column), token_shift(x, previous, mixes[g]));
   }
 }
