@@ -1,30 +1,46 @@
 """The asv suite leaves no op out, its regression check tells a change from noise, and records reach the dashboard."""
 
+import ast
 import json
-import math
 import random
 import shutil
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import nkern as nk
-from benchmarks.history import ROOT, Refusal, cases, commits, compare
+from benchmarks import ROOT, Refusal, calls, commits
+from benchmarks.history import cases, compare
 from benchmarks.history.__main__ import main
-from benchmarks.history.cases import Case
-from benchmarks.history.records import Record
-from benchmarks.history.worker import Outcome, Worker
-from benchmarks.suite.stand import Stand
+from benchmarks.record import Case, Record
+from benchmarks.suite.base import DEVICES
+from benchmarks.suite.timer import SuiteTimer
+from benchmarks.worker import Outcome, Worker
+from nkern import reference
 from nkern.bench.matmul import QUANTISED
-from nkern.core import registry
-from tests.cases import PUBLIC_OPS
+from nkern.bench.problem import WrongResult
 
+PUBLIC_OPS = [name for name in nk.__all__ if name.islower() and hasattr(reference, name)]
 IMPORT = Case("startup.Import.track_time", ("cpu",))
 RELU, TANH = (Case("ops.Large.track_time", ("cpu", "float32", op)) for op in ("relu", "tanh"))
 LIMIT = 1.15
 
+NEW_OPS = """
+from nkern import reference
+def twin(x, axis=-1, *, out=None): return softmax(x, axis, out=out)
+def twin_bwd(grad, y, axis=-1, *, out=None):
+    assert abs(y[0].sum() - 1) < 1e-3
+    return softmax_bwd(grad, y, axis, out=out)
+def unguessable(x, labels): pass
+twin.__module__ = twin_bwd.__module__ = unguessable.__module__ = "nkern.ops.softmax"
+reference.twin, reference.twin_bwd = reference.softmax, reference.softmax_bwd
+__all__ = [*__all__, "twin", "twin_bwd", "unguessable"]
+"""
+
+quick = partial(cases.job, rounds=1, tiny=True)
 needs_git = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 
 
@@ -42,8 +58,8 @@ def append(tree, source):
 
 @pytest.mark.parametrize("figure", ["track_time", "track_share_of_a_copy", "track_peak_memory"])
 def test_every_op_has_a_benchmark_on_every_target_in_several_dtypes(figure):
-    named = [dict(zip(case.owner.param_names, case.parameters)) for case in cases.matching([figure])]
-    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in registry.TARGETS}
+    named = [dict(zip(cases.class_of(case).param_names, case.parameters)) for case in cases.matching([figure])]
+    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in DEVICES}
     for case in named:
         op = "dequantize" if case.get("op") in [f"dequantize_{form}" for form in QUANTISED] else case.get("op")
         if op in PUBLIC_OPS and "dtype" in case:
@@ -65,18 +81,80 @@ def test_a_pattern_picks_one_op():
 
 @pytest.mark.on("cpu", "webgpu", "cuda")
 def test_peak_memory_counts_an_ops_results(device):
-    stand = Stand(device)
-    x = stand.put(np.ones((256, 200), np.float32))
-    assert stand.peak_bytes(lambda: nk.silu_mul_bwd(x, x, x)) == pytest.approx(2 * 256 * 200 * 4, rel=0.02)
+    timer = SuiteTimer(device)
+    x = timer.put(np.ones((256, 200), np.float32))
+    assert timer.peak_bytes(lambda: nk.silu_mul_bwd(x, x, x)) == pytest.approx(2 * 256 * 200 * 4, rel=0.02)
 
 
 def test_a_worker_measures_its_own_tree_and_outlives_a_crash(tree):
-    append(tree, "import os, time\ntime.sleep(0.5)\nrelu = lambda x: os._exit(3)\ntanh = lambda x: x\n")
-    with Worker(tree, rounds=1, tiny=True) as worker:
-        assert worker.measure(RELU) == (None, "its process ended with status 3")
-        assert "off the reference" in worker.measure(TANH).note
-        assert worker.measure(IMPORT).value > 0.5
-        assert worker.measure(RELU._replace(parameters=("cuda:99", "float32", "relu"))).skipped
+    append(tree, "import functools, os, time\ntime.sleep(0.5)\n")
+    append(tree, "relu = functools.wraps(relu)(lambda x: os._exit(3))\ntanh = functools.wraps(tanh)(lambda x: x)\n")
+    with Worker(tree) as worker:
+        assert worker.run(quick(RELU)) == (None, "its process ended with status 3", True)
+        assert "off the reference" in worker.run(quick(TANH)).note
+        assert worker.run(quick(IMPORT)).value > 0.5
+        assert worker.run(quick(RELU._replace(parameters=("cuda:99", "float32", "relu")))).skipped
+
+
+def test_a_worker_gives_up_on_a_job_that_hangs():
+    with Worker(patience=0.5) as worker:
+        assert worker.run(partial(time.sleep, 60)).failed
+        assert worker.run(partial(abs, -2)).value == 2
+
+
+def test_a_new_op_gets_its_workloads_and_a_tree_keeps_no_yardstick_of_its_own(tree):
+    shutil.rmtree(tree / "nkern/bench")
+    (tree / "benchmarks").mkdir()
+    (tree / "benchmarks/__init__.py").write_text("raise ImportError")
+    append(tree, NEW_OPS)
+    with Worker(tree) as worker:
+        for op, runs in [("twin", True), ("twin_bwd", True), ("unguessable", False)]:
+            outcome = worker.run(quick(RELU._replace(parameters=("cpu", "float32", op))))
+            assert not outcome.failed, outcome.note
+            assert outcome.skipped != runs
+
+
+def test_the_yardstick_imports_only_the_public_api():
+    nodes = [node for path in ROOT.glob("nkern/bench/*.py") for node in ast.walk(ast.parse(path.read_text("utf-8")))]
+    imported = {each.name for node in nodes if isinstance(node, ast.Import) for each in node.names}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            imported |= {f"{node.module}.{each.name}" for each in node.names}
+    assert {name for name in imported if name.startswith("nkern")} == {"nkern", "nkern.reference"}
+
+
+def test_a_folder_is_compared_without_git(tree, capsys):
+    append(tree, "import time\ntime.sleep(1)\n")
+    record = tree / "record.jsonl"
+    assert main(["compare", str(tree / "nkern"), "-b", "Import", "--json", str(record)]) == 0
+    assert "1 compared, 0 skipped, 0 regressed" in capsys.readouterr().out
+    assert Record.load(record).outcomes[IMPORT].value["old"] > 1
+
+
+@pytest.mark.parametrize("op", ["softmax", "linear"])
+def test_the_scalars_and_row_counts_that_are_timed_are_new(op, monkeypatch):
+    seen = []
+
+    def spy(x, *others, scale=1.0):
+        seen.append((len(x), np.float32(scale)))
+        return reference.softmax(x, scale=scale) if op == "softmax" else reference.linear(x, *others)
+
+    monkeypatch.setattr(nk, op, spy)
+    timed = calls.Calls("cpu", "default", op, 300)
+    warm = len(seen)
+    assert len(timed.row_counts) == 4
+    first, second = seen[warm : warm + 300], seen[warm + 300 : warm + 600]
+    assert first == second != sorted(first)
+    assert len(set(first) - set(seen[:warm])) == 300
+    if timed.scalar:
+        call = timed.new_scalar()
+        before = set(seen)
+        for _ in range(100):
+            call()
+        assert len(set(seen) - before) == 100
+        monkeypatch.setattr(nk, op, lambda x, scale: reference.softmax(x, scale=0.25))
+        with pytest.raises(WrongResult):
+            timed.new_scalar()
 
 
 def noisy(cost, spread, seed):
@@ -88,7 +166,7 @@ def noisy(cost, spread, seed):
 def test_votes_tell_a_slowdown_from_noise(slowdown, spread, caught):
     def regressed(seed):
         old, new = noisy(1, spread, 2 * seed), noisy(slowdown, spread, 2 * seed + 1)
-        return all(compare.judge(old, new, 1, LIMIT, lead).regressed for lead in compare.LEADS)
+        return all(compare.judge(old, new, 1, LIMIT, lead).failed for lead in compare.LEADS)
 
     assert sum(map(regressed, range(200))) == pytest.approx(caught, rel=0.03)
 
@@ -96,25 +174,25 @@ def test_votes_tell_a_slowdown_from_noise(slowdown, spread, caught):
 @pytest.mark.parametrize(
     ("old", "new", "power", "regressed"),
     [
-        (2, 3, 1, True),
-        (2, 3, -1, False),
-        (3, 2, -1, True),
-        (1, None, 1, True),
-        (1, math.nan, 1, True),
-        (None, 1, 1, False),
-        (math.nan, math.nan, 1, False),
+        (Outcome(2), Outcome(3), 1, True),
+        (Outcome(2), Outcome(3), -1, False),
+        (Outcome(3), Outcome(2), -1, True),
+        (Outcome(1), Outcome(failed=True), 1, True),
+        (Outcome(1), Outcome(), 1, True),
+        (Outcome(failed=True), Outcome(1), 1, False),
+        (Outcome(), Outcome(), 1, False),
     ],
 )
 def test_a_higher_cost_or_a_new_failure_is_a_regression(old, new, power, regressed):
-    assert compare.judge(lambda: Outcome(old), lambda: Outcome(new), power, LIMIT, 4).regressed == regressed
+    assert compare.judge(lambda: old, lambda: new, power, LIMIT, 4).failed == regressed
 
 
 def test_a_report_fails_on_a_regression_and_refuses_to_pass_on_nothing(capsys):
-    assert compare.report({RELU: compare.Verdict(False, 1.1), TANH: compare.Verdict(False)})
-    assert not compare.report({RELU: compare.Verdict(True, 1.3)})
+    assert compare.report({RELU: Outcome({"ratio": 1.1}), TANH: Outcome()})
+    assert not compare.report({RELU: Outcome({"ratio": 1.3}, failed=True)})
     assert f"+30%  {RELU}" in capsys.readouterr().out
     with pytest.raises(Refusal, match="no GPU"):
-        compare.report({RELU: compare.Verdict(False, note="no GPU")})
+        compare.report({RELU: Outcome(note="no GPU")})
 
 
 def test_processor_time_counts_work_and_not_waiting():
@@ -124,7 +202,7 @@ def test_processor_time_counts_work_and_not_waiting():
             pass
         time.sleep(0.3)
 
-    assert 0.02 <= Stand("cpu").processor_time(work_and_wait) < 0.3
+    assert 0.02 <= SuiteTimer("cpu").processor_time(work_and_wait) < 0.3
 
 
 @needs_git
@@ -136,13 +214,14 @@ def test_records_of_two_machines_join_one_dashboard(tmp_path):
     assert {case for each in board.benchmarks.values() for case in plugin.cases_of(each)} == set(cases.matching())
     with commits.exported(head) as tree:
         digest = commits.source_digest(tree)
-    for machine, case, seconds in [("desk", RELU, 3.0), ("desk", TANH, 4.0), ("rack", RELU, 0.5)]:
-        figures = [(case.benchmark, case.parameters, seconds, "")]
-        record = Record(head, digest, {"machine": machine}, "3.11", {case.benchmark: case.owner.version}, figures)
-        record.save(tmp_path / "record.json")
-        board.add(Record.load(tmp_path / "record.json"))
+    about = {"commit": head, "source_digest": digest, "benchmarks": {RELU.benchmark: cases.class_of(RELU).version}}
+    with Worker() as worker:
+        for machine, case, seconds in [("desk", RELU, 3.0), ("desk", TANH, 4.0), ("rack", RELU, 0.5)]:
+            record = Record.start(worker, [], tmp_path / "record.jsonl", machine=machine, **about)
+            record.add(case, Outcome(seconds))
+            board.add(Record.load(record.path))
     with pytest.raises(Refusal, match="other source"):
-        board.add(replace(record, source_digest="edited"))
+        board.add(replace(record, about=record.about | {"source_digest": "edited"}))
     board.publish()
 
     order = plugin.cases_of(board.benchmarks[RELU.benchmark])
@@ -156,6 +235,7 @@ def test_records_of_two_machines_join_one_dashboard(tmp_path):
     ("arguments", "message"),
     [
         ("compare no-such-commit", "cannot find the commit 'no-such-commit'"),
+        ("compare docs", "or a folder of that name that holds nkern"),
         ("compare HEAD -b no_such_op", "no benchmark matches no_such_op"),
         ("compare HEAD -b (", "not a regular expression"),
         ("compare HEAD -b track_flops", "choose track_time"),

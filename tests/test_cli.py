@@ -11,7 +11,7 @@ import nkern as nk
 from nkern import reference
 from nkern.bench.matmul import Layer, Weights
 from nkern.bench.problem import Problem, WrongResult
-from nkern.bench.timer import Rig
+from nkern.bench.timer import Timer, bytes_moved
 from nkern.bench.workloads import WORKLOADS
 from nkern.cli import bench, main
 from nkern.core import registry
@@ -20,7 +20,7 @@ from tests import children
 ROOT = Path(__file__).parents[1]
 
 
-class PlainRig(Rig):
+class PlainTimer(Timer):
     """Makes inputs without compiling anything."""
 
     uncached_bytes = 2**16
@@ -31,14 +31,14 @@ class PlainRig(Rig):
 
 @pytest.fixture(scope="module")
 def problem():
-    return Problem(PlainRig("cpu"), rows=150, width=1024, dtype="float32")
+    return Problem(PlainTimer("cpu"), rows=150, width=1024, dtype="float32")
 
 
 @pytest.fixture
 def short_bench(monkeypatch):
     monkeypatch.setattr(bench, "OPS", ("softmax", "rms_norm_bwd"))
-    monkeypatch.setattr(bench, "shape_for", lambda device: (64, 1024))
-    monkeypatch.setattr(Rig, "uncached_bytes", 2**19)
+    monkeypatch.setattr(Timer, "shape", (64, 1024))
+    monkeypatch.setattr(Timer, "uncached_bytes", 2**19)
 
 
 def python(*arguments):
@@ -99,10 +99,10 @@ def test_bench_prints_a_line_for_each_op(device, short_bench, capsys):
     assert output.startswith(f"{device}: ")
     assert "[2/2] compiling and timing rms_norm_bwd" in progress
     lines = {words[0]: words[1:] for words in map(str.split, output.splitlines()) if words}
-    for op, passes in [("softmax", 2), ("rms_norm_bwd", 3)]:
+    for op, rows in [("softmax", 2 * 64), ("rms_norm_bwd", 3 * 64 + 2)]:
         time, unit, rate, _ = lines[op]
         seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
-        assert float(rate) == pytest.approx(passes * 64 * 1024 * 4 / seconds / 1e9, rel=0.03, abs=0.06)
+        assert float(rate) == pytest.approx(rows * 1024 * 4 / seconds / 1e9, rel=0.03, abs=0.06)
     products = [line.split() for line in output.splitlines() if line.startswith(("1 row,", "128 rows,"))]
     assert [words[2] for words in products] == ["float32", "nf4", "float32"]
     for rows, _, _, time, unit, _, rate in products:
@@ -135,17 +135,17 @@ def test_the_command_imports_no_other_array_library():
 def test_every_op_has_a_workload():
     ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
     assert len(ops) > 40
-    # Products have shapes of their own, and benchmarks/suite/products.py times them.
-    products = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
+    # Matmuls have shapes of their own, and benchmarks/suite/matmul.py times them.
+    matmuls = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
     model_steps = {"token_shift", "channel_mix", "sample", *(f"time_mix_v{version}" for version in (4, 5, 6, 7))}
-    assert ops - WORKLOADS.keys() == products | model_steps
+    assert ops - WORKLOADS.keys() == matmuls | model_steps
 
 
 @pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])
 def test_a_layers_check_passes_the_whole_reference_and_nothing_else(form, fused):
-    weights = Weights(PlainRig("cpu"), (50, 100), form)
+    weights = Weights(PlainTimer("cpu"), (50, 100), form)
     layer = Layer(weights, 70, "float32", fused=fused)
-    assert len({id(next(weights.turns)) for _ in range(100)}) * weights.nbytes >= PlainRig.uncached_bytes
+    assert len({id(next(weights.turns)) for _ in range(100)}) * weights.nbytes >= PlainTimer.uncached_bytes
     y = reference.linear(layer.x, weights.copies[-1], **layer.epilogue._asdict())
     layer.check(y)
     for wrong in (y.astype(np.float16), y[::-1], y[:, ::-1], np.concatenate([y[:-1], 0 * y[-1:]])):
@@ -157,7 +157,7 @@ def test_a_layers_check_passes_the_whole_reference_and_nothing_else(form, fused)
 def test_the_check_passes_the_whole_reference_and_nothing_else(problem, name):
     """The check works from a few distinct rows; here the reference is given all of them."""
     workload = WORKLOADS[name]
-    results = workload.call(reference, problem.inputs)
+    results = workload.call(reference, problem.inputs(workload))
     results = results if isinstance(results, tuple) else (results,)
     problem.check(workload, results)
     for spoiled in range(len(results)):
@@ -168,19 +168,6 @@ def test_the_check_passes_the_whole_reference_and_nothing_else(problem, name):
                 problem.check(workload, copies)
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_passes_count_the_full_size_arrays(problem, name):
-    call = WORKLOADS[name].bind(reference, problem.inputs)
-    results = call()
-    arrays = [*call.args, *call.keywords.values(), *(results if isinstance(results, tuple) else [results])]
-    shares = [np.size(array) / problem.inputs.x.size for array in arrays]
-    assert WORKLOADS[name].passes == sum(share for share in shares if share in (0.5, 1))
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_the_torch_rival_computes_the_same_op(problem, name):
-    torch = pytest.importorskip("torch")
-    from benchmarks.peers import eager
-
-    results = WORKLOADS[name].call(eager, problem.inputs.converted(torch.from_numpy))()
-    problem.check(WORKLOADS[name], results)
+@pytest.mark.parametrize(("name", "passes"), [("rms_norm_pitched", 1), ("fused_add_rms_norm_bwd", 4), ("gelu_bwd", 3)])
+def test_a_workload_is_given_all_its_arrays_and_their_bytes_are_counted(problem, name, passes):
+    assert bytes_moved(problem.checked(WORKLOADS[name])) == pytest.approx(passes * 150 * 1024 * 4, rel=0.01)

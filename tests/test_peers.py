@@ -1,70 +1,101 @@
-"""The comparison with other libraries, and the page that it writes."""
-
-import subprocess
-import sys
-from pathlib import Path
+"""The comparison with other libraries, and the pages that it writes."""
 
 import pytest
 
 pytest.importorskip("torch")
 pytest.importorskip("matplotlib")
 
-from benchmarks.peers import publish, rivals
-from benchmarks.peers.record import Record
-from benchmarks.peers.torch_rigs import CpuRig
-from benchmarks.peers.workers import Failure
+import torch
+
+import nkern as nk
+from benchmarks import Refusal
+from benchmarks.peers import libraries, publish, sections
+from benchmarks.peers.__main__ import Run, main
+from benchmarks.peers.libraries import eager
+from benchmarks.peers.torch_timers import CpuTimer
+from benchmarks.record import Record
+from benchmarks.worker import Outcome
 from nkern.bench.problem import Problem
 from nkern.bench.workloads import WORKLOADS
 
-PAGE = "Before\n<!-- cpu -->\nStale\n<!-- /cpu -->\nAfter\n"
+SMALL = {
+    "bandwidth": "--device webgpu --ops softmax_bwd --dtypes float32 --widths 64 --elements 128",
+    "row_counts": "--device cpu --peers eager --ops softmax --dtype float32 --widths 200 --rows 3",
+    "calls": "--device cpu --ops softmax silu_mul",
+    "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
+    "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",
+    "training": "--device cpu --peers eager --work softmax --rows 2",
+}
 
 
-def test_a_run_is_recorded_and_published(tmp_path):
-    flags = (
-        "--device cpu --only bandwidth rows calls products --peers eager --ops softmax --dtypes float32 "
-        "--widths 100 200 400 --elements 800 --formats fused --x-dtype float32 --rows 3 --shapes 20x200"
-    )
-    command = [sys.executable, "-m", "benchmarks.peers", *flags.split(), "--jobs=1", "--json", tmp_path / "a run.json"]
-    output = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True).stdout
-    record = Record.load(tmp_path / "a run.json")
-    (case, timing), (cost,), (race,) = (
-        next(iter(record.bandwidth.items())),
-        record.calls.values(),
-        record.products.values(),
-    )
-    assert (record.arguments, case.rows, timing.nbytes, race.flops) == (flags, 8, 2 * 800 * 4, 2 * 3 * 20 * 200)
-    assert (case.op, [(each.format, each.shape) for each in record.products]) == ("softmax", [("fused", (20, 200))])
-
-    assert [(each.rows, each.width) for each in record.rows] == [(3, 100), (3, 200), (3, 400)]
-    few = next(iter(record.rows.values()))
-
-    page = tmp_path / "performance.md"
-    page.write_text(PAGE)
-    publish.publish(record, "cpu", page)
-    text = page.read_text()
-    for ratio in (
-        *(each.rivals["eager"] / each.seconds for each in (timing, few)),
-        cost["numpy"] / cost["eager"],
-        race.speed_up,
-    ):
-        assert f"{ratio:.2f}" in output and f"{ratio:.2f}" in text
-    assert text.startswith("Before") and text.endswith("After\n") and "Stale" not in text
-    assert "figures/cpu.widths.svg" in text and "torch eager" in (tmp_path / "figures" / "cpu.widths.svg").read_text()
-
-    with pytest.raises(ValueError, match=r"no section 'gpu', expected one of \['cpu'\]"):
-        publish.publish(record, "gpu", page)
-    record.bandwidth[case] = Failure("wrong")
-    with pytest.raises(ValueError, match="1 measurements failed"):
-        publish.publish(record, "cpu", page)
-    assert page.read_text() == text
+class QuickTimer(CpuTimer):
+    def gather(self, host, rows):
+        return host[rows]
 
 
-def test_a_rival_that_lacks_an_op_or_gets_it_wrong_is_left_out(monkeypatch):
+@pytest.fixture(scope="module")
+def problem():
+    return Problem(QuickTimer("cpu"), 150, 1024, "float32")
+
+
+def rows_of(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
+
+
+def test_a_run_is_recorded_and_published(tmp_path, capsys):
+    flags = "bandwidth --device cpu --peers eager --ops softmax --dtypes float32 --widths 100 200 400 --elements 800"
+    assert main([*flags.split(), "--json", str(tmp_path / "a run.jsonl")]) == 0
+    record = Record.load(tmp_path / "a run.jsonl")
+    assert record.about["command"] == f"python -m benchmarks.peers {flags}"
+    assert [case.parameters[-2:] for case in record.outcomes] == [(8, 100), (4, 200), (2, 400)]
+    figures = [outcome.value for outcome in record.outcomes.values()]
+    assert {each["bytes"] for each in figures} == {2 * 800 * 4}
+
+    publish.publish(record, "cpu", tmp_path)
+    text = (tmp_path / "results/cpu.md").read_text("utf-8")
+    speed_ups = ["softmax", *(f"{each['peers']['eager'] / each['seconds']:.2f}" for each in figures)]
+    assert speed_ups in rows_of(text) and speed_ups in rows_of(capsys.readouterr().out)
+    assert "(../figures/cpu.width.svg)" in text and "eager" in (tmp_path / "figures/cpu.width.svg").read_text("utf-8")
+
+    record.add(next(iter(record.outcomes)), Outcome(note="wrong", failed=True))
+    with pytest.raises(Refusal, match="1 measurements for cpu failed"):
+        publish.publish(record, "cpu", tmp_path)
+    assert (tmp_path / "results/cpu.md").read_text("utf-8") == text
+
+
+@pytest.mark.parametrize("name", sections.NAMES)
+def test_each_section_measures_and_tabulates_its_cases(name):
+    run = Run([name, *SMALL[name].split()])
+    record = Record({}, {run.options.device: "a device"}, {}, {"command": name})
+    if run.options.device == "webgpu" and "webgpu" not in nk.devices():
+        pytest.skip("no webgpu")
+    for case in run.cases:
+        record.add(case, Outcome(run.section.measure(case.parameters, [peer.name for peer in run.peers])))
+    assert all(outcome.value["seconds"] > 0 for outcome in record.outcomes.values())
+    _, _, first, *_ = rows_of(publish.page(record))
+    assert float(next(filter(None, first[::-1])).replace(",", "")) >= 0
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_torch_computes_the_same_op(problem, name):
+    workload = WORKLOADS[name]
+    try:
+        call = workload.call(eager, problem.inputs(workload).converted(torch.from_numpy))
+    except AttributeError:
+        pytest.skip("torch has no such op")
+    problem.check(workload, call())
+
+
+def test_torchs_ops_and_gradients_need_no_entry(problem, monkeypatch):
+    for name in ("silu", "silu_bwd", "softmax"):
+        monkeypatch.delattr(eager, name)
+    for name in ("silu", "silu_bwd", "silu_mul_bwd", "softmax", "softmax_bwd"):
+        assert list(libraries.checked(problem, WORKLOADS[name], ["eager"])) == ["eager"]
+
+
+def test_a_peer_that_lacks_an_op_or_gets_it_wrong_is_left_out(problem, monkeypatch):
     pytest.importorskip("jax")
-    from benchmarks.peers import eager
-
-    problem = Problem(CpuRig("cpu"), 3, 200, "float32")
-    assert list(rivals.checked(problem, WORKLOADS["layer_norm_bwd"], ["eager", "jax"])) == ["eager", "jax"]
-    assert list(rivals.checked(problem, WORKLOADS["blend"], ["eager", "jax"])) == ["eager"]
+    assert list(libraries.checked(problem, WORKLOADS["layer_norm_bwd"], ["eager", "jax"])) == ["eager", "jax"]
+    assert list(libraries.checked(problem, WORKLOADS["blend"], ["eager", "jax"])) == ["eager"]
     monkeypatch.setattr(eager, "relu", eager.tanh)
-    assert list(rivals.checked(problem, WORKLOADS["relu"], ["eager", "jax"])) == ["jax"]
+    assert list(libraries.checked(problem, WORKLOADS["relu"], ["eager", "jax"])) == ["jax"]

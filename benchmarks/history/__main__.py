@@ -7,12 +7,14 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-import nkern as nk
-from benchmarks.history import ROOT, Refusal, cases, commits, compare
-from benchmarks.history.records import Record, measure_all
-from benchmarks.history.worker import Worker
+from benchmarks import ROOT, Refusal, commits
+from benchmarks.history import cases, compare
+from benchmarks.record import Case, Record
+from benchmarks.suite.base import DEVICES
+from benchmarks.worker import Worker
 
 _REFUSED = 2
 _INTERRUPTED = 130
@@ -39,7 +41,7 @@ def _dashboard(arguments: argparse.Namespace) -> bool:
     for commit in dict.fromkeys(wanted):
         print(commits.title(commit), flush=True)
         with commits.exported(commit) as tree:
-            dashboard.add(Record.take(tree, commit, chosen, arguments.machine))
+            dashboard.add(_measure(tree, commit, chosen, arguments.machine))
     dashboard.publish()
     print(f"The pages are in {dashboard.pages}", flush=True)
     if arguments.serve:
@@ -51,11 +53,12 @@ def _compare(arguments: argparse.Namespace) -> bool:
     chosen = compare.costs_among(cases.matching(arguments.bench))
     if not chosen:
         raise Refusal("shares and FLOP/s are not compared, as they follow from a time: choose track_time")
-    old, new = commits.resolve(arguments.old), arguments.new and commits.resolve(arguments.new)
-    print(f"old: {commits.title(old)}\nnew: {commits.title(new) if new else 'the working tree'}", flush=True)
-    limit = 1 + arguments.limit / 100
-    with commits.exported(old) as old_tree, commits.exported(new) if new else contextlib.nullcontext(ROOT) as new_tree:
-        return compare.report(compare.compare(old_tree, new_tree, chosen, limit))
+    with commits.tree_of(arguments.old) as (old_tree, old), commits.tree_of(arguments.new) as (new_tree, new):
+        print(f"old: {old}\nnew: {new}", flush=True)
+        with compare.worker_for(old_tree) as before, compare.worker_for(new_tree) as after:
+            record = Record.start(after, (case.parameters[0] for case in chosen), arguments.json, old=old, new=new)
+            compare.compare(before, after, chosen, 1 + arguments.limit / 100, record)
+    return compare.report(record.outcomes)
 
 
 def _record(arguments: argparse.Namespace) -> bool:
@@ -65,18 +68,26 @@ def _record(arguments: argparse.Namespace) -> bool:
         commit = arguments.commit or commits.resolve("HEAD")
     except Refusal:
         raise Refusal("git cannot say which commit this is: give its hash with --commit") from None
-    record = Record.take(ROOT, commit, cases.matching(arguments.bench), arguments.machine)
-    record.save(arguments.file)
-    return not any(outcome.failed for outcome in record.outcomes.values())
+    return not _measure(ROOT, commit, cases.matching(arguments.bench), arguments.machine, arguments.file).failures
+
+
+def _measure(tree: Path, commit: str, chosen: list[Case], machine: str, path: Path | None = None) -> Record:
+    about = {"machine": machine, "commit": commit, "source_digest": commits.source_digest(tree)}
+    versions = {case.benchmark: cases.class_of(case).version for case in chosen}
+    with Worker(tree) as worker:
+        record = Record.start(worker, DEVICES, path, **about, benchmarks=versions)
+        record.measure(worker, chosen, cases.job)
+    return record
 
 
 def _check(arguments: argparse.Namespace) -> bool:
     """Shaders compile much sooner than Numba's kernels, so WebGPU takes the many cases if it is there."""
-    found = {name.partition(":")[0] for name in nk.devices()}
-    quickest = "webgpu" if "webgpu" in found else "cpu"
-    chosen = [case for device in sorted(found) for case in cases.sampled(device, widely=device == quickest)]
-    with Worker(ROOT, rounds=1, tiny=True) as worker:
-        return not any(outcome.failed for outcome in measure_all(worker, chosen).values())
+    with Worker() as worker:
+        record = Record.start(worker, DEVICES, None)
+        quickest = "webgpu" if "webgpu" in record.devices else "cpu"
+        chosen = [case for device in record.devices for case in cases.sampled(device, widely=device == quickest)]
+        record.measure(worker, chosen, partial(cases.job, rounds=1, tiny=True))
+    return not record.failures
 
 
 def _percentage(text: str) -> float:
@@ -111,8 +122,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-serve", dest="serve", action="store_false", help="only write the pages")
 
     add = command(_compare, "Exit with 1 if the new commit has regressed.", choice)
-    add("old")
-    add("new", nargs="?", help="default: the working tree")
+    add("old", help="a commit, or a folder that holds its nkern")
+    add("new", nargs="?", help="likewise (default: the working tree)")
+    add("--json", type=Path, metavar="FILE", help="also record each case's two figures here")
     add("--limit", type=_percentage, default=15, metavar="PERCENT", help="the rise allowed (default: %(default)s)")
 
     add = command(_record, "Measure the working tree, for a dashboard on another machine.", choice, machine)

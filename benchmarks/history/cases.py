@@ -6,32 +6,39 @@ import itertools
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from benchmarks import suite
-from benchmarks.history import Refusal
+from benchmarks import Refusal, suite
+from benchmarks.record import Case
+from benchmarks.worker import Job
+
+_prepared: dict[tuple[Any, ...], Any] = {}
+"""A worker keeps its last benchmark, as the next case is often another of its figures, or the same again."""
 
 
-class Case(NamedTuple):
-    benchmark: str
-    """Such as "ops.Large.track_time"."""
-    parameters: tuple[Any, ...]
+def class_of(case: Case) -> Any:
+    module, name, _ = case.benchmark.split(".")
+    return getattr(importlib.import_module(f"{suite.__name__}.{module}"), name)
 
-    def __str__(self) -> str:
-        return f"{self.benchmark}({', '.join(map(repr, self.parameters))})"
 
-    @property
-    def device(self) -> str:
-        return self.parameters[0]
+def method_of(case: Case) -> Any:
+    return getattr(class_of(case), case.benchmark.rpartition(".")[2])
 
-    @property
-    def owner(self) -> Any:
-        module, name, _ = self.benchmark.split(".")
-        return getattr(importlib.import_module(f"{suite.__name__}.{module}"), name)
 
-    @property
-    def method(self) -> Any:
-        return getattr(self.owner, self.benchmark.rpartition(".")[2])
+def job(case: Case, **pace: Any) -> Job:
+    """`pace` goes to the benchmark's timer."""
+    return partial(_measure, case, pace)
+
+
+def _measure(case: Case, pace: dict[str, Any]) -> float:
+    key = class_of(case), case.parameters
+    if key not in _prepared:
+        _prepared.clear()
+        benchmark = class_of(case)(**pace)
+        benchmark.setup(*case.parameters)
+        _prepared[key] = benchmark
+    return float(method_of(case)(_prepared[key], *case.parameters))
 
 
 def matching(patterns: Sequence[str] = ()) -> list[Case]:

@@ -6,18 +6,18 @@ sequential sign test, which spends its time where the doubt is. A process can al
 where its memory lies, so a suspect must lose again in new ones.
 """
 
-import math
+import os
 import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks.history import Refusal
-from benchmarks.history.cases import Case
-from benchmarks.history.records import show_progress
-from benchmarks.history.worker import Outcome, Worker
-from nkern.core import display
+from tqdm import tqdm
+
+from benchmarks import Refusal
+from benchmarks.history.cases import class_of, job, method_of
+from benchmarks.record import Case, Record
+from benchmarks.worker import Outcome, Worker
 
 LEADS = (4, 8, 8)
 """The lead that ends a case's voting, in the first pass and in each confirmation."""
@@ -27,66 +27,62 @@ _COSTS = {"seconds": 1, "bytes": 1, "tokens/s": -1}
 """The power of a figure that is a cost. Shares and FLOP/s are left out, as they follow from a time."""
 
 # On a busy machine, threads that spin make each parallel call last whole time slices, which hides its own cost.
-_start = partial(Worker, defaults={"OMP_WAIT_POLICY": "passive"}, rounds=1)
+_ENVIRONMENT = {"OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "passive")}
 
 
-class Verdict(NamedTuple):
-    regressed: bool
-    ratio: float = math.nan
-    """The median of the new cost over the old, if both commits ran."""
-    note: str = ""
+def worker_for(tree: Path) -> Worker:
+    return Worker(tree, environment=_ENVIRONMENT)
 
 
 def costs_among(cases: list[Case]) -> list[Case]:
     """Those that are compared, with an op's processor time after its time."""
     costs = []
     for case in cases:
-        if case.method.unit in _COSTS:
+        if method_of(case).unit in _COSTS:
             costs.append(case)
-        if case.benchmark.endswith(".track_time") and hasattr(case.owner, "processor_time"):
+        if case.benchmark.endswith(".track_time") and hasattr(class_of(case), "processor_time"):
             costs.append(case._replace(benchmark=case.benchmark.replace("track_time", "processor_time")))
     return costs
 
 
-def judge(old: Callable[[], Outcome], new: Callable[[], Outcome], power: int, limit: float, lead: int) -> Verdict:
-    """A case that the new commit fails, or no longer runs, has regressed too."""
-    ratios: list[float] = []
+def judge(old: Callable[[], Outcome], new: Callable[[], Outcome], power: int, limit: float, lead: int) -> Outcome:
+    """A verdict, which has failed if the case has regressed, as it has if the new commit no longer runs it.
+
+    If both ran, it has the medians of their figures, and that of the new cost over the old.
+    """
+    votes: list[tuple[float, float, float]] = []
     balance = 0
-    while -_WEIGHT_AGAINST * lead < balance < lead and len(ratios) < _MOST_VOTES_PER_LEAD * lead:
-        before, after = (old(), new()) if len(ratios) % 2 else reversed((new(), old()))
-        if before.failed or before.skipped:
-            return Verdict(after.failed, note=after.note or before.note)
-        if after.failed or after.skipped:
-            return Verdict(True, note=after.note)
-        ratios.append((after.value / before.value) ** power)
-        balance += 1 if ratios[-1] > limit else -_WEIGHT_AGAINST
-    return Verdict(balance >= lead, statistics.median(ratios))
+    while -_WEIGHT_AGAINST * lead < balance < lead and len(votes) < _MOST_VOTES_PER_LEAD * lead:
+        before, after = (old(), new()) if len(votes) % 2 else reversed((new(), old()))
+        if before.value is None:
+            return Outcome(note=after.note or before.note, failed=after.failed)
+        if after.value is None:
+            return Outcome(note=after.note, failed=True)
+        votes.append((before.value, after.value, ratio := (after.value / before.value) ** power))
+        balance += 1 if ratio > limit else -_WEIGHT_AGAINST
+    return Outcome(dict(zip(("old", "new", "ratio"), map(statistics.median, zip(*votes)))), failed=balance >= lead)
 
 
-def compare(old_tree: Path, new_tree: Path, cases: list[Case], limit: float) -> dict[Case, Verdict]:
-    """Each case's last verdict."""
-    verdicts: dict[Case, Verdict] = {}
+def compare(old: Worker, new: Worker, cases: list[Case], limit: float, record: Record) -> None:
+    """Add each case's verdict to the record."""
     for lead in LEADS:
-        if verdicts:
+        if record.outcomes:
             print(f"Measuring {len(cases)} again, in new processes", flush=True)
-        with _start(old_tree) as old, _start(new_tree) as new:
-            for number, case in enumerate(cases, 1):
-                show_progress(number, cases)
-                measures = partial(old.measure, case), partial(new.measure, case)
-                verdicts[case] = judge(*measures, _COSTS[case.method.unit], limit, lead)
-        display.progress("")
-        if not (cases := [case for case in cases if verdicts[case].regressed]):
+        with old, new:
+            for case in tqdm(cases, leave=False, disable=None):
+                measures = (partial(worker.run, job(case, rounds=1)) for worker in (old, new))
+                record.add(case, judge(*measures, _COSTS[method_of(case).unit], limit, lead))
+        if not (cases := [case for case in cases if record.outcomes[case].failed]):
             break
-    return verdicts
 
 
-def report(verdicts: dict[Case, Verdict]) -> bool:
+def report(verdicts: dict[Case, Outcome]) -> bool:
     """Print the regressions and a summary, and return whether there were none."""
-    regressed = {case: verdict for case, verdict in verdicts.items() if verdict.regressed}
-    skipped = [verdict.note for verdict in verdicts.values() if math.isnan(verdict.ratio) and not verdict.regressed]
+    regressed = {case: verdict for case, verdict in verdicts.items() if verdict.failed}
+    skipped = [verdict.note for verdict in verdicts.values() if verdict.skipped]
     if len(skipped) == len(verdicts):
         raise Refusal(f"the older commit runs none of these benchmarks here: {skipped[0]}")
-    for case, (_, ratio, note) in regressed.items():
-        print(f"failed  {case}\n{note}" if math.isnan(ratio) else f"{ratio - 1:+6.0%}  {case}")
+    for case, (figures, note, _) in regressed.items():
+        print(f"{figures['ratio'] - 1:+6.0%}  {case}" if figures else f"failed  {case}\n{note}")
     print(f"{len(verdicts) - len(skipped)} compared, {len(skipped)} skipped, {len(regressed)} regressed")
     return not regressed

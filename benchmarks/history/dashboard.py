@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from asv.machine import Machine
 from asv.repo import NoRepository
 from asv.results import Results, iter_results
 
-from benchmarks.history import ROOT, Refusal, commits, plugin, web_libraries
-from benchmarks.history.records import Record
+from benchmarks import ROOT, Refusal, commits
+from benchmarks.history import plugin
+from benchmarks.record import Record
 
 _LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = "existing"
@@ -40,13 +42,14 @@ class Dashboard:
         """Its figures replace those of the same machine and commit, and the others stay."""
         commit, outcomes = self._commit_of(record), record.outcomes
         machine = Machine()
-        vars(machine).update(record.machine)
+        vars(machine).update(description := _describe(record))
         machine.save(self._config.results_dir)
         date = 1000 * int(commits.git("log", "-1", "--format=%at", commit))
-        results = Results(record.machine | {"python": record.python}, {}, commit, date, record.python, _ENVIRONMENT, {})
+        python, versions = record.versions["Python"].rpartition(".")[0], record.about["benchmarks"]
+        results = Results(description | {"python": python}, {}, commit, date, python, _ENVIRONMENT, {})
         results.load_data(self._config.results_dir)
-        for name in record.versions.keys() & self.benchmarks.keys():
-            benchmark = self.benchmarks[name] | {"version": record.versions[name]}
+        for name in versions.keys() & self.benchmarks.keys():
+            benchmark = self.benchmarks[name] | {"version": versions[name]}
             cases = plugin.cases_of(benchmark)
             present = [index for index, case in enumerate(cases) if case in outcomes]
             results.add_result(benchmark, plugin.as_result(cases, outcomes), selected_idx=present)
@@ -60,7 +63,6 @@ class Dashboard:
 
     def serve(self, port: int) -> None:
         """asv's own server would listen on every interface."""
-        web_libraries.bundle(self.pages, self.pages.with_name("libraries"))
         try:
             server = ThreadingHTTPServer((_LOOPBACK, port), functools.partial(_QuietHandler, directory=self.pages))
         except (OSError, OverflowError) as error:
@@ -71,11 +73,20 @@ class Dashboard:
 
     @staticmethod
     def _commit_of(record: Record) -> str:
-        commit = commits.resolve(record.commit)
+        if "commit" not in record.about:
+            raise Refusal("the record is not from the record command")
+        commit = commits.resolve(record.about["commit"])
         with commits.exported(commit) as tree:
-            if commits.source_digest(tree) != record.source_digest:
-                raise Refusal(f"the record from {record.machine['machine']} measured other source than {commit[:8]}'s")
+            if commits.source_digest(tree) != record.about["source_digest"]:
+                raise Refusal(f"the record from {record.about['machine']} measured other source than {commit[:8]}'s")
         return commit
+
+
+def _describe(record: Record) -> dict[str, str]:
+    """The dashboard draws a line for each distinct description, so this leaves out what an upgrade changes."""
+    models = {name: re.split(r",| \(", description)[0] for name, description in record.devices.items()}
+    cpu, gpu = models.pop("cpu"), "; ".join(dict.fromkeys(models.values())) or "none"
+    return record.machine | {"machine": record.about["machine"], "cpu": cpu, "gpu": gpu}
 
 
 class _QuietHandler(SimpleHTTPRequestHandler):

@@ -1,1 +1,1 @@
-"""nkern beside a plain copy and torch eager, in one run: `python -m benchmarks.peers --help`."""
+"""nkern beside other libraries, in one run: `python -m benchmarks.peers --help`."""

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import nkern as nk
-from nkern.bench.workloads import Call
-from nkern.core import registry
+from nkern.bench.timer import Call, bytes_moved
 
-from .stand import Stand
+from .timer import timer_of
 
-DEVICES = list(registry.TARGETS)
+DEVICES = ["cpu", "cuda", "webgpu"]
 DTYPES = ["float32", "bfloat16"]
 
 Method = TypeVar("Method", bound=Callable[..., float])
@@ -35,15 +34,14 @@ class Benchmark(ABC):
     slow_to_set_up = False
 
     def __init__(self, **pace: Any) -> None:
-        """`pace` goes to the Stand."""
+        """`pace` goes to the SuiteTimer."""
         self._pace = pace
 
     def setup(self, device: str, *parameters: Any) -> None:
         try:
-            registry.resolve(device)
+            self.timer = timer_of(device, **self._pace)
         except nk.DeviceError as error:
             raise NotImplementedError(str(error)) from None  # To asv, this means "skip".
-        self.stand = Stand(device, **self._pace)
         self.prepare(*parameters)
 
     @abstractmethod
@@ -58,8 +56,8 @@ class Job(NamedTuple):
     """With `out`, where the op has it."""
     allocating: Call
     dtype: str
-    nbytes: int
-    """The least that it must move."""
+    nbytes: int = 0
+    """The least that it must move, if that is not what a profile counts."""
     flops: int = 0
 
 
@@ -68,14 +66,14 @@ class Timed(Benchmark):
 
     @unit("seconds")
     def track_time(self, *parameters: object) -> float:
-        return self.stand.wall_time(self.job.call)
+        return self.timer.wall_time(self.job.call)
 
     @unit("seconds")
     def processor_time(self, *parameters: object) -> float:
         """For the regression check, to which it shows a change that a busy machine hides from the clock."""
-        if self.stand.device != "cpu" and not self.stand.is_emulated:
+        if self.timer.device != "cpu" and not self.timer.is_software:
             raise NotImplementedError("a GPU's work takes none of the processor's time")
-        return self.stand.processor_time(self.job.call)
+        return self.timer.processor_time(self.job.call)
 
 
 class Weighed(Timed):
@@ -83,8 +81,8 @@ class Weighed(Timed):
 
     @unit("share")
     def track_share_of_a_copy(self, *parameters: object) -> float:
-        return self.stand.share_of_a_copy(self.job.call, self.job.nbytes, self.job.dtype)
+        return self.timer.share_of_a_copy(self.job.call, self.job.nbytes or bytes_moved(self.job.call), self.job.dtype)
 
     @unit("bytes")
     def track_peak_memory(self, *parameters: object) -> float:
-        return self.stand.peak_bytes(self.job.allocating)
+        return self.timer.peak_bytes(self.job.allocating)

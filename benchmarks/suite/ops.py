@@ -3,24 +3,21 @@
 import functools
 import math
 
-import numpy as np
-
 import nkern as nk
 from nkern.bench.problem import Problem
+from nkern.bench.timer import Timer
 from nkern.bench.workloads import WORKLOADS
 
 from .base import DEVICES, DTYPES, Job, Timed, Weighed
-from .stand import Stand
 
 _problem = functools.lru_cache(1)(Problem)
 
 
-def _job(stand: Stand, rows: int, width: int, dtype: str, op: str) -> Job:
+def _job(timer: Timer, rows: int, width: int, dtype: str, op: str) -> Job:
     if op not in WORKLOADS:
         raise NotImplementedError(f"this commit has no {op}")
-    problem, workload = _problem(stand, rows, width, dtype), WORKLOADS[op]
-    nbytes = workload.passes * rows * width * np.dtype(dtype).itemsize
-    return Job(problem.checked(workload), workload.bind(nk, problem.inputs), dtype, nbytes)
+    problem, workload = _problem(timer, rows, width, dtype), WORKLOADS[op]
+    return Job(problem.checked(workload), workload.bind(nk, problem.inputs(workload)), dtype)
 
 
 class Large(Weighed):
@@ -30,7 +27,7 @@ class Large(Weighed):
     param_names = ("device", "dtype", "op")
 
     def prepare(self, dtype: str, op: str) -> None:
-        self.job = _job(self.stand, *self.stand.shape, dtype, op)
+        self.job = _job(self.timer, *self.timer.shape, dtype, op)
 
 
 class Small(Timed):
@@ -39,8 +36,8 @@ class Small(Timed):
     params, param_names = Large.params, Large.param_names
 
     def prepare(self, dtype: str, op: str) -> None:
-        rows, width = self.stand.shape
-        self.job = _job(self.stand, rows // 32, width, dtype, op)
+        rows, width = self.timer.shape
+        self.job = _job(self.timer, rows // 32, width, dtype, op)
 
 
 class Overhead(Timed):
@@ -50,7 +47,7 @@ class Overhead(Timed):
     param_names = ("device", "op")
 
     def prepare(self, op: str) -> None:
-        job = _job(self.stand, 2, self.stand.shape[1], "float32", op)
+        job = _job(self.timer, 2, self.timer.shape[1], "float32", op)
         self.job = job._replace(call=job.allocating)
 
 
@@ -61,4 +58,4 @@ class Widths(Weighed):
     param_names = ("device", "dtype", "width", "op")
 
     def prepare(self, dtype: str, width: int, op: str) -> None:
-        self.job = _job(self.stand, max(math.prod(self.stand.shape) // width, 2), width, dtype, op)
+        self.job = _job(self.timer, max(math.prod(self.timer.shape) // width, 2), width, dtype, op)

@@ -1,14 +1,19 @@
 """What a new process waits for."""
 
 import compileall
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from textwrap import dedent
+import time
+from functools import partial
+from pathlib import Path
 
 import nkern as nk
+from benchmarks.worker import Worker
+from nkern.bench.problem import Problem
+from nkern.bench.timer import Timer
+from nkern.bench.workloads import WORKLOADS
 
 from .base import DEVICES, Benchmark, unit
 
@@ -17,13 +22,6 @@ _WITHOUT_DRIVER_CACHES = {
     "MESA_SHADER_CACHE_DISABLE": "true",
     "__GL_SHADER_DISK_CACHE": "0",
 }
-
-
-def _seconds_in_a_new_process(statement: str, set_up: str = "", **environment: str) -> float:
-    program = f"import timeit; print(timeit.timeit({statement!r}, {dedent(set_up)!r}, number=1))"
-    # -P keeps the current folder off the path, where it may hold another nkern.
-    command = [sys.executable, "-P", "-c", program]
-    return float(subprocess.check_output(command, env=os.environ | environment, text=True))
 
 
 class Import(Benchmark):
@@ -37,7 +35,9 @@ class Import(Benchmark):
 
     @unit("seconds")
     def track_time(self, *parameters: object) -> float:
-        return statistics.median(_seconds_in_a_new_process("import nkern") for _ in range(self.stand.rounds))
+        # -P keeps the current folder off the path, where it may hold another nkern.
+        command = [sys.executable, "-P", "-c", "import timeit; print(timeit.timeit('import nkern', number=1))"]
+        return statistics.median(float(subprocess.check_output(command)) for _ in range(self.timer.rounds))
 
 
 class FirstCall(Benchmark):
@@ -48,17 +48,23 @@ class FirstCall(Benchmark):
     slow_to_set_up = True
 
     def prepare(self, op: str) -> None:
-        self.preamble = f"""
-            import nkern as nk
-            from nkern.cli.problem import Problem
-            from nkern.cli.rig import Rig
-            from nkern.cli.workloads import WORKLOADS
-            call = WORKLOADS[{op!r}].bind(nk, Problem(Rig({self.stand.device!r}), 4, 4096, "bfloat16").inputs)
-            nk.synchronize()
-        """
+        """Each measurement has a process of its own."""
 
     @unit("seconds")
-    def track_time(self, *parameters: object) -> float:
+    def track_time(self, device: str, op: str) -> float:
         with tempfile.TemporaryDirectory() as cache:
-            statement = "call(); nk.synchronize()"
-            return _seconds_in_a_new_process(statement, self.preamble, NKERN_CACHE_DIR=cache, **_WITHOUT_DRIVER_CACHES)
+            environment = _WITHOUT_DRIVER_CACHES | {"NKERN_CACHE_DIR": cache}
+            with Worker(Path(nk.__path__[0]).parent, environment=environment) as worker:
+                outcome = worker.run(partial(_first_call, device, op))
+        if outcome.value is None:
+            raise RuntimeError(outcome.note)
+        return outcome.value
+
+
+def _first_call(device: str, op: str) -> float:
+    call = WORKLOADS[op].bind(nk, Problem(Timer(device), 4, 4096, "bfloat16").inputs(WORKLOADS[op]))
+    nk.synchronize()
+    start = time.perf_counter()
+    call()
+    nk.synchronize()
+    return time.perf_counter() - start

@@ -3,19 +3,17 @@
 from functools import partial
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.bench.problem import require_close
+from nkern.bench.problem import require_close, tolerance_of
 
 from .base import DEVICES, DTYPES, Job, Weighed
 
 _HEAD_SIZE = 64
 _DISTINCT_ROWS = 7
 _CHECKED_TOKENS = 8
-_LEAST_TOLERANCE = 1e-4
 
 
 class _Form(NamedTuple):
@@ -57,24 +55,20 @@ class Recurrence(Weighed):
     param_names = ("device", "dtype", "size", "op")
 
     def prepare(self, dtype: str, size: str, op: str) -> None:
-        stand, form, (rows, width) = self.stand, _FORMS[op], self.stand.shape
+        timer, form, (rows, width) = self.timer, _FORMS[op], self.timer.shape
         batch = (rows // 64, 1) if size == "batch" else (1, rows // 8)
         entry = (width // _HEAD_SIZE, _HEAD_SIZE) if form.has_heads else (width,)
         tables, picks = _tables(width, dtype), np.random.default_rng(0).integers(_DISTINCT_ROWS, size=batch)
-        inputs = {name: stand.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
+        inputs = {name: timer.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
         constants = [tables[name][0].reshape(entry) for name in form.constants]
         state = _new_state(op, batch[0], entry)
 
         opening = [tables[name][picks[-1:, :_CHECKED_TOKENS]].reshape(1, -1, *entry) for name in form.inputs]
         expected, _ = getattr(reference, op)(*opening, *constants, state[-1:])
-        call = partial(getattr(nk, op), *map(inputs.get, form.inputs), *map(stand.put, [*constants, state]))
+        call = partial(getattr(nk, op), *map(inputs.get, form.inputs), *map(timer.put, [*constants, state]))
         y = call()
-        tolerance = max(float(ml_dtypes.finfo(dtype).eps), _LEAST_TOLERANCE)
-        require_close(stand.fetch(y[-1:, :_CHECKED_TOKENS]), expected, tolerance)
-
-        passes_of_state = 1 if op in ("token_shift", "channel_mix") else 2
-        nbytes = (len(inputs) + 1) * y.size * np.dtype(dtype).itemsize + passes_of_state * state.nbytes
-        self.job = Job(partial(call, out=y), call, dtype, nbytes)
+        require_close(timer.fetch(y[-1:, :_CHECKED_TOKENS]), expected, tolerance_of(dtype))
+        self.job = Job(partial(call, out=y), call, dtype)
 
 
 class Sampling(Weighed):
@@ -84,10 +78,10 @@ class Sampling(Weighed):
     param_names = ("device", "dtype", "rows", "op")
 
     def prepare(self, dtype: str, rows: int, op: str) -> None:
-        stand, random = self.stand, np.random.default_rng(0)
-        logits = (4 * random.standard_normal((_DISTINCT_ROWS, 1024 if stand.is_slow else 65536))).astype(dtype)
+        timer, random = self.timer, np.random.default_rng(0)
+        logits = (4 * random.standard_normal((_DISTINCT_ROWS, 1024 if timer.is_slow else 65536))).astype(dtype)
         uniform, picks = random.random(_DISTINCT_ROWS, np.float32), np.arange(rows) % _DISTINCT_ROWS
-        call = partial(nk.sample, stand.put(logits[picks]), stand.put(uniform[picks]), top_p=0.9)
+        call = partial(nk.sample, timer.put(logits[picks]), timer.put(uniform[picks]), top_p=0.9)
         tokens = call()
-        require_close(stand.fetch(tokens), reference.sample(logits, uniform, top_p=0.9)[picks], 0)
-        self.job = Job(partial(call, out=tokens), call, dtype, rows * logits[0].nbytes)
+        require_close(timer.fetch(tokens), reference.sample(logits, uniform, top_p=0.9)[picks], 0)
+        self.job = Job(partial(call, out=tokens), call, dtype)

@@ -1,4 +1,4 @@
-"""Seeded matrix products on one device, for benchmarks: a `linear` that is checked and never finds its weight cached.
+"""Seeded matmuls on one device, for benchmarks: a `linear` that is checked and never finds its weight cached.
 
 As in a Problem, each row of an operand is one of a few random rows, so the reference needs only those.
 """
@@ -12,11 +12,9 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.arrays.adapters import AnyArray
-from nkern.bench.problem import require_close
-from nkern.bench.timer import Rig
-from nkern.bench.workloads import Call
-from nkern.core.strides import ceil_div
+
+from .problem import require_close
+from .timer import AnyArray, Call, Timer
 
 QUANTISED = ("int8", "nf4")
 
@@ -29,28 +27,28 @@ _LEAST_TOLERANCE = 5e-5  # Far below the error of TF32, or of any other narrowed
 class Weights:
     """Copies of one (N, K) matrix, which between them overflow the device's caches. `form` may be a dtype."""
 
-    def __init__(self, rig: Rig, shape: tuple[int, int], form: str) -> None:
-        self.rig, self.shape = rig, shape
+    def __init__(self, timer: Timer, shape: tuple[int, int], form: str) -> None:
+        self.timer, self.shape = timer, shape
         random = np.random.default_rng(shape)
         few = random.standard_normal((_DISTINCT_ROWS, shape[1])) / math.sqrt(shape[1])
         self._form, self.picks = form, random.integers(len(few), size=shape[0])
         self.few: Any = getattr(reference, f"quantize_{form}")(few) if form in QUANTISED else few.astype(form)
         first = self._gathered()
         self.nbytes = first.nbytes if form in QUANTISED else math.prod(shape) * self.few.itemsize
-        count = min(ceil_div(rig.uncached_bytes, self.nbytes), _MOST_COPIES)
+        count = min(math.ceil(timer.uncached_bytes / self.nbytes), _MOST_COPIES)
         self.copies = [first, *(self._gathered() for _ in range(count - 1))]
         self.turns = itertools.cycle(self.copies)
-        """Rivals share this, so that none reads a copy that another has just brought in."""
+        """Peers share this, so that none reads a copy that another has just brought in."""
 
     def _gathered(self) -> Any:
-        few, rig = self.few, self.rig
+        few, timer = self.few, self.timer
         if self._form not in QUANTISED:
-            return rig.gather(few, self.picks)
-        codes = rig.gather(few.codes, self.picks)
+            return timer.gather(few, self.picks)
+        codes = timer.gather(few.codes, self.picks)
         if self._form == "nf4":
-            return nk.NF4Matrix(codes, rig.put(few.absmax.astype(np.float32)[self.picks]), self.shape, few.block_size)
+            return nk.NF4Matrix(codes, timer.put(few.absmax.astype(np.float32)[self.picks]), self.shape, few.block_size)
         scales = few.mx, few.rx, few.my[self.picks], few.ry[self.picks]
-        return nk.Int8Matrix(codes, *(rig.put(scale.astype(np.float32)) for scale in scales))
+        return nk.Int8Matrix(codes, *(timer.put(scale.astype(np.float32)) for scale in scales))
 
 
 class Epilogue(NamedTuple):
@@ -63,23 +61,23 @@ class Layer:
     """`rows` rows of `dtype` by each of the weights in turn; if `fused`, with a bias, GELU and a residual."""
 
     def __init__(self, weights: Weights, rows: int, dtype: str, *, fused: bool = False) -> None:
-        self.weights, self.rig, self._dtype = weights, weights.rig, np.dtype(dtype)
-        columns, depth = weights.shape
+        self.weights, self.timer, self._dtype = weights, weights.timer, np.dtype(dtype)
+        n, k = weights.shape
         random = np.random.default_rng(rows)
-        few = random.standard_normal((min(rows, _DISTINCT_ROWS), depth)).astype(dtype)
+        few = random.standard_normal((min(rows, _DISTINCT_ROWS), k)).astype(dtype)
         picks = random.permutation(rows) % len(few)
-        self.x = self.rig.gather(few, picks)
-        self.flops = 2 * rows * columns * depth
-        self.nbytes = weights.nbytes + rows * (depth + columns * (1 + fused)) * self._dtype.itemsize
-        step = ceil_div(rows, _CHECKED_ROWS)
+        self.x = self.timer.gather(few, picks)
+        self.flops = 2 * rows * n * k
+        self.nbytes = weights.nbytes + rows * (k + n * (1 + fused)) * self._dtype.itemsize
+        step = math.ceil(rows / _CHECKED_ROWS)
         self._sample = slice((rows - 1) % step, None, step)
 
         bias, residual = (random.standard_normal(size).astype(dtype) for size in (_DISTINCT_ROWS, (len(few), 1)))
         small, self.epilogue = Epilogue(), Epilogue()
         if fused:
             small = Epilogue(bias, "gelu", residual)
-            wide = self.rig.gather(residual.repeat(columns, 1), picks)
-            self.epilogue = Epilogue(self.rig.put(bias[weights.picks]), "gelu", wide)
+            wide = self.timer.gather(residual.repeat(n, 1), picks)
+            self.epilogue = Epilogue(self.timer.put(bias[weights.picks]), "gelu", wide)
         self._expected = reference.linear(few, weights.few, **small._asdict())[picks[self._sample]][:, weights.picks]
 
     def checked(self) -> tuple[Call, AnyArray]:
@@ -92,4 +90,4 @@ class Layer:
     def check(self, y: AnyArray, slack: float = 1) -> None:
         """Raise WrongResult unless a sample of the rows is right."""
         tolerance = slack * max(float(ml_dtypes.finfo(self._dtype).eps), _LEAST_TOLERANCE)
-        require_close(self.rig.fetch(y[self._sample]), self._expected, tolerance)
+        require_close(self.timer.fetch(y[self._sample]), self._expected, tolerance)

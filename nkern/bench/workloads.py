@@ -1,30 +1,39 @@
-"""The calls that `nkern bench`, the asv suite and the comparison with torch all time."""
+"""The calls on rows and elements that `nkern bench`, the asv suite and the comparison with peers all time.
 
+An op of the families below has a workload as soon as it is public, if its arguments have the usual names.
+"""
+
+import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
-from nkern.arrays.adapters import AnyArray
+import nkern
 
-Call = Callable[..., Any]
+from .timer import AnyArray, Call
 
+_FAMILIES = ("norm", "softmax", "activation", "gate", "elementwise")
+"""Modules of `nkern.ops`."""
+_INPUT_FOR = {"a": "x", "pre_norm": "x", "b": "other", "residual": "other", "grad_pre_norm": "other"}
+"""Arguments that are not named as their `Inputs` are."""
 _HEAD_SIZE = 64
 _MOST_CHANNELS = 32
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Every argument that a workload may take. The first four are (rows, width)."""
+    """Every argument that a workload may take. The first three are (rows, width)."""
 
     x: AnyArray
     other: AnyArray
     grad: AnyArray
-    probabilities: AnyArray
     weight: AnyArray
     bias: AnyArray
     indices: AnyArray
+    y: AnyArray = None
+    """The result of the workload's `forward`, if it has one."""
 
     @property
     def heads(self) -> int:
@@ -57,26 +66,22 @@ class Inputs:
         return self.weight[: self.channels], self.bias[: self.channels]
 
     def converted(self, convert: Callable[[AnyArray], AnyArray]) -> "Inputs":
-        return Inputs(**{name: convert(array) for name, array in vars(self).items()})
+        return Inputs(**{name: convert(array) for name, array in vars(self).items() if array is not None})
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     family: str
-    passes: float
-    """How many arrays of the input's size the op must read or write."""
     call: Callable[[Any, Inputs], Any]
     """Takes nkern, or anything with its functions, such as `nkern.reference`."""
-
-    @property
-    def backward(self) -> bool:
-        return self.name.endswith("_bwd")
+    forward: str | None = None
+    """The workload whose result is this one's `y`."""
 
     @property
     def sees_rows(self) -> bool:
         """Whether the width matters. To the other ops a contiguous array is one run of elements."""
-        return self.family in ("norm", "softmax", "reduction", "lookup", "layout")
+        return self.family not in ("activation", "gate", "elementwise")
 
     def bind(self, ops: Any, inputs: Inputs) -> Call:
         """The call with its arguments already worked out, so that only the op is timed."""
@@ -91,90 +96,71 @@ class _Deferred:
         return partial(partial, getattr(self._ops, name))
 
 
-def _activation(name: str, op: str = "", **options: str) -> list[Workload]:
-    forward, backward = op or name, f"{op or name}_bwd"
-    return [
-        Workload(name, "activation", 2, lambda nk, a: getattr(nk, forward)(a.x, **options)),
-        Workload(f"{name}_bwd", "activation", 3, lambda nk, a: getattr(nk, backward)(a.grad, a.x, **options)),
-    ]
+def _derived(op: str, family: str, **options: Any) -> Workload | None:
+    """The op on every argument that `Inputs` has, unless it needs others."""
+    known = {field.name: field.name for field in fields(Inputs)} | _INPUT_FOR
+    positional: list[str] = []
+    by_name: dict[str, str] = {}
+    for place, (name, parameter) in enumerate(inspect.signature(getattr(nkern, op)).parameters.items()):
+        if name not in known:
+            if parameter.default is parameter.empty:
+                return None
+        elif place == len(positional) and parameter.kind != parameter.KEYWORD_ONLY:
+            positional.append(known[name])
+        else:
+            by_name[name] = known[name]
+
+    def call(ops: Any, inputs: Inputs) -> Any:
+        named = {name: getattr(inputs, source) for name, source in by_name.items()}
+        return getattr(ops, op)(*(getattr(inputs, source) for source in positional), **named, **options)
+
+    return Workload(op, family, call, op.removesuffix("_bwd") if "y" in positional else None)
 
 
-def _gate(name: str, op: str = "", **options: str) -> list[Workload]:
-    forward, backward = op or name, f"{op or name}_bwd"
-    return [
-        Workload(name, "gate", 3, lambda nk, a: getattr(nk, forward)(a.x, a.other, **options)),
-        Workload(f"{name}_bwd", "gate", 5, lambda nk, a: getattr(nk, backward)(a.grad, a.x, a.other, **options)),
-    ]
+def _public() -> Iterator[Workload]:
+    for op in nkern.__all__:
+        family = getattr(nkern, op).__module__.removeprefix("nkern.ops.").partition(".")[0]
+        if family in _FAMILIES and (workload := _derived(op, family)):
+            yield workload
 
 
-_TABLE = [
-    Workload("rms_norm", "norm", 2, lambda nk, a: nk.rms_norm(a.x, a.weight)),
-    Workload("rms_norm_residual", "norm", 3, lambda nk, a: nk.rms_norm_residual(a.x, a.other, a.weight)),
-    Workload("fused_add_rms_norm", "norm", 4, lambda nk, a: nk.fused_add_rms_norm(a.x, a.other, a.weight)),
-    Workload("layer_norm", "norm", 2, lambda nk, a: nk.layer_norm(a.x, a.weight, a.bias)),
-    Workload("fused_add_layer_norm", "norm", 4, lambda nk, a: nk.fused_add_layer_norm(a.x, a.other, a.weight, a.bias)),
-    Workload("group_norm", "norm", 2, lambda nk, a: nk.group_norm(a.images(a.x), 1, *a.by_channel())),
-    Workload("group_norm_heads", "norm", 2, lambda nk, a: nk.group_norm(a.x, a.heads, a.weight, a.bias)),
-    Workload("rms_norm_bwd", "norm", 3, lambda nk, a: nk.rms_norm_bwd(a.grad, a.x, a.weight)),
+def _tanh_form(op: str, family: str) -> Workload:
+    workload = _derived(op, family, approximate="tanh")
+    assert workload
+    return replace(workload, name=op.replace("gelu", "gelu_tanh"))
+
+
+_LISTED = [
+    Workload("group_norm", "norm", lambda nk, a: nk.group_norm(a.images(a.x), 1, *a.by_channel())),
     Workload(
-        "fused_add_rms_norm_bwd",
-        "norm",
-        4,
-        lambda nk, a: nk.fused_add_rms_norm_bwd(a.grad, a.x, a.weight, grad_pre_norm=a.other),
+        "group_norm_bwd", "norm", lambda nk, a: nk.group_norm_bwd(a.images(a.grad), a.images(a.x), 1, *a.by_channel())
     ),
-    Workload("layer_norm_bwd", "norm", 3, lambda nk, a: nk.layer_norm_bwd(a.grad, a.x, a.weight, a.bias)),
+    Workload("group_norm_heads", "norm", lambda nk, a: nk.group_norm(a.x, a.heads, a.weight, a.bias)),
+    Workload("group_norm_heads_bwd", "norm", lambda nk, a: nk.group_norm_bwd(a.grad, a.x, a.heads, a.weight, a.bias)),
+    Workload("softmax_masked", "softmax", lambda nk, a: nk.softmax(a.x, scale=0.125, mask=a.bias)),
+    *(_tanh_form(op, "activation") for op in ("gelu", "gelu_bwd")),
+    *(_tanh_form(op, "gate") for op in ("gelu_mul", "gelu_mul_bwd")),
+    Workload("blend", "elementwise", lambda nk, a: nk.blend(a.x, a.other, 0.75, 0.25)),
+    Workload("copy", "elementwise", lambda nk, a: nk.copy(a.x)),
+    Workload("sum", "reduction", lambda nk, a: nk.sum(a.x, -1, keepdims=True)),
+    Workload("sum_columns", "reduction", lambda nk, a: nk.sum(a.grad, 0)),
+    Workload("take", "lookup", lambda nk, a: nk.take(a.x, a.indices)),
+    Workload("rms_norm_pitched", "layout", lambda nk, a: nk.rms_norm(a.halves(a.x)[0], a.halves(a.weight)[0])),
+    Workload("silu_mul_pitched", "layout", lambda nk, a: nk.silu_mul(*a.halves(a.x))),
+    Workload("softmax_channels", "layout", lambda nk, a: nk.softmax(a.images(a.x), axis=1)),
+    Workload("softmax_pixels", "layout", lambda nk, a: nk.softmax(a.pixels(a.x), axis=1)),
     Workload(
-        "fused_add_layer_norm_bwd",
-        "norm",
-        4,
-        lambda nk, a: nk.fused_add_layer_norm_bwd(a.grad, a.x, a.weight, a.bias, grad_pre_norm=a.other),
-    ),
-    Workload(
-        "group_norm_bwd",
-        "norm",
-        3,
-        lambda nk, a: nk.group_norm_bwd(a.images(a.grad), a.images(a.x), 1, *a.by_channel()),
-    ),
-    Workload(
-        "group_norm_heads_bwd", "norm", 3, lambda nk, a: nk.group_norm_bwd(a.grad, a.x, a.heads, a.weight, a.bias)
-    ),
-    Workload("softmax", "softmax", 2, lambda nk, a: nk.softmax(a.x)),
-    Workload("softmax_masked", "softmax", 2, lambda nk, a: nk.softmax(a.x, scale=0.125, mask=a.bias)),
-    Workload("softmax_bwd", "softmax", 3, lambda nk, a: nk.softmax_bwd(a.grad, a.probabilities)),
-    Workload("sum", "reduction", 1, lambda nk, a: nk.sum(a.x, -1, keepdims=True)),
-    Workload("sum_columns", "reduction", 1, lambda nk, a: nk.sum(a.grad, 0)),
-    Workload("take", "lookup", 2, lambda nk, a: nk.take(a.x, a.indices)),
-    Workload("rms_norm_pitched", "layout", 1, lambda nk, a: nk.rms_norm(a.halves(a.x)[0], a.halves(a.weight)[0])),
-    Workload("silu_mul_pitched", "layout", 1.5, lambda nk, a: nk.silu_mul(*a.halves(a.x))),
-    Workload("softmax_channels", "layout", 2, lambda nk, a: nk.softmax(a.images(a.x), axis=1)),
-    Workload("softmax_pixels", "layout", 2, lambda nk, a: nk.softmax(a.pixels(a.x), axis=1)),
-    Workload(
-        "softmax_pixels_bwd",
-        "layout",
-        3,
-        lambda nk, a: nk.softmax_bwd(a.pixels(a.grad), a.pixels(a.probabilities), axis=1),
+        "softmax_pixels_bwd", "layout", lambda nk, a: nk.softmax_bwd(a.pixels(a.grad), a.pixels(a.y), axis=1), "softmax"
     ),
     Workload(
-        "group_norm_channels_last", "layout", 2, lambda nk, a: nk.group_norm(a.channels_last(a.x), 1, *a.by_channel())
+        "group_norm_channels_last", "layout", lambda nk, a: nk.group_norm(a.channels_last(a.x), 1, *a.by_channel())
     ),
-    *_activation("relu"),
-    *_activation("sigmoid"),
-    *_activation("tanh"),
-    *_activation("silu"),
-    *_activation("squared_relu"),
-    *_activation("gelu"),
-    *_activation("gelu_tanh", "gelu", approximate="tanh"),
-    *_activation("leaky_relu"),
-    *_activation("elu"),
-    *_gate("silu_mul"),
-    *_gate("gelu_mul"),
-    *_gate("gelu_tanh_mul", "gelu_mul", approximate="tanh"),
-    *_gate("relu_mul"),
-    *_gate("sigmoid_mul"),
-    Workload("add", "elementwise", 3, lambda nk, a: nk.add(a.x, a.other)),
-    Workload("mul", "elementwise", 3, lambda nk, a: nk.mul(a.x, a.other)),
-    Workload("blend", "elementwise", 3, lambda nk, a: nk.blend(a.x, a.other, 0.75, 0.25)),
-    Workload("copy", "elementwise", 2, lambda nk, a: nk.copy(a.x)),
 ]
+"""Variants, and ops whose arguments cannot be guessed. One that has an op's name replaces the op's own."""
 
-WORKLOADS = {workload.name: workload for workload in _TABLE}
+WORKLOADS = {
+    workload.name: workload
+    for family in dict.fromkeys([*_FAMILIES, *(workload.family for workload in _LISTED)])
+    for workload in [*_public(), *_LISTED]
+    if workload.family == family
+}

@@ -4,6 +4,8 @@ A backward call is given whatever autograd would have saved from the forward pas
 is called directly, so that torch pays for neither.
 """
 
+import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -11,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nkern.bench.workloads import Call
+import nkern as nk
+from nkern.bench.timer import Call
 
 aten = torch.ops.aten
 Maker = Callable[..., Call]
@@ -55,11 +58,6 @@ gelu, gelu_bwd = _activation(F.gelu, lambda g, x, y, **options: aten.gelu_backwa
 leaky_relu, leaky_relu_bwd = _activation(F.leaky_relu, lambda g, x, y: aten.leaky_relu_backward(g, x, 0.01, False))
 elu, elu_bwd = _activation(F.elu, lambda g, x, y: aten.elu_backward(g, 1, 1, 1, False, x))
 
-silu_mul, silu_mul_bwd = _gate(silu, silu_bwd)
-gelu_mul, gelu_mul_bwd = _gate(gelu, gelu_bwd)
-relu_mul, relu_mul_bwd = _gate(relu, relu_bwd)
-sigmoid_mul, sigmoid_mul_bwd = _gate(sigmoid, sigmoid_bwd)
-
 
 def rms_norm(x: Tensor, weight: Tensor) -> Call:
     return partial(F.rms_norm, x, weight.shape, weight, _EPS)
@@ -89,15 +87,7 @@ def rms_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor) -> Call:
     if x.is_cuda:
         _, scales = aten._fused_rms_norm(x, weight.shape, weight, _EPS)
         return partial(aten._fused_rms_norm_backward, grad, x, weight.shape, scales, weight, [True, True])
-    leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
-    y = rms_norm(*leaves)()
-
-    def backward() -> tuple[Tensor, ...]:
-        if torch.compiler.is_compiling():  # It cannot see into a graph that was recorded before.
-            return torch.func.vjp(lambda *given: rms_norm(*given)(), x, weight)[1](grad)
-        return torch.autograd.grad(y, leaves, grad, retain_graph=True)
-
-    return backward
+    return _through_autograd(rms_norm, grad, x, weight)
 
 
 def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Call:
@@ -133,10 +123,6 @@ def softmax(x: Tensor, axis: int = -1, *, scale: float = 1.0, mask: Tensor | Non
     return lambda: torch.softmax(torch.add(mask, x, alpha=scale), axis)
 
 
-def softmax_bwd(grad: Tensor, y: Tensor, axis: int = -1) -> Call:
-    return partial(aten._softmax_backward_data, grad, y, axis, y.dtype)
-
-
 def sum(x: Tensor, axis: int, keepdims: bool = False) -> Call:
     return partial(torch.sum, x, axis, keepdims)
 
@@ -159,3 +145,37 @@ def copy(x: Tensor) -> Call:
 
 def take(table: Tensor, indices: Tensor) -> Call:
     return partial(F.embedding, indices, table)
+
+
+def __getattr__(name: str) -> Maker:
+    """Any other op is `torch.nn.functional`'s of that name, a gate of an activation, or a gradient of either."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    this, op, is_backward = sys.modules[__name__], name.removesuffix("_bwd"), name.endswith("_bwd")
+    if op.endswith("_mul"):
+        activation = op.removesuffix("_mul")
+        return _gate(getattr(this, activation), getattr(this, f"{activation}_bwd"))[is_backward]
+    parameters = inspect.signature(getattr(nk, name)).parameters
+    if "y" in parameters:
+        kernel = getattr(aten, f"_{op}_backward_data")
+        return lambda grad, y, axis=-1: partial(kernel, grad, y, axis, y.dtype)
+    if is_backward:
+        return partial(_through_autograd, getattr(this, op))
+    function = getattr(F, name)
+    if "axis" in parameters:
+        return lambda x, axis=-1: partial(function, x, dim=axis)
+    return partial(partial, function)
+
+
+def _through_autograd(forward: Maker, grad: Tensor, *arrays: Tensor) -> Call:
+    leaves = [x.detach().requires_grad_() for x in arrays]
+    y = forward(*leaves)()
+
+    def backward() -> Tensor | tuple[Tensor, ...]:
+        if torch.compiler.is_compiling():  # It cannot see into a graph that was recorded before.
+            grads = torch.func.vjp(lambda *given: forward(*given)(), *arrays)[1](grad)
+        else:
+            grads = torch.autograd.grad(y, leaves, grad, retain_graph=True)
+        return grads if len(grads) > 1 else grads[0]
+
+    return backward

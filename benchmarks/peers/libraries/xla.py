@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, nn
 
-from nkern.bench.workloads import Call, Inputs, Workload
+from nkern.bench.timer import Call
+from nkern.bench.workloads import Inputs, Workload
 
 _EPS = 1e-5
 
-relu, sigmoid, tanh, silu, elu, leaky_relu = nn.relu, nn.sigmoid, jnp.tanh, nn.silu, nn.elu, nn.leaky_relu
 add, mul, sum = jnp.add, jnp.multiply, jnp.sum
 
 
@@ -23,7 +23,7 @@ def gelu(x: Array, approximate: str = "none") -> Array:
 
 
 def silu_mul(a: Array, b: Array) -> Array:
-    return silu(a) * b
+    return nn.silu(a) * b
 
 
 def gelu_mul(a: Array, b: Array, approximate: str = "none") -> Array:
@@ -51,23 +51,26 @@ def softmax_bwd(grad: Array, y: Array, axis: int = -1) -> Array:
 
 
 def __getattr__(name: str) -> Call:
-    """Any other gradient, from the forward formula."""
-    forward = globals().get(name.removesuffix("_bwd"))
-    if forward is None:
+    """Any other op is `jax.nn`'s of that name, and any other gradient comes from the forward formula."""
+    if name.startswith("_"):
         raise AttributeError(name)
+    if not name.endswith("_bwd"):
+        return getattr(nn, name)
+    forward = getattr(sys.modules[__name__], name.removesuffix("_bwd"))
     return lambda grad, *arrays, **options: jax.vjp(lambda *given: forward(*given, **options), *arrays)[1](grad)
 
 
 class Jitted:
-    """JAX queues work on threads and streams of its own, so a rig must `wait` for it."""
+    """JAX queues work on threads and streams of its own, so a timer must `wait` for it."""
 
     def __init__(self, workload: Workload, tensors: Inputs) -> None:
         def function(arrays: dict[str, Array]) -> Any:
-            wide = Inputs(**arrays, indices=None).converted(lambda x: x if x is None else x.astype(jnp.float32))
+            wide = Inputs(**{name: x.astype(jnp.float32) for name, x in arrays.items()}, indices=None)
             return jax.tree.map(lambda y: y.astype(arrays["x"].dtype), workload.call(sys.modules[__name__], wide))
 
         self._function, self._results = jax.jit(function), None
-        self._arrays = {name: jnp.array(jnp.from_dlpack(x)) for name, x in vars(tensors).items() if name != "indices"}
+        given = {name: x for name, x in vars(tensors).items() if name != "indices" and x is not None}
+        self._arrays = {name: jnp.array(jnp.from_dlpack(x)) for name, x in given.items()}
 
     def __call__(self) -> Any:
         self._results = self._function(self._arrays)

@@ -1,4 +1,4 @@
-"""Matrix products, and the quantisers."""
+"""Matmuls, and the quantisers."""
 
 import functools
 import math
@@ -20,28 +20,28 @@ _CHECKED_ROWS = 8
 _weights = functools.lru_cache(1)(Weights)
 
 
-class _Product(Timed):
+class _Matmul(Timed):
     @unit("GFLOP/s")
     def track_flops(self, *parameters: object) -> float:
-        return self.job.flops / self.stand.wall_time(self.job.call) / 1e9
+        return self.job.flops / self.timer.wall_time(self.job.call) / 1e9
 
 
-class Linear(_Product, Weighed):
+class Linear(_Matmul, Weighed):
     """A row count for each kind of kernel, by a weight that is never in the cache. "fused" has a whole epilogue."""
 
     params = (DEVICES, ["float32", "float16", "fused", *QUANTISED], [1, 8, 32, "many"], ["linear"])
     param_names = ("device", "dtype", "rows", "op")
 
     def prepare(self, form: str, rows: int | str, op: str) -> None:
-        stand, dtype = self.stand, "float32" if form == "float32" else "float16"
-        weights = _weights(stand, stand.shape, form if form in QUANTISED else dtype)
-        count = rows if isinstance(rows, int) else max(stand.shape[0] // 16, 128)
+        timer, dtype = self.timer, "float32" if form == "float32" else "float16"
+        weights = _weights(timer, timer.shape, form if form in QUANTISED else dtype)
+        count = rows if isinstance(rows, int) else timer.many_rows
         layer = Layer(weights, count, dtype, fused=form == "fused")
         allocating = partial(nk.linear, layer.x, weights.copies[0], **layer.epilogue._asdict())
-        self.job = Job(layer.checked()[0], allocating, dtype, layer.nbytes, layer.flops)
+        self.job = Job(layer.checked()[0], allocating, dtype, flops=layer.flops)
 
 
-class Attention(_Product, Weighed):
+class Attention(_Matmul, Weighed):
     """Queries by 512 keys, in 12 heads of 64, as views of one projection."""
 
     params = (DEVICES, DTYPES, [1, 512], ["matmul"])
@@ -51,12 +51,11 @@ class Attention(_Product, Weighed):
         projected = np.random.default_rng(0).standard_normal((512, 3, 12, 64)).astype(dtype)
         ours, exact = (
             partial(module.matmul, qkv[:queries, 0].transpose(1, 0, 2), qkv[:, 1].transpose(1, 2, 0))
-            for module, qkv in [(nk, self.stand.put(projected)), (reference, projected)]
+            for module, qkv in [(nk, self.timer.put(projected)), (reference, projected)]
         )
         scores = ours()
-        require_close(self.stand.fetch(scores), exact(), _ROUNDING_ERROR[dtype])
-        nbytes = sum(array.size for array in (*exact.args, scores)) * projected.itemsize
-        self.job = Job(partial(ours, out=scores), ours, dtype, nbytes, 2 * scores.size * projected.shape[-1])
+        require_close(self.timer.fetch(scores), exact(), _ROUNDING_ERROR[dtype])
+        self.job = Job(partial(ours, out=scores), ours, dtype, flops=2 * scores.size * projected.shape[-1])
 
 
 class Quantising(Weighed):
@@ -67,11 +66,11 @@ class Quantising(Weighed):
 
     def prepare(self, dtype: str, op: str) -> None:
         way, form = op.split("_")
-        weights = _weights(self.stand, self.stand.shape, dtype)
+        weights = _weights(self.timer, self.timer.shape, dtype)
         quantize = partial(getattr(nk, f"quantize_{form}"), weights.copies[0])
         matrix = quantize()
         dequantize = partial(nk.dequantize, matrix, dtype=dtype)
         restored, last = dequantize(), weights.few[weights.picks[-_CHECKED_ROWS:]].astype(np.float64)
-        require_close(self.stand.fetch(restored[-_CHECKED_ROWS:]), last, _QUANTISING_ERROR[form])
+        require_close(self.timer.fetch(restored[-_CHECKED_ROWS:]), last, _QUANTISING_ERROR[form])
         calls = (quantize, quantize) if way == "quantize" else (partial(dequantize, out=restored), dequantize)
         self.job = Job(*calls, dtype, matrix.nbytes + math.prod(weights.shape) * weights.few.itemsize)

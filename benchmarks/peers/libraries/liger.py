@@ -6,7 +6,7 @@ from functools import partial
 from liger_kernel.transformers import functional
 from torch import Tensor
 
-from nkern.bench.workloads import Call
+from nkern.bench.timer import Call
 
 _EPS = 1e-5
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.history import ROOT, Refusal
+from benchmarks import ROOT, Refusal
 
 
 def git(*arguments: str) -> str:
@@ -51,6 +51,26 @@ def exported(commit: str) -> Iterator[Path]:
         subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
         compileall.compile_dir(folder, quiet=2)
         yield Path(folder)
+
+
+@contextlib.contextmanager
+def tree_of(name: str | None) -> Iterator[tuple[Path, str]]:
+    """A folder that holds a version's `nkern`, and its title. `name` is a commit, a folder, or None for this tree."""
+    if name is None:
+        yield ROOT, "the working tree"
+        return
+    try:
+        commit = resolve(name)
+    except Refusal as refusal:
+        folder = Path(name).resolve()
+        if folder.name == "nkern" and (folder / "__init__.py").exists():
+            folder = folder.parent
+        if not (folder / "nkern/__init__.py").exists():
+            raise Refusal(f"{refusal}, or a folder of that name that holds nkern") from None
+        yield folder, str(folder)
+    else:
+        with exported(commit) as tree:
+            yield tree, title(commit)
 
 
 def source_digest(tree: Path) -> str:

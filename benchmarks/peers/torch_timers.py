@@ -1,4 +1,4 @@
-"""Rigs for the devices on which torch can run beside nkern, on the same memory."""
+"""Timers for the devices on which torch can run beside nkern, on the same memory."""
 
 import time
 from functools import cache, partial
@@ -7,13 +7,9 @@ import numpy as np
 import torch
 
 import nkern as nk
-from nkern.arrays.adapters import AnyArray
-from nkern.bench.timer import Name, Rig
-from nkern.bench.workloads import Call
-from nkern.core.dtypes import BFLOAT16
+from nkern.bench.timer import AnyArray, Call, Name, Timer
 
-_RECORDED_CALLS = 10
-_JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next entrant.
+_JAX_REST = 0.1  # Seconds. Its threads are busy for a while after a result is ready, and would slow the next peer.
 
 
 def as_tensor(array: AnyArray) -> torch.Tensor:
@@ -21,12 +17,12 @@ def as_tensor(array: AnyArray) -> torch.Tensor:
         return array
     if not isinstance(array, np.ndarray):
         return torch.from_dlpack(nk.asarray(array))
-    if array.dtype == BFLOAT16:
+    if array.dtype == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
-class CpuRig(Rig):
+class CpuTimer(Timer):
     """nkern is given NumPy arrays, and torch tensors over them."""
 
     rounds = 9
@@ -50,8 +46,8 @@ class CpuRig(Rig):
         return [*super().copies(x), partial(torch.empty_like(as_tensor(x)).copy_, as_tensor(x))]
 
 
-class BlasRig(CpuRig):
-    """For races with matrix libraries, whose threads spin after a call and would slow whoever came next."""
+class BlasTimer(CpuTimer):
+    """For comparisons with matrix libraries, whose threads spin after a call and would slow whoever came next."""
 
     rounds = 5
     batch_seconds = 0.05
@@ -62,7 +58,7 @@ class BlasRig(CpuRig):
         return super().seconds(call, repeats)
 
 
-class CudaRig(CpuRig):
+class CudaTimer(CpuTimer):
     """Both are given torch tensors, which only torch's kernels make and read, and are timed by events."""
 
     rounds = 5
@@ -87,29 +83,24 @@ class CudaRig(CpuRig):
         stop.synchronize()
         return start.elapsed_time(stop) / 1e3 / repeats
 
+    def compare(self, calls: dict[Name, Call], graph_lengths: dict[Name, int] | None = None) -> dict[Name, float]:
+        torch.cuda.empty_cache()  # Earlier graphs' memory is not used again, and cannot be freed while one records.
+        return super().compare(calls, graph_lengths)
 
-class GraphRig(CudaRig):
-    """Races CUDA graphs of the calls, for those that cost the host more than the GPU."""
-
-    def race(self, calls: dict[Name, Call]) -> dict[Name, float]:
-        graphs = {name: recorded(call, _RECORDED_CALLS) for name, call in calls.items()}
-        return {name: seconds / _RECORDED_CALLS for name, seconds in super().race(graphs).items()}
-
-
-def recorded(call: Call, repeats: int) -> Call:
-    """A call that replays a CUDA graph of `repeats` calls, which leaves out what launching them costs the host."""
-    graph, stream = torch.cuda.CUDAGraph(), _recording_stream()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        call()  # cuBLAS sets up a workspace for each stream, which it cannot do while recording.
-        stream.synchronize()
-        graph.capture_begin()
-        try:
-            for _ in range(repeats):
-                call()
-        finally:
-            graph.capture_end()
-    return graph.replay
+    def recorded(self, call: Call, repeats: int) -> Call:
+        """torch's graph, which takes any work on its current stream."""
+        graph, stream = torch.cuda.CUDAGraph(), _recording_stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            call()  # cuBLAS sets up a workspace for each stream, which it cannot do while recording.
+            stream.synchronize()
+            graph.capture_begin()
+            try:
+                for _ in range(repeats):
+                    call()
+            finally:
+                graph.capture_end()
+        return graph.replay
 
 
 @cache

@@ -1,0 +1,43 @@
+"""All that the benchmarks take from nkern's internals. Each holds for every commit from f8b40e7 on."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+from unittest import mock
+
+import nkern as nk
+from nkern.bench.timer import Call
+
+
+def _device(name: str) -> Any:
+    return inspect.getmodule(nk.synchronize).resolve(name)
+
+
+def describe(device: str) -> str:
+    return _device(device).describe()
+
+
+def is_software(device: str) -> bool:
+    return getattr(_device(device), "is_software", False)
+
+
+def allocated_bytes(device: str, call: Call) -> int:
+    """What `call` allocates on a GPU."""
+    found = _device(device)
+    with mock.patch.object(found, "allocate", wraps=found.allocate) as allocate:
+        call()
+    nk.synchronize(device)
+    return sum(each.args[0] for each in allocate.call_args_list)
+
+
+def wgpu_buffer(x: nk.Array) -> tuple[Any, Any]:
+    """wgpu's device, and the buffer that `x` lies in."""
+    runtime = _device("webgpu").runtime
+    return runtime.gpu, runtime.pool.locate(x._address)[0]
+
+
+def rwkv_model(tensors: Mapping[str, Any], device: str, dtype: str, quantize: str | None) -> Any:
+    """`rwkv.load` without a file, which for a large model would take minutes to write."""
+    from nkern.rwkv.model import from_tensors
+
+    return from_tensors(tensors, device, dtype, quantize)

@@ -1,0 +1,178 @@
+"""Training. An op's forward and backward passes go through autograd, and a patched Llama takes a step."""
+
+import argparse
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import nkern as nk
+import nkern.torch
+from benchmarks import Refusal
+from benchmarks.peers import libraries
+from benchmarks.peers.options import positive
+from benchmarks.peers.report import Results, Table, microseconds, ratio, speed_up
+from benchmarks.peers.torch_timers import CpuTimer, CudaTimer
+from nkern.bench.problem import require_close
+from nkern.bench.timer import Call, Timer
+
+PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER
+
+WIDTH, EPS = 4096, 1e-5
+_CHECKED_ROWS = 8
+_TOLERANCE = 0.02  # A few roundings to bfloat16, which the unfused peers need.
+
+OPS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "rms_norm": ("x w", lambda x, w: F.rms_norm(x, w.shape, w, EPS)),
+    "fused_add_rms_norm": ("x x w", lambda x, r, w: (F.rms_norm(total := x + r, w.shape, w, EPS), total)),
+    "layer_norm": ("x w w", lambda x, w, b: F.layer_norm(x, w.shape, w, b, EPS)),
+    "silu_mul": ("x x", lambda a, b: F.silu(a) * b),
+    "softmax": ("x", lambda x: x.softmax(-1)),
+}
+"""Whether each argument is a matrix or a vector, and the op in torch."""
+
+_SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
+MODELS = {
+    "cuda": ((16, 2048, 8192, 32, 8), 128256, torch.bfloat16, (4, 2048)),  # Llama 3.2 1B.
+    "cpu": ((30, 576, 1536, 9, 3), 49152, torch.float32, (2, 128)),  # SmolLM2 135M.
+}
+"""The sizes, the vocabulary, the dtype and the batch."""
+
+
+class Case(NamedTuple):
+    device: str
+    work: str
+    rows: int
+
+
+def add_options(add: Callable[..., object]) -> None:
+    add("--work", nargs="+", choices=[*OPS, "step"], default=[*OPS, "step"], help="default: all")
+    add("--rows", nargs="+", type=positive, help="for an op (default: 512, and on CUDA 16384 too)")
+
+
+def cases(options: argparse.Namespace) -> Iterator[Case]:
+    if (device := options.device) not in MODELS:
+        raise Refusal(f"torch has no {device}")
+    for rows in options.rows or ([16384, 512] if device == "cuda" else [512]):
+        yield from (Case(device, op, rows) for op in options.work if op in OPS)
+    if "step" in options.work:
+        yield Case(device, "step", 0)
+
+
+def measure(case: Case, peers: list[str]) -> dict[str, Any]:
+    timer = (CudaTimer if case.device == "cuda" else CpuTimer)(case.device)
+    timer.rounds, timer.batch_seconds = 7, 0.01
+    torch.manual_seed(0)
+    calls = _steps(timer, peers) if case.work == "step" else _passes(timer, case.work, case.rows, peers)
+    seconds = timer.compare({name: call for name, call in calls.items() if name in ("nkern", *peers)})
+    peaks = {name: _peak_bytes(calls[name]) for name in seconds if case.work == "step" and case.device == "cuda"}
+    return {"seconds": seconds.pop("nkern"), "peers": seconds, "peaks": peaks}
+
+
+def _forms(name: str, peers: list[str]) -> dict[str, Callable[..., Any]]:
+    forms = {"nkern": getattr(nk, name), "eager": OPS[name][1]}
+    if "compile" in peers:
+        forms["compile"] = torch.compile(forms["eager"], dynamic=False)
+    if "liger" in peers:
+        from liger_kernel.transformers import functional
+
+        liger = getattr(functional, f"liger_{'swiglu' if name == 'silu_mul' else name}")
+        forms["liger"] = partial(liger, eps=EPS) if "norm" in name else liger
+    return forms
+
+
+def _pass(function: Callable[..., Any], arrays: list[Tensor], grad: Tensor) -> Call:
+    """Each library has tensors of its own, as Liger overwrites some."""
+    leaves, grads = [x.clone().requires_grad_() for x in arrays], [grad.clone(), grad.clone()]
+
+    def both() -> tuple[Tensor, ...]:
+        y = function(*leaves)
+        return torch.autograd.grad(y, leaves, grads if isinstance(y, tuple) else grads[0])
+
+    return both
+
+
+def _passes(timer: Timer, name: str, rows: int, peers: list[str]) -> dict[str, Call]:
+    kinds, eager = OPS[name]
+    noise = partial(torch.randn, device=timer.device, dtype=torch.bfloat16)
+    arrays, grad = [noise((rows, WIDTH) if kind == "x" else WIDTH) for kind in kinds.split()], noise(rows, WIDTH)
+    expected = _pass(eager, [x.double() for x in arrays], grad.double())()
+    calls = {library: _pass(function, arrays, grad) for library, function in _forms(name, peers).items()}
+    for call in calls.values():
+        for found, wanted in zip(call(), expected, strict=True):
+            sample = slice(-_CHECKED_ROWS if found.ndim > 1 else 0, None)
+            require_close(timer.fetch(found.detach()[sample]), timer.fetch(wanted[sample]), _TOLERANCE)
+    return calls
+
+
+def _steps(timer: Timer, peers: list[str]) -> dict[str, Call]:
+    import transformers
+
+    sizes, vocabulary, dtype, batch = MODELS[timer.device]
+    config = transformers.LlamaConfig(**dict(zip(_SIZES, sizes)), vocab_size=vocabulary, tie_word_embeddings=True)
+    with torch.device(timer.device):
+        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+        tokens = torch.randint(vocabulary, batch)
+    models = {"nkern": copy.deepcopy(plain), "eager": plain}
+    nkern.torch.patch(models["nkern"])
+    if "liger" in peers:
+        from liger_kernel.transformers import apply_liger_kernel_to_llama
+
+        models["liger"] = copy.deepcopy(plain)
+        apply_liger_kernel_to_llama(rope=False, fused_linear_cross_entropy=False, model=models["liger"])
+    steps = {name: _step(model, tokens) for name, model in models.items()}
+    losses = {name: timer.fetch(torch.stack([step(), step()])) for name, step in steps.items()}
+    for found in losses.values():
+        require_close(found, losses["eager"], _TOLERANCE)
+    return steps
+
+
+def _step(model: torch.nn.Module, tokens: Tensor) -> Call:
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+
+    def step() -> Tensor:
+        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def _peak_bytes(step: Call) -> int:
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def report(results: Results) -> Iterator[Table]:
+    passes = {
+        (case.work, case.rows): {"nkern, µs": microseconds(figures["seconds"])}
+        | {f"speed-up over {peer}": ratio(speed_up(figures, peer)) for peer in figures["peers"]}
+        for case, figures in results.items()
+        if case.work != "step"
+    }
+    yield Table(f"Forward plus backward, in bfloat16 at a width of {WIDTH}", ["op", "rows"], passes)
+    for case, figures in results.items():
+        if case.work == "step":
+            yield _step_table(case.device, figures)
+
+
+def _step_table(device: str, figures: dict[str, Any]) -> Table:
+    (layers, width, *_), vocabulary, dtype, (sequences, tokens) = MODELS[device]
+    cells = {}
+    for name, seconds in ({"nkern": figures["seconds"]} | figures["peers"]).items():
+        peak = figures["peaks"].get(name)
+        cells[name,] = {"ms": f"{seconds * 1e3:.0f}", "time over nkern's": ratio(seconds / figures["seconds"])}
+        cells[name,]["peak MiB"] = f"{peak / 2**20:,.0f}" if peak else ""
+    note = (
+        f"{layers} layers of {width}, a vocabulary of {vocabulary}, {str(dtype).removeprefix('torch.')}, {sequences} x "
+        f"{tokens} tokens and AdamW. Liger replaces the same layers. A peak is beyond the weights and their moments."
+    )
+    return Table("A Llama's step", ["library"], cells, note)

@@ -1,1 +1,0 @@
-"""Whole RWKV-7 models of real sizes beside the `rwkv` package: `python -m benchmarks.rwkv --device D`."""
