@@ -23,6 +23,8 @@ __all__ = [
     "sigmoid_bwd",
     "silu",
     "silu_bwd",
+    "softplus",
+    "softplus_bwd",
     "squared_relu",
     "squared_relu_bwd",
     "tanh",
@@ -73,6 +75,7 @@ _GELU, _GELU_BWD = _activation("gelu", approximate=str)
 EPILOGUES |= {"gelu": (_GELU_BWD, ("none",)), "gelu_tanh": (_GELU_BWD, ("tanh",))}
 _LEAKY_RELU, _LEAKY_RELU_BWD = _activation("leaky_relu", negative_slope=float)
 _ELU, _ELU_BWD = _activation("elu", alpha=float)
+_SOFTPLUS, _SOFTPLUS_BWD = _activation("softplus")
 
 
 def relu(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
@@ -219,3 +222,21 @@ def elu_bwd(grad: AnyArray, x: AnyArray, alpha: float = 1.0, *, out: AnyArray = 
     array([0.368, 1.   ])
     """
     return _ELU_BWD.run((grad, x), (alpha,), out)
+
+
+def softplus(x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`log(1 + exp(x))`, with no overflow.
+
+    >>> nk.softplus(np.array([-1.0, 1000.0])).round(3).tolist()
+    [0.313, 1000.0]
+    """
+    return _SOFTPLUS.run((x,), (), out)
+
+
+def softplus_bwd(grad: AnyArray, x: AnyArray, *, out: AnyArray = None) -> AnyArray:
+    """`grad * sigmoid(x)`.
+
+    >>> nk.softplus_bwd(np.ones(2), np.array([-1.0, 2.0])).round(3)
+    array([0.269, 0.881])
+    """
+    return _SOFTPLUS_BWD.run((grad, x), (), out)

@@ -97,6 +97,9 @@ elu, elu_bwd = _activation(
 )
 
 
+softplus, softplus_bwd = _activation(lambda x: np.logaddexp(0, x), _sigmoid)
+
+
 silu_mul, silu_mul_bwd = _gate(silu, silu_bwd)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from numba import njit
 
 from nkern.cpu.params.rows import Line, Vector
-from nkern.cpu.primitives.maths import exp, exp_of_negative, expm1, normal_tail
+from nkern.cpu.primitives.maths import exp, exp_of_negative, expm1, log1p_near_zero, normal_tail
 from nkern.cpu.primitives.memory import load, store
 from nkern.cpu.primitives.vector import INLINE, clamp_max, clamp_min, where
 
@@ -148,3 +148,13 @@ def elu(x: Vector, alpha: Vector) -> Vector:
 @njit(**INLINE)
 def elu_grad(x: Vector, g: Vector, alpha: Vector) -> Vector:
     return where(x > 0, g, _scaled(g, alpha) * exp(x))
+
+
+@njit(**INLINE)
+def softplus(x: Vector) -> Vector:
+    return relu(x) + log1p_near_zero(exp_of_negative(-abs(x)))
+
+
+@njit(**INLINE)
+def softplus_grad(x: Vector, g: Vector) -> Vector:
+    return g * sigmoid(x)

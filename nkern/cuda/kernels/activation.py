@@ -6,7 +6,7 @@ from typing import Any
 from numba import cuda
 
 from nkern.cuda.params.views import Cursor, Tile
-from nkern.cuda.primitives.maths import exp, expm1, normal_tail
+from nkern.cuda.primitives.maths import exp, expm1, log1p_near_zero, normal_tail
 from nkern.cuda.primitives.memory import load, store
 from nkern.cuda.primitives.tile import clamp_max, clamp_min, where
 
@@ -148,3 +148,13 @@ def elu(x: Tile, alpha: Tile) -> Tile:
 @cuda.jit(device=True, forceinline=True)
 def elu_grad(x: Tile, g: Tile, alpha: Tile) -> Tile:
     return where(x > 0, g, _scaled(g, alpha) * exp(x))
+
+
+@cuda.jit(device=True, forceinline=True)
+def softplus(x: Tile) -> Tile:
+    return relu(x) + log1p_near_zero(exp(-abs(x)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def softplus_grad(x: Tile, g: Tile) -> Tile:
+    return g * sigmoid(x)

@@ -127,3 +127,11 @@ fn elu(x: vec4f) -> vec4f {
 fn elu_grad(x: vec4f, g: vec4f) -> vec4f {
   return select(scaled(g, task.parameter) * decay(x), g, is_positive(x));
 }
+
+fn softplus(x: vec4f) -> vec4f {
+  return relu(x) + log1p_near_zero(decay(x));
+}
+
+fn softplus_grad(x: vec4f, g: vec4f) -> vec4f {
+  return g * sigmoid(x);
+}
