@@ -1,4 +1,4 @@
-// Softmax and its gradient. A thread reads its quads before it stores to them, so it can run in place.
+// Softmax, its logarithm, and their gradients. A thread reads its quads before it stores to them, so it can run in place.
 
 // Those that are ruled out are -HIGHEST.
 fn logits(j: u32) -> vec4f {
@@ -10,9 +10,9 @@ fn logits(j: u32) -> vec4f {
   return with_floor(bitcast<vec4f>(select(sum, NEGATIVE_INFINITY_BITS, masked)));
 }
 
-// The reciprocal of a row's mass. A row with no finite peak is NaN.
-fn share_of(mass: f32, peak: f32) -> f32 {
-  return select(not_a_number(), 1.0 / mass, is_finite(vec4f(peak)).x & (peak > -HIGHEST));
+// A row with no finite peak is NaN.
+fn if_peaked(peak: f32, result: f32) -> f32 {
+  return select(not_a_number(), result, is_finite(vec4f(peak)).x & (peak > -HIGHEST));
 }
 
 fn softmax() {
@@ -29,7 +29,7 @@ fn softmax() {
     v[j] = unless_nan(v[j], decay(v[j] - peak));
     masses += inside(j, v[j], 0.0);
   }
-  let share = share_of(row_sum(1u, masses), peak);
+  let share = if_peaked(peak, 1.0 / row_sum(1u, masses));
   for (var j = 0u; j < QUADS; j++) {
     store_y(j, v[j] * share);
   }
@@ -47,5 +47,40 @@ fn softmax_bwd() {
   let dot_dy_y = row_sum(0u, products);
   for (var j = 0u; j < QUADS; j++) {
     store_d_x(j, task.scale * y[j] * (g[j] - dot_dy_y));
+  }
+}
+
+fn log_softmax() {
+  var v: Tile;
+  var peaks = vec4f(-HIGHEST);
+  for (var j = 0u; j < QUADS; j++) {
+    v[j] = load_x(j);
+    peaks = max(peaks, inside(j, with_floor(v[j]), -HIGHEST));
+  }
+  let peak = row_max(0u, peaks);
+  var masses = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    v[j] = opt_barrier(v[j] - peak);
+    masses += inside(j, unless_nan(v[j], decay(v[j])), 0.0);
+  }
+  let mass = row_sum(1u, masses);
+  let log_mass = if_peaked(peak, unless_nan(vec4f(mass), vec4f(precise_log(mass))).x);
+  for (var j = 0u; j < QUADS; j++) {
+    store_y(j, v[j] - log_mass);
+  }
+}
+
+fn log_softmax_bwd() {
+  var g: Tile;
+  var y: Tile;
+  var terms = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    g[j] = load_grad(j);
+    y[j] = load_y(j);
+    terms += inside(j, g[j], 0.0);
+  }
+  let sum_dy = row_sum(0u, terms);
+  for (var j = 0u; j < QUADS; j++) {
+    store_d_x(j, g[j] - unless_nan(y[j], exp(clamped(y[j], 200.0))) * sum_dy);
   }
 }
