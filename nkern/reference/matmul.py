@@ -6,26 +6,21 @@ from typing import Any
 import numpy as np
 
 from nkern.ir.formats import NF4_LEVELS
-from nkern.reference.activation import gelu, relu, sigmoid, silu, squared_relu, tanh
+from nkern.reference import activation as curves
 from nkern.reference.base import Array, Curve, Maybe, wide, wide_or
 
-_EPILOGUES: dict[str | None, Curve] = {
-    None: wide,
-    "relu": relu,
-    "sigmoid": sigmoid,
-    "tanh": tanh,
-    "silu": silu,
-    "squared_relu": squared_relu,
-    "gelu": gelu,
-    "gelu_tanh": lambda x: gelu(x, "tanh"),
-}
+
+def _epilogue(name: str | None) -> Curve:
+    if name == "gelu_tanh":
+        return lambda x: curves.gelu(x, "tanh")
+    return getattr(curves, name) if name else wide
 
 
 def linear(
     x: Array, weight: Any, bias: Maybe = None, *, activation: str | None = None, residual: Maybe = None
 ) -> Array:
     weight = dequantize(weight) if hasattr(weight, "codes") else wide(weight)
-    return _EPILOGUES[activation](wide(x) @ weight.T + wide_or(bias, 0.0)) + wide_or(residual, 0.0)
+    return _epilogue(activation)(wide(x) @ weight.T + wide_or(bias, 0.0)) + wide_or(residual, 0.0)
 
 
 def matmul(a: Array, b: Array) -> Array:
