@@ -1,9 +1,10 @@
 """All that the benchmarks take from nkern's internals. Each holds for every commit from f8b40e7 on."""
 
 import inspect
+import sys
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any
-from unittest import mock
 
 import nkern as nk
 from nkern.bench.timer import Call
@@ -22,12 +23,21 @@ def is_software(device: str) -> bool:
 
 
 def allocated_bytes(device: str, call: Call) -> int:
-    """What `call` allocates on a GPU."""
-    found = _device(device)
-    with mock.patch.object(found, "allocate", wraps=found.allocate) as allocate:
+    """What `call` allocates on a GPU. A program keeps the method that it was planned with, so a patch would miss it."""
+    allocate, sizes = _device(device).allocate.__code__, []
+
+    def watch(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code is allocate:
+            sizes.append(frame.f_locals["nbytes"])
+
+    before = sys.getprofile()
+    sys.setprofile(watch)
+    try:
         call()
+    finally:
+        sys.setprofile(before)
     nk.synchronize(device)
-    return sum(each.args[0] for each in allocate.call_args_list)
+    return sum(sizes)
 
 
 def wgpu_buffer(x: nk.Array) -> tuple[Any, Any]:
