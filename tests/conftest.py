@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from tests import targets
+from tests.support import targets
 
-pytest.register_assert_rewrite("tests.checking")
+pytest.register_assert_rewrite("tests.support.checking")
 
 # JAX would otherwise take three quarters of the GPU's memory in every worker.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

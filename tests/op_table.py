@@ -16,8 +16,8 @@ from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 from nkern.ir.schema import OPS
 from nkern.wgsl.runtime.gpu import WebGpu
-from tests import cases, scan_cases
-from tests.checking import BF16, F16, F32, F64
+from tests.support import cases, scan_cases
+from tests.support.checking import BF16, F16, F32, F64
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 TABLE = re.compile(r"\| Op \| Arguments .*?\n\n", re.DOTALL)

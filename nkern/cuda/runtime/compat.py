@@ -1,4 +1,4 @@
-"""All that nkern takes from numba-cuda's private names. tests/test_compat.py notices when one moves."""
+"""All that nkern takes from numba-cuda's private names. tests/targets/test_compat.py notices when one moves."""
 
 import contextlib
 import threading

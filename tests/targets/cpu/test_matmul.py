@@ -1,0 +1,87 @@
+"""What only the CPU's products have: blocks shared among threads, and tiles that depend on the instruction set."""
+
+import platform
+
+import pytest
+
+from tests.support import children
+from tests.support.checking import check
+from tests.support.product_cases import BLOCKED
+from tests.support.product_checking import Linear, Matmul
+
+pytestmark = pytest.mark.on("cpu")
+
+
+@pytest.mark.parametrize("case", BLOCKED, ids=str)
+def test_blocks_meet_exactly(device, case):
+    check(case, device)
+
+
+def digests(device):
+    import hashlib
+
+    from tests.support.checking import check
+    from tests.support.product_cases import BLOCKED
+
+    return [hashlib.sha256(check(case, device)[1][0].read().tobytes()).hexdigest() for case in BLOCKED]
+
+
+def test_the_number_of_threads_changes_no_bit(device):
+    assert children.run(digests, device, NUMBA_NUM_THREADS=3) == children.run(digests, device, NUMBA_NUM_THREADS=1)
+
+
+def check_each_kernel(device, wide):
+    from nkern.cpu.params import host
+    from tests.support.checking import F16, F64, check
+    from tests.support.product_checking import NF4
+
+    if wide:  # LLVM splits AVX-512's tiles among whatever registers there are.
+        host.REGISTER_BYTES, host.VECTOR_BYTES = 64, 256
+    for case in (Linear((1, 67, 131), weight=NF4), Linear((20, 67, 131), F16), Matmul((3, 67), (67, 131), F64)):
+        check(case, device)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have no lesser instruction set")
+def test_a_processor_without_avx(device):
+    children.run(check_each_kernel, device, False, NUMBA_CPU_NAME="generic")
+
+
+@pytest.mark.thorough
+def test_the_widest_tiles(device, tmp_path):
+    children.run(check_each_kernel, device, True, NKERN_CACHE_DIR=tmp_path)
+
+
+def multiply_at_the_edge_of_memory():
+    import ctypes
+    import mmap
+
+    import numpy as np
+
+    import nkern as nk
+    from tests.support.checking import noise
+    from tests.support.product_checking import fetched
+
+    def before_a_closed_page(values):
+        room = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+        moved = memory[room - values.nbytes : room].view(values.dtype).reshape(values.shape)
+        moved[...] = values
+        return moved
+
+    dense = noise((67, 131))
+    int8, nf4 = nk.quantize_int8(dense), nk.quantize_nf4(dense, 7)
+    weights = [
+        (dense, before_a_closed_page(dense)),
+        (dense.T.copy().T, before_a_closed_page(dense.T).T),
+        (int8, nk.Int8Matrix(*map(before_a_closed_page, fetched(int8)))),
+        (nf4, nk.NF4Matrix(*map(before_a_closed_page, fetched(nf4)), nf4.shape, 7)),
+    ]
+    for x in (noise((3, 131)), noise((20, 131))):
+        for weight, moved in weights:
+            assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, weight))
+
+
+@pytest.mark.skipif(platform.system() == "Windows", reason="needs mprotect")
+def test_nothing_is_read_past_an_operands_end(device):
+    children.run(multiply_at_the_edge_of_memory)

@@ -1,0 +1,44 @@
+"""Stand-ins for a GPU, on host memory: one runs the CUDA kernels' Python source, and one only compiles it."""
+
+import contextlib
+import sys
+from unittest import mock
+
+from nkern.core import registry
+from nkern.cpu.device import Cpu
+from nkern.cuda.runtime.kernel import CudaDevice
+from tests.targets.cuda.simulator import memory
+from tests.targets.cuda.simulator.loader import SimulatedLoader
+
+
+class HostGpu(CudaDevice, Cpu):
+    package, name = CudaDevice.package, "cuda:0"
+
+    def __init__(self, loader):
+        self.loader = loader
+
+    def allocate(self, nbytes, stream=0):
+        owner, address = super().allocate(nbytes)
+        memory.watch(owner, address, nbytes)
+        return owner, address
+
+
+@contextlib.contextmanager
+def standing_in(gpu):
+    """Make `gpu` the device called "cuda"."""
+    with mock.patch.dict(registry._opened, {("cuda", 0): gpu}), mock.patch("nkern.cuda.device.current", lambda: 0):
+        yield
+
+
+_SIMULATED = HostGpu(SimulatedLoader())
+
+
+@contextlib.contextmanager
+def simulated():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-5)  # The simulator polls its threads, and would hold the GIL for 5 ms each time.
+    try:
+        with standing_in(_SIMULATED):
+            yield
+    finally:
+        sys.setswitchinterval(interval)

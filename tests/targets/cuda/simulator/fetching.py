@@ -1,0 +1,41 @@
+"""The twin of `nkern.cuda.primitives.fetching`."""
+
+import ctypes
+import threading
+
+from nkern.jit.arguments import Tag
+from tests.targets.cuda.simulator.memory import check_bounds, move
+
+
+def _needs_hopper(*_):
+    raise AssertionError("a kernel for a GPU before Hopper used one of its ways to fetch")
+
+
+prefetch = touch = _needs_hopper
+
+
+def prefetch_sector(address):
+    check_bounds(address, 1)
+
+
+def cp_async(source, target):
+    source, target = (end._replace(spec=Tag(end.spec.value._replace(vec=16))) for end in (source, target))
+    move(source, target._replace(mask=source.mask))
+
+
+def cp_async_bytes(source, target, steps, nbytes):
+    shared = threading.current_thread().state.shared
+    for step in map(int, steps[steps < nbytes]):
+        count = min(nbytes - step, 16)
+        assert (source + step) % 16 == (target + step) % 16 == 0, "a misaligned access"
+        assert target + step + 16 <= len(shared), "out of bounds"
+        check_bounds(source + step, count)
+        shared[target + step : target + step + 16] = ctypes.string_at(source + step, count).ljust(16, b"\0")
+
+
+def cp_async_commit():
+    """Moves finish as they start."""
+
+
+def cp_async_wait(pending):
+    assert pending >= 0

@@ -1,0 +1,88 @@
+"""What is particular to the CUDA target. Its kernels are compiled here, which takes no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern.cuda.params.views import FastDivmod
+from tests.support.cases import EVERY_OP
+from tests.support.checking import BF16, F16, F32, F64, Case, check
+from tests.support.product_cases import FUSED
+from tests.support.product_checking import INT8, NF4, Linear, Matmul
+from tests.support.targets import as_older
+
+pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
+
+from tests.support.ptx import compiled
+
+PATHS = [
+    Case("layer_norm_bwd", (2, 32768), BF16),
+    Case("softmax", (2, 50257), F16),
+    Case("softmax", (1, 2**20), F32),
+    Case("softmax", (2, 1100, 17), F16, axis=1),
+    Case("gelu_mul_bwd", (3, 200), F64),
+    Case("layer_norm", (3, 20000), F64),
+    Case("copy", (3, 200), F64, dtype=BF16),
+    *(Linear((rows, 264, 512), BF16, weight=form) for rows, form in [(8, INT8), (20, NF4), (140, NF4)]),
+    Linear((40, 264, 4096), F16, activation="gelu", **FUSED),
+    Linear((140, 67, 130), F32),
+    Matmul((2, 136, 64), (2, 64, 136), BF16),
+    Case("group_norm_bwd", (2, 6, 4, 5), BF16, num_groups=3),
+    Case("copy", (3, 200), F16, dtype="uint8"),
+]
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
+@pytest.mark.parametrize("case", EVERY_OP + PATHS, ids=str)
+def test_compiles_to_registers_and_no_calls(case, capability):
+    listings = compiled(case, capability)
+    assert listings
+    for ptx in listings:
+        assert f".target sm_{capability}" in ptx
+        assert "st.global" in ptx
+        assert not re.search(r"\.local\b|\bcall\b", ptx)
+
+
+@pytest.mark.compiles
+def test_compiling_leaves_numpy_as_it_was():
+    before = vars(np).get("row_stack")
+    assert compiled(Case("relu", (3, 200)), 80)
+    assert vars(np).get("row_stack") is before
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 1001, 50257, 2**31 - 1, 2**40 + 1])
+@pytest.mark.parametrize("bits", [31, 62])
+def test_a_divisor_is_exact(divisor, bits):
+    multiplier, shift, short = FastDivmod.of(divisor := min(divisor, 2**bits), 2**bits)
+    last = 2**bits // divisor * divisor
+    for number in (0, divisor - 1, divisor % 2**bits, 2**30, 2**32 % 2**bits, last - 1, 2**bits - 1):
+        assert number * multiplier >> bits + shift == number // divisor
+    assert multiplier < 2 ** (bits + 1)
+    assert short.value == (bits == 31)
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("capability", [75, 80], ids="sm_{}".format)
+@pytest.mark.parametrize("case", [*PATHS[:-1], Case("silu_mul", (3, 200), BF16)], ids=str)
+def test_the_paths_of_older_gpus(device, case, capability):
+    """They have no clusters, and before sm_80 no bfloat16 instructions."""
+    with as_older(device, capability):
+        check(case, device)
+
+
+@pytest.mark.on("cuda")
+def test_running_out_of_memory_leaves_the_gpu_working(device):
+    with pytest.raises(MemoryError, match="no room"):
+        nk.empty(2**40, device=device)
+    check(Case("relu", (3, 200)), device)
+
+
+@pytest.mark.on("cuda")
+def test_misaligned_elements_are_refused(device):
+    x = nk.zeros(8, device=device)
+    skewed = nk.Array._over(x[:4]._layout, x._address + 2, x)
+    with pytest.raises(ValueError, match="not aligned"):
+        nk.relu(skewed)

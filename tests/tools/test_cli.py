@@ -1,0 +1,173 @@
+"""The `nkern` command, and the checks that keep a benchmark from timing a wrong result."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern import reference
+from nkern.bench.matmul import Layer, Weights
+from nkern.bench.problem import Problem, WrongResult
+from nkern.bench.timer import Timer, bytes_moved
+from nkern.bench.workloads import WORKLOADS
+from nkern.cli import bench, main
+from nkern.core import registry
+from tests.support import children
+
+ROOT = Path(__file__).parents[2]
+
+
+class PlainTimer(Timer):
+    """Makes inputs without compiling anything."""
+
+    uncached_bytes = 2**16
+
+    def gather(self, host, rows):
+        return host[rows]
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return Problem(PlainTimer("cpu"), rows=150, width=1024, dtype="float32")
+
+
+@pytest.fixture
+def short_bench(monkeypatch):
+    monkeypatch.setattr(bench, "OPS", ("softmax", "rms_norm_bwd"))
+    monkeypatch.setattr(Timer, "shape", (64, 1024))
+    monkeypatch.setattr(Timer, "uncached_bytes", 2**19)
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+
+
+def test_info_lists_the_devices_and_versions():
+    output = python("-m", "nkern", "info")
+    assert output.startswith(f"nkern {nk.__version__}")
+    lines = [line.split() for line in output.splitlines()]
+    assert ["numpy", np.__version__] in lines
+    assert ["cpu", *registry.resolve("cpu").describe().split()] in lines
+
+
+def test_info_says_what_a_missing_target_needs(monkeypatch, capsys):
+    def count():
+        raise nk.DeviceError("install a driver")
+
+    monkeypatch.setattr("nkern.wgsl.device.count", count)
+    assert main(["info"]) == 0
+    assert "webgpu  missing: install a driver" in capsys.readouterr().out
+
+
+def info_on(device, fault):
+    """What `nkern info` says of a device whose compiler has this fault."""
+    import contextlib
+    import io
+    from unittest import mock
+
+    from nkern.cli import info, main
+
+    target = device.partition(":")[0]
+    compilers = {
+        "cpu": "numba.core.compiler.compile_extra",
+        "cuda": "nkern.cuda.runtime.compiler.to_cubin",
+        "webgpu": "nkern.wgsl.runtime.pipelines.wgsl_of",
+    }
+    info._devices_of = lambda each, lines=info._devices_of: lines(each) if each == target else []
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        if fault:
+            stack.enter_context(mock.patch(compilers[target], side_effect=RuntimeError(fault)))
+        main(["info"])
+    return next(line.split(maxsplit=1)[1] for line in output.getvalue().splitlines() if line.startswith(f"  {device} "))
+
+
+@pytest.mark.on("cpu", "webgpu", "cuda")
+def test_info_lists_a_device_only_if_it_compiles_now(device):
+    assert nk.to_numpy(nk.add(nk.asarray([1, 2], dtype="float32", device=device), 2)).tolist() == [3, 4]  # Now cached.
+    assert children.run(info_on, device, None) == registry.resolve(device).describe()
+    assert children.run(info_on, device, "no luck") == "missing: a kernel fails with RuntimeError: no luck"
+
+
+@pytest.mark.on("cpu", "webgpu", "cuda")
+def test_bench_prints_a_line_for_each_op(device, short_bench, capsys):
+    assert main(["bench", "--device", device, "--dtype", "float32"]) == 0
+    output, progress = capsys.readouterr()
+    assert output.startswith(f"{device}: ")
+    assert "[2/2] compiling and timing rms_norm_bwd" in progress
+    lines = {words[0]: words[1:] for words in map(str.split, output.splitlines()) if words}
+    for op, rows in [("softmax", 2 * 64), ("rms_norm_bwd", 3 * 64 + 2)]:
+        time, unit, rate, _ = lines[op]
+        seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
+        assert float(rate) == pytest.approx(rows * 1024 * 4 / seconds / 1e9, rel=0.03, abs=0.06)
+    products = [line.split() for line in output.splitlines() if line.startswith(("1 row,", "128 rows,"))]
+    assert [words[2] for words in products] == ["float32", "nf4", "float32"]
+    for rows, _, _, time, unit, _, rate in products:
+        seconds = float(time) * {"us": 1e-6, "ms": 1e-3}[unit]
+        assert float(rate) == pytest.approx(2 * int(rows) * 64 * 1024 / seconds / 1e9, rel=0.03, abs=0.06)
+
+
+def test_bench_fails_on_a_wrong_result_and_times_the_rest(short_bench, monkeypatch, capsys):
+    monkeypatch.setattr(nk, "softmax", np.zeros_like)
+    monkeypatch.setattr(nk, "linear", lambda x, weight, *bias, **rest: np.zeros((len(x), weight.shape[0])))
+    assert main(["bench", "--device", "cpu", "--dtype", "float32"]) == 1
+    output = capsys.readouterr().out
+    assert "softmax on cpu is off the reference by 1.0e+00" in output
+    assert "linear (1 row, nf4) on cpu is off the reference by 1.0e+00" in output
+    assert output.count("rms_norm_bwd") == 1
+    assert "agrees" not in output
+
+
+def test_bench_refuses_an_unknown_device(capsys):
+    assert main(["bench", "--device", "tpu"]) == 1
+    assert capsys.readouterr().err.startswith("nkern: device is 'tpu', expected")
+
+
+def test_the_command_imports_no_other_array_library():
+    loaded = python("-c", "import sys, nkern.cli; print(*sys.modules)").split()
+    assert "nkern.cli.bench" in loaded
+    assert not {"torch", "jax", "cupy"} & set(loaded)
+
+
+def test_every_op_has_a_workload():
+    ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
+    assert len(ops) > 40
+    # Matmuls have shapes of their own, and benchmarks/suite/matmul.py times them.
+    matmuls = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
+    model_steps = {"token_shift", "channel_mix", "sample", *(f"time_mix_v{version}" for version in (4, 5, 6, 7))}
+    assert ops - WORKLOADS.keys() == matmuls | model_steps
+
+
+@pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])
+def test_a_layers_check_passes_the_whole_reference_and_nothing_else(form, fused):
+    weights = Weights(PlainTimer("cpu"), (50, 100), form)
+    layer = Layer(weights, 70, "float32", fused=fused)
+    assert len({id(next(weights.turns)) for _ in range(100)}) * weights.nbytes >= PlainTimer.uncached_bytes
+    y = reference.linear(layer.x, weights.copies[-1], **layer.epilogue._asdict())
+    layer.check(y)
+    for wrong in (y.astype(np.float16), y[::-1], y[:, ::-1], np.concatenate([y[:-1], 0 * y[-1:]])):
+        with pytest.raises(WrongResult):
+            layer.check(wrong)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_the_check_passes_the_whole_reference_and_nothing_else(problem, name):
+    """The check works from a few distinct rows; here the reference is given all of them."""
+    workload = WORKLOADS[name]
+    results = workload.call(reference, problem.inputs(workload))
+    results = results if isinstance(results, tuple) else (results,)
+    problem.check(workload, results)
+    for spoiled in range(len(results)):
+        for wrong in (0.0, np.nan):
+            copies = tuple(result.copy() for result in results)
+            copies[spoiled][-1] = wrong
+            with pytest.raises(WrongResult):
+                problem.check(workload, copies)
+
+
+@pytest.mark.parametrize(("name", "passes"), [("rms_norm_pitched", 1), ("fused_add_rms_norm_bwd", 4), ("gelu_bwd", 3)])
+def test_a_workload_is_given_all_its_arrays_and_their_bytes_are_counted(problem, name, passes):
+    assert bytes_moved(problem.checked(WORKLOADS[name])) == pytest.approx(passes * 150 * 1024 * 4, rel=0.01)

@@ -1,0 +1,70 @@
+"""Fine-tuning alone and under torchrun, and ops on a Dask cluster. Every process is on this machine's loopback."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import nkern as nk
+from nkern import reference
+from tests.support.checking import assert_close, noise
+from tests.support.language_models import seeded, transformers
+
+finetune = pytest.importorskip("examples.finetune")
+
+TOLERANCE = 1e-4  # Of a loss, after steps that each round differently.
+
+
+def curves(report):
+    """The patched and the unpatched losses, having checked the rest of the report."""
+    patched, logits, _, *steps = report.splitlines()
+    assert "norm" in patched
+    assert float(logits.split()[3]) < 1e-5
+    ours, theirs = np.array([line.split()[1:] for line in steps], float).T
+    assert len(ours) == 20 and ours[-5:].mean() < 0.9 * ours[:5].mean()
+    np.testing.assert_allclose(ours, theirs, TOLERANCE)
+    return ours
+
+
+def test_two_processes_learn_what_one_does(tmp_path, capsys):
+    tokenizers = pytest.importorskip("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "the": 1, "and": 2, "a": 3, "of": 4}, "?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+    seeded().save_pretrained(tmp_path)
+    arguments = ["--model", str(tmp_path), "--device", "cpu", "--length", "8", "--learning-rate", "1e-4"]
+    finetune.main(arguments)
+    alone = curves(capsys.readouterr().out)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", finetune.__file__]
+    done = subprocess.run(torchrun + arguments, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(curves(done.stdout), alone, TOLERANCE)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_a_real_model_follows_the_unpatched_curve(model, capsys):
+    finetune.main(["--model", model])
+    curves(capsys.readouterr().out)
+
+
+def test_ops_and_matrices_pickle():
+    for name in nk.__all__:
+        assert pickle.loads(pickle.dumps(getattr(nk, name))) is getattr(nk, name)
+    matrix = nk.quantize_int8(noise((20, 200)))
+    assert np.array_equal(nk.to_numpy(pickle.loads(pickle.dumps(matrix)).codes), nk.to_numpy(matrix.codes))
+
+
+def test_ops_run_on_a_dask_cluster():
+    dask_array, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
+    x, weight = noise((12, 200)), noise((20, 200), seed=1)
+    blocks = dask_array.from_array(x, chunks=(3, -1))
+    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
+        y = dask_array.map_blocks(nk.softmax, blocks).compute()
+        products = blocks.map_blocks(nk.linear, weight=weight, chunks=(3, 20), dtype=x.dtype).compute()
+    assert_close(y, reference.softmax(x))
+    assert_close(products, reference.linear(x, weight))
