@@ -79,4 +79,15 @@ def bind(plan: Plan, libraries: list[Library | None]) -> tuple[Program, list[Any
             device.order(stream, other)
         return pick_results(held)
 
-    return run_on_stream if device.has_streams else run, [*requests, *reversed(plan.values)]
+    program = run_on_stream if device.has_streams else run
+    return _guarded(program, plan.guards) if plan.guards else program, [*requests, *reversed(plan.values)]
+
+
+def _guarded(program: Program, guards: list[Callable[[Words], None]]) -> Program:
+    def run(arrays: Sequence[Any], options: Any, words: Words) -> Any:
+        if not (HOOKS and hooks.recorder()):
+            for guard in guards:
+                guard(words)
+        return program(arrays, options, words)
+
+    return run

@@ -5,11 +5,11 @@ Empty arrays and overlap with `out` are settled here, so that no op and no targe
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from nkern.core import strides
-from nkern.core.device import Device, Launch
+from nkern.core.device import Device, Launch, Words
 from nkern.core.dtypes import DType, arithmetic, as_dtype
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
@@ -41,6 +41,8 @@ class Plan(Generic[_D]):
         self.updated: list[int] = []
         """The arguments that are its states."""
         self.values: list[Any] = []
+        self.guards: list[Callable[[Words], None]] = []
+        """They read a call's inputs before anything is written, and may raise. A graph does not record them."""
         self._given = given
         self._outs = given[len(given) - outs :]
         self._overlaps = overlaps

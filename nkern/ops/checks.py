@@ -2,12 +2,14 @@
 
 import math
 import numbers
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from nkern.core import strides
-from nkern.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.core.device import Words
+from nkern.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, DType, DTypeLike, as_dtype
 from nkern.core.scalars import as_float, is_number
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
@@ -95,6 +97,31 @@ def axis_of(plan: Plan, x: Operand, axis: Any) -> int:
         expected = f"{-rank} to {rank - 1}" if rank else "None"
         raise ShapeError(f"{plan.op}: axis is {axis}, expected {expected} for shape {x.shape}")
     return int(axis) % rank
+
+
+def indices(plan: Plan, operand: Operand, limit: int, ignored: int | None = None) -> None:
+    """They are integers. Where the host can see them in time, each is `ignored` or from 0 to below `limit`."""
+    has_dtype(plan, operand, INTEGERS)
+    if plan.device.name != "cpu":
+        return
+    subject, arg, dtype = f"{plan.op}: {operand.name}", operand.arg, operand.dtype
+    sizes = plan.value((operand.shape, operand.strides, operand.offset, limit))
+
+    def guard(words: Words) -> None:
+        shape, steps, offset, limit = words[sizes]
+        if all(shape):
+            view = SimpleNamespace(dtype=dtype, shape=shape, strides=steps)
+            in_range(subject, strides.fake_ndarray(view, words[arg] + offset), limit, ignored)
+
+    plan.guards.append(guard)
+
+
+def in_range(subject: str, found: np.ndarray, limit: int, ignored: int | None = None) -> None:
+    found = found if ignored is None else found[found != ignored]
+    for index in (int(found.min()), int(found.max())) if found.size else ():
+        if not 0 <= index < limit:
+            other = "" if ignored is None else f", or {ignored}"
+            raise IndexError(f"{subject} holds {index}, expected 0 <= index < {limit}{other}")
 
 
 def result_like(plan: Plan, primal: Operand, *, in_place: InPlace = True) -> Operand:

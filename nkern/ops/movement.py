@@ -105,10 +105,7 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
         raise TypeError(f"take: indices is {kind_of(indices)}, expected a list or an integer array")
     if host.dtype.kind not in "iu":
         raise DTypeError(f"take: indices is {host.dtype}, expected integers")
-    rows = layout.shape[0]
-    for index in (host.min(), host.max()) if host.size else ():
-        if not 0 <= index < rows:
-            raise IndexError(f"take: indices holds {index}, expected 0 <= index < {rows}")
+    checks.in_range("take: indices", host, layout.shape[0])
     host = host if host.dtype in dtypes.INTEGERS else host.astype(dtypes.INT64)
     return host if layout.device.name == "cpu" else transfer.asarray(host, device=layout.device.name)
 
