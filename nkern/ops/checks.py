@@ -66,14 +66,14 @@ def broadcastable(a: Shape, b: Shape) -> bool:
     return all(size == other or 1 in (size, other) for size, other in zip(reversed(a), reversed(b)))
 
 
-def finite(plan: Plan, name: str, value: Any, least: float = -math.inf) -> float:
+def finite(plan: Plan, name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     """A scalar that stays finite in the op's arithmetic, where an infinite one would turn zeros into NaN."""
-    number, most = as_float(value) if is_number(value) else math.nan, float(np.finfo(plan.arithmetic).max)
-    if max(least, -most) <= number <= most:
+    number, largest = as_float(value) if is_number(value) else math.nan, float(np.finfo(plan.arithmetic).max)
+    if max(least, -largest) <= number <= min(most, largest):
         return number
-    if least <= number and -math.inf < number < math.inf:
+    if least <= number <= most and -math.inf < number < math.inf:
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected a number within the range of {plan.arithmetic}")
-    bound = "" if least == -math.inf else f" of at least {least:g}"
+    bound = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}" * (least > -math.inf)
     raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
 
 
@@ -111,7 +111,7 @@ def indices(plan: Plan, operand: Operand, limit: int, ignored: int | None = None
         shape, steps, offset, limit = words[sizes]
         if all(shape):
             view = SimpleNamespace(dtype=dtype, shape=shape, strides=steps)
-            in_range(subject, strides.fake_ndarray(view, words[arg] + offset), limit, ignored)
+            in_range(subject, strides.fake_ndarray(view, words[arg] + offset).view(dtype), limit, ignored)
 
     plan.guards.append(guard)
 
