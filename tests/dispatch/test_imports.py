@@ -2,7 +2,6 @@
 
 import pytest
 
-import nkern as nk
 from nkern.core import registry
 from tests.support import children
 from tests.support.targets import HARDWARE
@@ -10,6 +9,8 @@ from tests.support.targets import HARDWARE
 
 def modules_loaded(device):
     import sys
+
+    import nkern as nk
 
     if device:
         nk.to_numpy(nk.relu(nk.zeros(4, device=device)))

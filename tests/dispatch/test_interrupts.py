@@ -1,15 +1,13 @@
 """After an interrupt, the next call is right."""
 
 import signal
-import sys
 
 import pytest
 
 import nkern as nk
-from nkern import reference
 from nkern.core import process
 from tests.support import children
-from tests.support.checking import assert_close, noise, on
+from tests.support.checking import assert_close, on
 
 
 @pytest.fixture
@@ -23,12 +21,14 @@ def ctrl_c():
 def interrupted_and_called_again(device, module):
     """Ctrl-C comes as `module` is imported, or else as a compilation starts. Returns the kernels compiled after it."""
     import signal
+    import sys
 
     import pytest
 
     import nkern as nk
+    from nkern import reference
     from nkern.core import cache
-    from tests.support.checking import assert_close, on
+    from tests.support.checking import assert_close, noise, on
 
     pending, saved = [signal.SIGINT], []
 
