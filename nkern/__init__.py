@@ -20,6 +20,8 @@ from nkern.ops.norm import *
 from nkern.ops.quantize import *
 from nkern.ops.recurrence import *
 from nkern.ops.reduction import *
+from nkern.ops.rope import *
+from nkern.ops.rope_tables import *
 from nkern.ops.sample import *
 from nkern.ops.softmax import *
 from nkern.sequences import Sequences

@@ -16,7 +16,7 @@ from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 from nkern.ir.schema import OPS
 from nkern.wgsl.runtime.gpu import WebGpu
-from tests.support import cases, scan_cases
+from tests.support import cases, rope_cases, scan_cases
 from tests.support.checking import BF16, F16, F32, F64
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
@@ -37,7 +37,8 @@ class _Planning(Cpu):
 
 def _call(name, dtype):
     op, ones = getattr(nk, name), nk.asarray(np.ones((2, 64), dtype))
-    case = next((case for case in cases.EVERY_OP + scan_cases.EVERY_OP if case.op == name), None)
+    usual = cases.EVERY_OP + scan_cases.EVERY_OP + rope_cases.EVERY_OP
+    case = next((case for case in usual if case.op == name), None)
     if name == "dequantize":
         return op(nk.quantize_int8(np.ones((2, 64), F32)), dtype=dtype)
     if case is None:

@@ -11,7 +11,7 @@ import nkern as nk
 from nkern import reference
 
 from .timer import Call, Timer
-from .workloads import WORKLOADS, Inputs, Workload
+from .workloads import TABLE_WIDTH, WORKLOADS, Inputs, Workload
 
 _SAMPLE = 1 << 15  # Elements for which the reference takes a few milliseconds.
 _FEWEST_ROWS = 2
@@ -41,6 +41,8 @@ class Problem:
         weight, bias = random.standard_normal((2, width)).astype(dtype)
         matrices = {"x": x.astype(dtype), "other": other.astype(dtype), "grad": grad.astype(dtype)}
         self._picks, self._shuffle = random.integers(distinct, size=rows), random.permutation(rows)
+        angles = random.uniform(0, 7, (distinct, TABLE_WIDTH)).astype(np.float32)
+        matrices |= {"cos": np.cos(angles), "sin": np.sin(angles)}
         self._few = Inputs(**matrices, weight=weight, bias=bias, indices=np.arange(distinct))
         gathered = {name: timer.gather(matrix, self._picks) for name, matrix in matrices.items()}
         put = {"weight": timer.put(weight), "bias": timer.put(bias), "indices": timer.put(self._shuffle)}

@@ -19,6 +19,7 @@ _FAMILIES = ("norm", "softmax", "activation", "gate", "elementwise")
 _INPUT_FOR = {"a": "x", "pre_norm": "x", "b": "other", "residual": "other", "grad_pre_norm": "other"}
 """Arguments that are not named as their `Inputs` are."""
 _HEAD_SIZE = 64
+TABLE_WIDTH = 64
 _MOST_CHANNELS = 32
 
 
@@ -32,6 +33,9 @@ class Inputs:
     weight: AnyArray
     bias: AnyArray
     indices: AnyArray
+    cos: AnyArray
+    sin: AnyArray
+    """float32, (rows, TABLE_WIDTH)."""
     y: AnyArray = None
     """The result of the workload's `forward`, if it has one."""
 
@@ -55,18 +59,29 @@ class Inputs:
         return rows.reshape(len(rows), -1, self.channels)
 
     def channels_last(self, rows: AnyArray) -> AnyArray:
-        pixels = self.pixels(rows)
-        return getattr(pixels, "permute", pixels.transpose)(0, 2, 1)
+        return _permuted(self.pixels(rows), 0, 2, 1)
 
     def halves(self, rows: AnyArray) -> tuple[AnyArray, AnyArray]:
         half = self.x.shape[1] // 2
         return rows[..., :half], rows[..., half : 2 * half]
+
+    def rotary(self, rows: AnyArray, size: int = _HEAD_SIZE, *, heads_first: bool = False) -> tuple[AnyArray, ...]:
+        """Each row as a token's heads, or as one if they do not fill it, and the tables that turn them."""
+        width = rows.shape[1]
+        x, half = rows.reshape(len(rows), -1, width if width % size else size), min(size, width) // 2
+        if heads_first:
+            x = _permuted(nkern.copy(_permuted(x, 1, 0, 2)), 1, 0, 2)
+        return x, self.cos[:, :half], self.sin[:, :half]
 
     def by_channel(self) -> tuple[AnyArray, AnyArray]:
         return self.weight[: self.channels], self.bias[: self.channels]
 
     def converted(self, convert: Callable[[AnyArray], AnyArray]) -> "Inputs":
         return Inputs(**{name: convert(array) for name, array in vars(self).items() if array is not None})
+
+
+def _permuted(x: AnyArray, *order: int) -> AnyArray:
+    return getattr(x, "permute", x.transpose)(*order)
 
 
 @dataclass(frozen=True)
@@ -145,6 +160,11 @@ _LISTED = [
     Workload("sum", "reduction", lambda nk, a: nk.sum(a.x, -1, keepdims=True)),
     Workload("sum_columns", "reduction", lambda nk, a: nk.sum(a.grad, 0)),
     Workload("take", "lookup", lambda nk, a: nk.take(a.x, a.indices)),
+    Workload("rope", "rope", lambda nk, a: nk.rope(*a.rotary(a.x))),
+    Workload("rope_bwd", "rope", lambda nk, a: nk.rope_bwd(*a.rotary(a.grad))),
+    Workload("rope_128", "rope", lambda nk, a: nk.rope(*a.rotary(a.x, 128))),
+    Workload("rope_interleaved", "rope", lambda nk, a: nk.rope(*a.rotary(a.x), interleaved=True)),
+    Workload("rope_heads_first", "rope", lambda nk, a: nk.rope(*a.rotary(a.x, heads_first=True))),
     Workload("rms_norm_pitched", "layout", lambda nk, a: nk.rms_norm(a.halves(a.x)[0], a.halves(a.weight)[0])),
     Workload("silu_mul_pitched", "layout", lambda nk, a: nk.silu_mul(*a.halves(a.x))),
     Workload("softmax_channels", "layout", lambda nk, a: nk.softmax(a.images(a.x), axis=1)),

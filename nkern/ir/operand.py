@@ -18,6 +18,8 @@ class ExtraAxis(NamedTuple):
     stride: int = 0
     indexed: bool = False
     """Whether another operand's values say where."""
+    paired: bool = False
+    """Whether it has two entries, which a kernel loads and stores together."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Operand:
         return 0 < abs(self.strides[-2]) < abs(self.strides[-1])
 
     @property
+    def is_interleaved(self) -> bool:
+        """Whether a row's pairs lie one after another, with no gaps."""
+        size = self.dtype.itemsize
+        return self.extra_axis.paired and self.extra_axis.stride == size and self.strides[-1] == 2 * size
+
+    @property
     def reach(self) -> tuple[int, int]:
         """The range of bytes that a kernel may touch, measured from the first element."""
         width = self.shape[-1]
@@ -82,6 +90,12 @@ class Operand:
         shape, steps = list(self.shape), list(self.strides)
         extra_axis = ExtraAxis(shape.pop(axis), steps.pop(axis), indexed)
         return replace(self, shape=tuple(shape), strides=tuple(steps), extra_axis=extra_axis)
+
+    def paired(self, interleaved: bool) -> Self:
+        """Rows of half as many pairs: of neighbours, or of an element from each half."""
+        last, count = len(self.shape) - 1, self.shape[-1] // 2
+        first = self.split(last, count, 2).stepping(-1) if interleaved else self.split(last, 2, count).stepping(-2)
+        return replace(first, extra_axis=first.extra_axis._replace(paired=True))
 
     def unsqueezed(self) -> Self:
         """With a last axis of one, so that each element stands for a row."""

@@ -8,4 +8,5 @@ from nkern.reference.elementwise import *  # noqa: F403
 from nkern.reference.matmul import *  # noqa: F403
 from nkern.reference.norm import *  # noqa: F403
 from nkern.reference.recurrence import *  # noqa: F403
+from nkern.reference.rope import *  # noqa: F403
 from nkern.reference.softmax import *  # noqa: F403

@@ -4,7 +4,7 @@ from itertools import product
 
 import nkern as nk
 from nkern.ir.schema import OPS
-from tests.support import product_cases
+from tests.support import product_cases, rope_cases
 from tests.support.checking import BF16, F16, F32, F64, A, Case
 from tests.support.layouts import (
     channels_last,
@@ -234,6 +234,7 @@ EMPTY = [
 ]
 
 CASES = EVERY_OP + OPTIONS + DTYPES + SHAPES + EXTREME_SHAPES + LAYOUTS + IN_PLACE + MAGNITUDES + SUMS + EMPTY
+CASES += rope_cases.CASES
 
 _FLOATS = (F32, F16, BF16, F64)
 _WIDTHS = (3, 8, 31, 64, 128, 500, 1001, 1024, 2048, 3072, 4096, 8192, 14336, 16385, 32768, 50257, 131072, 2**20)

@@ -16,7 +16,7 @@ EXAMPLES = {
     if not (isinstance(getattr(nk, name), type) and issubclass(getattr(nk, name), Exception))
 } | {
     page: (DOCS / page).read_text("utf-8").replace("```", "")
-    for page in ("../README.md", "arrays.md", "products.md", "recurrences.md", "graphs.md", "pytorch.md")
+    for page in ("../README.md", "arrays.md", "products.md", "rope.md", "recurrences.md", "graphs.md", "pytorch.md")
 }
 
 

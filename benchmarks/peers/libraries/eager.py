@@ -147,6 +147,23 @@ def take(table: Tensor, indices: Tensor) -> Call:
     return partial(F.embedding, indices, table)
 
 
+def rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Call:
+    """With tables in `x`'s dtype, as transformers has them."""
+    turned, (cos, sin) = 2 * cos.shape[-1], (table[:, None].to(x.dtype) for table in (cos, sin))
+    pairs, axis = ((-1, 2), -1) if interleaved else ((2, -1), -2)
+
+    def turn() -> Tensor:
+        a, b = x[..., :turned].unflatten(-1, pairs).unbind(axis)
+        y = torch.stack([a * cos - b * sin, a * sin + b * cos], axis).flatten(-2)
+        return y if turned == x.shape[-1] else torch.cat([y, x[..., turned:]], -1)
+
+    return turn
+
+
+def rope_bwd(grad: Tensor, cos: Tensor, sin: Tensor) -> Call:
+    return rope(grad, cos, -sin)
+
+
 def __getattr__(name: str) -> Maker:
     """Any other op is `torch.nn.functional`'s of that name, a gate of an activation, or a gradient of either."""
     if name.startswith("_"):

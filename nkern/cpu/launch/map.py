@@ -10,6 +10,7 @@ from nkern.jit.arguments import Function
 
 _TILE_ROWS = 64
 _HOP_BYTES = min(2 * VECTOR_BYTES, 256)  # Where each Vector is looked up or in another row, fewer are better.
+_PAIR_BYTES = 128  # Half a head of 64. A wider Vector would always be ragged.
 
 
 def prepare(plan: Plan, task: MapTask, reduced: int | None = None) -> None:
@@ -29,5 +30,7 @@ def prepare(plan: Plan, task: MapTask, reduced: int | None = None) -> None:
 
 def _lanes(task: MapTask, hops: bool) -> int:
     size = task.arithmetic.itemsize
+    if any(x.extra_axis.paired for x in task.present):
+        return min(VECTOR_BYTES, _PAIR_BYTES) // size
     hops = hops and all(x.access != "strided" for x in task.present)
     return (_HOP_BYTES if hops and task.width * size >= _HOP_BYTES else VECTOR_BYTES) // size

@@ -24,6 +24,8 @@ def grid_of(task: GridTask, lanes: int, share: int) -> Grid:
 
 def line_of(task: GridTask, operand: Operand, lanes: int) -> Line:
     access, step = operand.access, operand.strides[-1]
+    if operand.is_interleaved:
+        access, step, lanes = "contiguous", operand.dtype.itemsize, 2 * lanes
     return Line(
         address=Address.of(operand),
         jumps=padded(strides.jumps(operand.shape[:-1], operand.strides[:-1]), _USUAL_RANK, 0),
@@ -32,5 +34,7 @@ def line_of(task: GridTask, operand: Operand, lanes: int) -> Line:
         extra_size=operand.extra_axis.size,
         pitch=operand.extra_axis.stride,
         stop=Const(0),
-        spec=Tag(AccessSpec(operand.dtype.name, access, lanes, task.arithmetic.name)),
+        spec=Tag(
+            AccessSpec(operand.dtype.name, access, lanes, task.arithmetic.name, interleaved=operand.is_interleaved)
+        ),
     )

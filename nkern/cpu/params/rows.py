@@ -20,6 +20,8 @@ class AccessSpec(NamedTuple):
     """Whether there is room for a whole Vector wherever one starts, so that `stop` can be ignored."""
     across: bool = False
     """Whether a Vector's lanes are neighbouring rows at one column. `access` and `stop` then speak of those."""
+    interleaved: bool = False
+    """Whether a Vector holds both numbers of its pairs. Otherwise the second ones lie a pitch further on."""
 
 
 class Line(NamedTuple):

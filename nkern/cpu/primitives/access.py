@@ -33,6 +33,8 @@ class Access:
         if self.spec.across:
             self.address += self.column * self.step
             self.column, self.step = stop.like(0), stop.like(self.dtype.itemsize)
+        if self.spec.interleaved:
+            self.column, stop = self.column * 2, stop * 2
         self.left = stop - self.column
         self.whole = self.left >= self.spec.lanes
 

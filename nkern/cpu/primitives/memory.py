@@ -79,6 +79,44 @@ def store(typing: Any, line: Any, j: Any, vector: Any) -> Typed:
     return types.none(line, types.int64, vector), nothing if line == types.none else emit
 
 
+def _partners(builder: ir.IRBuilder, kind: Any, line: Any, column: Any) -> Access:
+    access = Access(builder, kind, line, column)
+    access.address += Value(builder, field(builder, kind, line, "pitch"))
+    return access
+
+
+@intrinsic
+def load_pairs(typing: Any, line: Any, j: Any) -> Typed:
+    """Of a paired operand: a Vector of the first numbers, and one of the second."""
+    spec, dtype = spec_of(line), np.dtype(spec_of(line).dtype)
+    half = VectorType(spec.arithmetic, spec.lanes // 2 if spec.interleaved else spec.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = Access(builder, line, *values).read()
+        if spec.interleaved:
+            halves = [shuffled(stored, stored, range(first, spec.lanes, 2)) for first in (0, 1)]
+        else:
+            halves = [stored, _partners(builder, line, *values).read()]
+        return context.make_tuple(builder, signature.return_type, [widen(each, dtype).raw for each in halves])
+
+    return types.UniTuple(half, 2)(line, types.int64), emit
+
+
+@intrinsic
+def store_pairs(typing: Any, line: Any, j: Any, first: Any, second: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access, lanes = Access(builder, line, *values[:2]), first.lanes
+        a, b = (narrow(Value(builder, vector), access.dtype) for vector in values[2:])
+        if access.spec.interleaved:
+            access.write(shuffled(a, b, [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]))
+        else:
+            access.write(a)
+            _partners(builder, line, *values[:2]).write(b)
+        return context.get_dummy_value()
+
+    return types.none(line, types.int64, first, second), emit
+
+
 @intrinsic
 def move(typing: Any, source: Any, target: Any, j: Any) -> Typed:
     """Copy a Vector's worth of elements between any two dtypes."""

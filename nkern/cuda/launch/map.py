@@ -35,7 +35,10 @@ def sweep_of(loader: Loader, task: MapTask, start: int, stop: int, tiles: Tiling
     place = len(task.shape) - 1 - any(x.is_transposed for x in task.present)
 
     def ordered(outer: Shape, along: int) -> Shape:
-        return (along,) if task.rows == 1 else (*outer[:place], along, *outer[place:])
+        if task.rows == 1:
+            return (along,)
+        # An axis beyond the usual ones costs every thread a division, and a product for each operand.
+        return outer if len(outer) >= USUAL_NDIM and count <= length else (*outer[:place], along, *outer[place:])
 
     shape = ordered(task.shape[:-1], max(ceil_div(count, length), 1))
 

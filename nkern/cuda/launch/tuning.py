@@ -87,7 +87,8 @@ def for_map(task: GridTask) -> Tiling:
     vec = _widest_vec(task)
     # Many operands have no registers for more, and transposed ones ran slower.
     most_vecs = 8 if len(task.present) > 3 or any(x.is_transposed for x in task.present) else 16
-    vecs_per_thread = min(max(_MAP_BYTES // (vec * _largest_item(task)), 2), most_vecs)
+    halves = 2 if any(x.extra_axis.paired and not x.is_interleaved for x in task.present) else 1
+    vecs_per_thread = min(max(_MAP_BYTES // (vec * _largest_item(task)), 2), most_vecs) // halves
     return Tiling(vec, vecs_per_thread, min_blocks_per_sm=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
@@ -228,11 +229,16 @@ def _is_data(operand: Operand | None) -> bool:
 
 def _largest_item(task: GridTask) -> int:
     """Weights do not count: a vector of theirs can take two loads, from cache."""
-    return max((operand.dtype.itemsize for operand in task.present if _is_data(operand)), default=VECTOR_BYTES)
+    return max((_item(operand) for operand in task.present if _is_data(operand)), default=VECTOR_BYTES)
+
+
+def _item(operand: Operand) -> int:
+    return operand.dtype.itemsize * (2 if operand.is_interleaved else 1)
 
 
 def is_vectorizable(operand: Operand, vec: int) -> bool:
-    if operand.access != "contiguous":
+    if operand.access != "contiguous" and not operand.is_interleaved:
         return operand.access == "broadcast" or (operand.access == "repeated" and operand.repeat % vec == 0)
-    distances = operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides[:-1]
-    return strides.are_multiples(distances, min(vec * operand.dtype.itemsize, VECTOR_BYTES))
+    pitch = 0 if operand.is_interleaved else operand.extra_axis.stride
+    distances = operand.misalignment + operand.offset, pitch, *operand.strides[:-1]
+    return strides.are_multiples(distances, min(vec * _item(operand), VECTOR_BYTES))

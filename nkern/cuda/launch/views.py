@@ -25,6 +25,9 @@ def view_of(loader: Loader, task: GridTask, operand: Operand, tiles: Tiling, jum
     tuning.check_alignment(operand)
     uniform = operand.access in ("broadcast", "repeated")
     space: Space = "reused" if operand.parameter else "data"
+    interleaved = operand.is_interleaved and tiles.vec > 1
+    vec = 2 * tiles.vec if interleaved else tiles.vec
+    spec = AccessSpec(operand.dtype.name, task.arithmetic.name, loader.capability, vec, uniform, space, interleaved)
     return View(
         address=Address.of(operand),
         jumps=jumps,
@@ -32,5 +35,5 @@ def view_of(loader: Loader, task: GridTask, operand: Operand, tiles: Tiling, jum
         repeat=FastDivmod.of(operand.repeat, task.width) if operand.access == "repeated" else None,
         extra_size=operand.extra_axis.size,
         pitch=operand.extra_axis.stride,
-        spec=Tag(AccessSpec(operand.dtype.name, task.arithmetic.name, loader.capability, tiles.vec, uniform, space)),
+        spec=Tag(spec),
     )

@@ -40,6 +40,8 @@ class AccessSpec(NamedTuple):
     uniform: bool = False
     """Whether a vector is one stored element over again, and not `vec` neighbours."""
     space: Space = "data"
+    interleaved: bool = False
+    """Whether a vector holds both numbers of its pairs. Otherwise the second ones lie a pitch further on."""
 
 
 class FastDivmod(NamedTuple):

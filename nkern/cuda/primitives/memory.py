@@ -75,6 +75,17 @@ class Access:
         vectors = [formats.unpacked(words, self.dtype) for words in self.read()]
         return [[convert(item, self.dtype, dtype, formats.widen, narrow) for item in vector] for vector in vectors]
 
+    def read_numbers(self) -> list[Value]:
+        """A Tile's."""
+        vectors = self.read()
+        if self.spec.arithmetic not in PAIRS.values():
+            vectors = [self.whole(formats.decoded(words, self.dtype)) for words in vectors]
+        return [number for vector in vectors for number in vector]
+
+    def write_numbers(self, numbers: list[Value]) -> None:
+        vectors = [numbers[first : first + self.count] for first in range(0, len(numbers), self.spec.vec)]
+        self.write([formats.encoded(vector, self.dtype, self.spec.capability) for vector in vectors])
+
     def whole(self, vector: list[Value]) -> list[Value]:
         return vector * (self.spec.vec // self.count)
 
@@ -91,10 +102,7 @@ def tile_of(cursor: Any) -> TileType:
 
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = Access(builder, signature.args[0], values[0])
-    vectors = access.read()
-    if access.spec.arithmetic not in PAIRS.values():
-        vectors = [access.whole(formats.decoded(words, access.dtype)) for words in vectors]
-    return access.tile.pack([number for vector in vectors for number in vector])
+    return access.tile.pack(access.read_numbers())
 
 
 @intrinsic
@@ -146,12 +154,51 @@ def store(typing: Any, cursor: Any, tile: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         access = Access(builder, cursor, values[0])
-        numbers = spread(context, builder, values[1], tile, access.tile)
-        vectors = [numbers[first : first + access.count] for first in range(0, len(numbers), access.spec.vec)]
-        access.write([formats.encoded(vector, access.dtype, access.spec.capability) for vector in vectors])
+        access.write_numbers(spread(context, builder, values[1], tile, access.tile))
         return context.get_dummy_value()
 
     return types.none(cursor, tile), nothing if cursor == types.none else emit
+
+
+def _half_of(cursor: Any) -> TileType:
+    tile = tile_of(cursor)
+    return TileType(tile.dtype, tile.vectors, tile.vec // 2) if spec_of(cursor).interleaved else tile
+
+
+def _partners(builder: ir.IRBuilder, kind: Any, cursor: Any) -> Access:
+    access, pitch = Access(builder, kind, cursor), Value(builder, field(builder, kind, cursor, "pitch"))
+    access.addresses = [address + pitch for address in access.addresses]
+    return access
+
+
+@intrinsic
+def load_pairs(typing: Any, cursor: Any) -> Typed:
+    """Of a paired operand: a Tile of the first numbers, and one of the second."""
+    half = _half_of(cursor)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = Access(builder, cursor, values[0]).read_numbers()
+        if spec_of(cursor).interleaved:
+            halves = numbers[::2], numbers[1::2]
+        else:
+            halves = numbers, _partners(builder, cursor, values[0]).read_numbers()
+        return context.make_tuple(builder, signature.return_type, list(map(half.pack, halves)))
+
+    return types.UniTuple(half, 2)(cursor), emit
+
+
+@intrinsic
+def store_pairs(typing: Any, cursor: Any, first: Any, second: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (spread(context, builder, *tile, _half_of(cursor)) for tile in zip(values[1:], (first, second)))
+        if spec_of(cursor).interleaved:
+            Access(builder, cursor, values[0]).write_numbers([number for pair in zip(a, b) for number in pair])
+        else:
+            Access(builder, cursor, values[0]).write_numbers(a)
+            _partners(builder, cursor, values[0]).write_numbers(b)
+        return context.get_dummy_value()
+
+    return types.none(cursor, first, second), emit
 
 
 @intrinsic

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nkern.core.strides import ceil_div
+from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.wgsl.launch import bindings
@@ -13,7 +14,8 @@ from nkern.wgsl.runtime.gpu import WebGpu
 
 
 def prepare(plan: Plan[WebGpu], task: MapTask) -> None:
-    plan.device.launch(plan, steps(task, plan.device, plan.device.tuning.map_quads))
+    halves = 2 if any(x.extra_axis.paired for x in task.present) else 1
+    plan.device.launch(plan, steps(task, plan.device, ceil_div(plan.device.tuning.map_quads, halves)))
 
 
 def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
@@ -37,17 +39,23 @@ def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
 
 
 def _bands(task: MapTask, max_binding_size: int) -> Iterator[tuple[MapTask, dict[str, int]]]:
-    """A look-up in a table that no binding covers runs once for each band of its rows. Other tasks run once."""
-    name, table = next(((name, x) for name, x in task.inputs.items() if x and x.extra_axis.indexed), ("", None))
-    if not table:
+    """A look-up in tables that no binding covers runs once for each band of their rows. Other tasks run once."""
+    tables = {name: x for name, x in task.inputs.items() if x and x.extra_axis.indexed}
+    if not tables:
         yield task, {}
         return
-    (entries, pitch, _), whole = table.extra_axis, bindings.span(table) <= max_binding_size
-    rows = max(entries if whole else max_binding_size // 2 // max(abs(pitch), 1), 1)
+    largest = max(tables.values(), key=bindings.span)
+    entries, whole = largest.extra_axis.size, bindings.span(largest) <= max_binding_size
+    pitch = max(abs(table.extra_axis.stride) for table in tables.values())
+    rows = max(entries if whole else max_binding_size // 2 // max(pitch, 1), 1)
     for first in range(0, max(entries, 1), rows):
-        extra_axis = table.extra_axis._replace(size=min(rows, entries - first))
-        band = replace(table, offset=table.offset + first * pitch, extra_axis=extra_axis)
-        yield replace(task, inputs=task.inputs | {name: band}), {"first_entry": first, "entries": entries}
+        bands = {name: _band(table, first, min(rows, entries - first)) for name, table in tables.items()}
+        yield replace(task, inputs=task.inputs | bands), {"first_entry": first, "entries": entries}
+
+
+def _band(table: Operand, first: int, rows: int) -> Operand:
+    axis = table.extra_axis
+    return replace(table, offset=table.offset + first * axis.stride, extra_axis=axis._replace(size=rows))
 
 
 def _longest_axis(piece: MapTask) -> tuple[int, int]:

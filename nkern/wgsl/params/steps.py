@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nkern.core import strides, symbolic
@@ -11,7 +11,7 @@ from nkern.core.scalars import storable
 from nkern.core.strides import Shape, ceil_div
 from nkern.core.symbolic import is_integer
 from nkern.errors import DeviceError
-from nkern.ir.operand import Access, Operand, Operands
+from nkern.ir.operand import Access, ExtraAxis, Operand, Operands
 
 QUAD = 4
 """Shaders work on four elements of a row at a time."""
@@ -34,12 +34,13 @@ class AccessSpec(NamedTuple):
     name: str
     dtype: str | None = None
     bits: int = 0
-    access: Access | Literal["quads", "vectors", "uniform"] = "contiguous"
+    access: Access | Literal["quads", "vectors", "uniform", "interleaved"] = "contiguous"
     written: bool = False
     writable: bool = False
     """WebGPU refuses to bind a buffer both read-only and writable, so an input that shares one says this too."""
     vec: int = 0
     load: int = 0
+    paired: bool = False
 
 
 class Variant(NamedTuple):
@@ -116,6 +117,8 @@ class Step:
                 return AccessSpec(name, dtype, bits, "uniform", vec=operand.shape[0])
             if name in self.vecs:
                 return AccessSpec(name, dtype, bits, "vectors", False, False, *self.vecs[name])
+            if operand.extra_axis.paired:
+                return AccessSpec(name, dtype, bits, _access_to_pairs(operand), name in self.outputs, paired=True)
             is_ragged = operand.shape[-1] % QUAD != 0
             if (is_ragged and not self.short_quads) or not in_quads(operand):
                 return AccessSpec(name, dtype, bits, operand.access, name in self.outputs)
@@ -151,6 +154,15 @@ class Step:
         *outer, width = self.shape
         grid = {"rank": len(outer), "rows": math.prod(outer), "width": width, "workgroups": self.workgroups}
         return {"zero": 0, **grid, **self.numbers}
+
+
+def _access_to_pairs(operand: Operand) -> Access | Literal["quads", "interleaved"]:
+    if operand.shape[-1] % QUAD:
+        return operand.access
+    if not operand.is_interleaved:
+        return "quads" if in_quads(operand) else operand.access
+    rows = replace(operand, strides=(*operand.strides[:-1], operand.dtype.itemsize), extra_axis=ExtraAxis())
+    return "interleaved" if is_aligned(rows, WIDEST_LOAD) else operand.access
 
 
 def in_quads(operand: Operand) -> bool:

@@ -18,8 +18,8 @@ fn read_${x.name}(at: Spot, distance: u32) -> Bits {
   return ${"sign_extended" if x.dtype == "int32" else "low_bits"}(unpack_${x.bits}(${x.name}_memory[quad]));
 }
 
-fn write_${x.name}(at: Spot, bits: Bits) {
-  let quad = row_start(task.${x.name}, at.place) / 4u + at.column / 4u;
+fn write_at_${x.name}(at: Spot, distance: u32, bits: Bits) {
+  let quad = (row_start(task.${x.name}, at.place) + distance) / 4u + at.column / 4u;
   if (at.count == 4u) {
     ${x.name}_memory[quad] = pack_${x.bits}(bits.low);
   } else if (at.count > 0u) {
@@ -80,8 +80,8 @@ fn put_${x.name}(i: u32, low: u32, high: u32) {
   #end
 }
 
-fn write_${x.name}(at: Spot, bits: Bits) {
-  let i = elements_of_${x.name}(at);
+fn write_at_${x.name}(at: Spot, distance: u32, bits: Bits) {
+  let i = elements_of_${x.name}(at) + distance;
   #if x.access == "broadcast"
   if (at.column == 0u && at.count > 0u) {
     put_${x.name}(i.x, bits.low.x, bits.high.x);
@@ -113,3 +113,7 @@ fn write_${x.name}(at: Spot, bits: Bits) {
 }
 
 #end
+
+fn write_${x.name}(at: Spot, bits: Bits) {
+  write_at_${x.name}(at, 0u, bits);
+}

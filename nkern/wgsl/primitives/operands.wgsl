@@ -9,7 +9,18 @@
 #include "primitives/vectors"
 #end
 
-#for x in [x for x in present if x.access not in ("vectors", "uniform")]
+#if any(x.paired for x in present)
+struct Pairs {
+  a: vec4f,
+  b: vec4f,
+}
+#end
+
+#for x in [x for x in present if x.paired]
+#include "primitives/pairs"
+#end
+
+#for x in [x for x in present if x.access not in ("vectors", "uniform") and not x.paired]
 #include "primitives/memory"
 
 fn load_${x.name}(j: u32) -> vec4f {

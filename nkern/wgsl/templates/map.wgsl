@@ -13,11 +13,19 @@ fn spot(j: u32) -> Spot {
 }
 
 #for x in [x for x in present if not x.written]
+#if x.paired
+var<private> ${x.name}_held: array<Pairs, QUADS>;
+
+fn load_pairs_${x.name}(j: u32) -> Pairs {
+  return ${x.name}_held[j];
+}
+#else
 var<private> ${x.name}_held: array<Bits, QUADS>;
 
 fn bits_of_${x.name}(j: u32) -> Bits {
   return ${x.name}_held[j];
 }
+#end
 #end
 
 fn find(number: u32) -> Spot {
@@ -40,7 +48,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
   for (var j = 0u; j < QUADS; j++) {
     #for x in [x for x in present if not x.written]
+    #if x.paired
+    ${x.name}_held[j] = read_pairs_${x.name}(spots[j]);
+    #else
     ${x.name}_held[j] = read_${x.name}(spots[j], 0u);
+    #end
     #end
   }
   for (var j = 0u; j < QUADS; j++) {

@@ -11,6 +11,7 @@ from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.product_cases import FUSED
 from tests.support.product_checking import INT8, NF4, Linear, Matmul
+from tests.support.rope_cases import LOOKED_UP, Q, Rope
 from tests.support.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
@@ -44,6 +45,15 @@ def test_compiles_to_registers_and_no_calls(case, capability):
         assert f".target sm_{capability}" in ptx
         assert "st.global" in ptx
         assert not re.search(r"\.local\b|\bcall\b", ptx)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("case", [Rope("rope", Q, BF16), Rope("rope", Q, BF16, interleaved=True, **LOOKED_UP)], ids=str)
+def test_rope_moves_sixteen_bytes_at_a_time_and_caches_its_tables(case):
+    (ptx,) = compiled(case, 90)
+    vectors = set(re.findall(r"(?:ld|st)\.global\S*\.v\d\S*", ptx))
+    assert vectors == {"ld.global.v4.b32", "ld.global.nc.v4.b32", "st.global.v4.b32"}
+    assert not re.search(r"\.local\b|\bcall\b", ptx)
 
 
 @pytest.mark.compiles

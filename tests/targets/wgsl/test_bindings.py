@@ -8,6 +8,7 @@ from nkern import reference
 from nkern.wgsl.runtime import pipelines
 from tests.support.checking import F16, F32, A, Case, assert_close, check
 from tests.support.layouts import flipped, packed, shifted, stepped, transposed
+from tests.support.rope_cases import Rope
 from tests.support.webgpu import WINDOW, normal
 
 pytestmark = pytest.mark.on("webgpu")
@@ -27,6 +28,7 @@ def test_the_most_operands_fit_in_eight_buffers(device):
         Case("take", (900, 200), indices=A("int64", (400,))),
         Case("take", (900, 200), F32, transposed, indices=A("int32", (40,))),
         Case("take", (3, 50_000), indices=A("uint8", (4,))),
+        Rope("rope", (2, 50, 3, 64), cos=A(shape=(3000, 32)), positions=A("int64", (2, 50)), out="x"),
         Case("rms_norm", (300, 200), F32, flipped),
         Case("softmax", (5, 7, 30, 200), mask=A(shape=(5, 1, 30, 200))),
         Case("softmax", (300, 200), axis=0),

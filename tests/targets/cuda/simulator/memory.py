@@ -71,6 +71,20 @@ def store(cursor, tile):
 store_index = store
 
 
+def load_pairs(cursor):
+    if cursor.spec.value.interleaved:
+        return load(cursor)[:, ::2], load(cursor)[:, 1::2]
+    return load(cursor), load(cursor._replace(address=cursor.address + cursor.pitch))
+
+
+def store_pairs(cursor, first, second):
+    if cursor.spec.value.interleaved:
+        store(cursor, np.stack([first, second], -1).reshape(len(first), -1))
+    else:
+        store(cursor, first)
+        store(cursor._replace(address=cursor.address + cursor.pitch), second)
+
+
 def move(source, target):
     values, dtype = _read(source), np.dtype(target.spec.value.dtype)
     if dtype.kind in "iu" and values.dtype.kind not in "iu":
