@@ -83,6 +83,7 @@ def test_a_pattern_picks_one_op():
 def test_peak_memory_counts_an_ops_results(device):
     timer = SuiteTimer(device)
     x = timer.put(np.ones((256, 200), np.float32))
+    nk.silu_mul_bwd(x, x, x)  # A benchmark's call is always planned already.
     assert timer.peak_bytes(lambda: nk.silu_mul_bwd(x, x, x)) == pytest.approx(2 * 256 * 200 * 4, rel=0.02)
 
 

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,14 @@ import pytest
 
 import nkern as nk
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+TEXTS = {name: page.read_text("utf-8") for name, page in PAGES.items()}
 EXAMPLES = {
     name: getattr(nk, name).__doc__
     for name in nk.__all__
     if not (isinstance(getattr(nk, name), type) and issubclass(getattr(nk, name), Exception))
-} | {
-    page: (DOCS / page).read_text("utf-8").replace("```", "")
-    for page in ("../README.md", "arrays.md", "products.md", "rope.md", "recurrences.md", "graphs.md", "pytorch.md")
-}
+} | {name: text.replace("```", "") for name, text in TEXTS.items() if ">>>" in text}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -28,15 +28,29 @@ def test_examples(name):
 
 
 def test_the_table_of_ops_is_current():
-    pytest.importorskip("torch")
-    from tests import op_table
+    script = runpy.run_path(str(ROOT / "scripts/op_table.py"))
+    assert script["rewritten"](TEXTS["ops.md"]) == TEXTS["ops.md"], script["__doc__"]
+    assert "| `log_softmax(x, axis=-1)` | `log_softmax_bwd(grad, y, axis=-1)` | autograd |" in TEXTS["ops.md"]
 
-    assert op_table.TABLE.search(op_table.PAGE.read_text("utf-8"))[0] == op_table.table(), op_table.__doc__
+
+@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "architecture.md"])
+def test_quoted_code_is_the_sources(name):
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("nkern/**/softmax.*") if path.suffix != ".pyc")
+    blocks = re.findall(r"```(?:python|wgsl)\n(.*?)```", TEXTS[name], re.DOTALL)
+    assert blocks and [part for block in blocks for part in block.split("\n\n") if part.strip() not in sources] == []
 
 
-@pytest.mark.parametrize("page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
-def test_links_and_paths_lead_somewhere(page):
-    text = page.read_text("utf-8")
-    links = [page.parent / target for target in re.findall(r"\]\((?!http)([^)#]+)", text)]
-    paths = [DOCS.parent / path for path in re.findall(r"`((?:nkern|tests|scripts|examples)/[\w./]*)`", text)]
-    assert [path for path in links + paths if not path.exists()] == []
+@pytest.mark.parametrize("name", PAGES)
+def test_links_and_paths_lead_somewhere(name):
+    named = re.findall(r"`((?:nkern|tests|scripts|examples|benchmarks)/[\w./]*)[` ]", TEXTS[name])
+    missing = [path for path in named if not (ROOT / path).exists()]
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TEXTS[name]):
+        target = PAGES[name].parent / (file or name)
+        if not target.exists() or (heading and heading not in _anchors(target)):
+            missing.append(f"{file}#{heading}")
+    assert missing == []
+
+
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
