@@ -39,8 +39,6 @@ def recorder(op: Schema) -> Callable[[Any, Sequence[Any], Any], None]:
 
 def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
     op, wanted, options, ungraded = ctx.call
-    if torch.is_grad_enabled():
-        raise RuntimeError(f"{op.name}: nkern has no double backward, expected create_graph=False")
     if (hooks.HOOKS and hooks.recorder()) or (hasattr(ctx, "replayed") and not ctx.replayed.is_set()):
         raise RuntimeError(
             f"{op.name}: autograd would read results that nkern.capture has yet to compute; "
@@ -48,11 +46,17 @@ def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         )
     if grads[0] is None and grads[-1] is None:
         return (None,) * len(wanted) + ungraded
-    given = (*grads, *ctx.saved_tensors)
+    return apply_vjp(op.name, op.vjp, wanted, (*grads, *ctx.saved_tensors), options) + ungraded
+
+
+def apply_vjp(name: str, vjp: Callable[..., Any], first: Any, given: Sequence[Any], options: Sequence[Any] = ()) -> Any:
+    """`vjp(first, *given, *options)`, whichever kinds of tensor autograd has given."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"{name}: nkern has no double backward, expected create_graph=False")
     if all(map(_is_plain, given)):
-        return op.vjp(wanted, *given, *options) + ungraded
+        return vjp(first, *given, *options)
     with tracing.through_dispatcher():
-        return op.vjp(wanted, *map(_materialized, given), *options) + ungraded
+        return vjp(first, *map(_materialized, given), *options)
 
 
 def _is_plain(x: Any) -> bool:
