@@ -14,6 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="every op once on each target, and the tests marked quick")
     parser.addoption("--thorough", action="store_true", help="cross every op with every dtype, width and layout")
     parser.addoption("--variants", type=int, default=8, help="kernel variants that the property test draws a target")
     parser.addoption("--examples", type=int, default=30, help="cases that it draws for each variant")
@@ -34,9 +35,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", marker.args if marker else targets.TARGETS)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("target") == "cuda":
+            item.add_marker("gpu")
     if not config.getoption("thorough"):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+    if config.getoption("quick"):
+        items[:] = [item for item in items if item.get_closest_marker("quick")]
 
 
 def pytest_terminal_summary(terminalreporter):

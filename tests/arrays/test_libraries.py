@@ -11,7 +11,7 @@ from nkern import reference
 from tests.support import libraries
 from tests.support.checking import BF16, F16, F32, assert_close, noise, on
 from tests.support.libraries import LIBRARIES
-from tests.support.product_checking import INT8, NF4
+from tests.support.matrices import INT8, NF4
 
 
 def label(value):

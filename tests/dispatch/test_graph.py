@@ -10,9 +10,9 @@ import pytest
 
 import nkern as nk
 from nkern import reference
+from tests.families.recurrence import V7, usual
 from tests.support.checking import F32, assert_close, noise, on
 from tests.support.layouts import bits
-from tests.support.scan_cases import V7, usual
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -59,17 +59,17 @@ def test_a_replay_sees_refilled_inputs_and_gives_the_ops_own_bits(device, rows):
 def test_a_replay_sees_updated_sequences(device, op):
     """No result is read between the replays, so each update has to wait its turn."""
     case = usual(op, [3, 0, 9])
-    inputs, want_state, seqs = case.inputs(), case.state(), case.sequences()
-    arrays, state = {name: on(device, values) for name, values in inputs.items()}, on(device, want_state)
+    inputs, seqs = case.inputs(), case.sequences()
+    arrays = {name: on(device, values) for name, values in inputs.items()}
     with nk.capture(device) as graph:
-        y = case.run(arrays, state, seqs)
+        (y,) = case.run(arrays | {"seqs": seqs})
     pairs = []
     for lengths, slots in [([3, 0, 9], [0, 1, 2]), ([0, 12, 0], [1, 4, 0]), ([1, 1, 10], [4, 3, 2])]:
         seqs.update(lengths, slots)
         graph.replay()
-        want, want_state = case.expected(inputs, want_state, seqs)
+        want, inputs["state"] = case.expected(inputs | {"seqs": seqs})
         pairs.append((nk.copy(y), want))
-    for got, want in [*pairs, (state, want_state)]:
+    for got, want in [*pairs, (arrays["state"], inputs["state"])]:
         assert_close(got, want)
 
 

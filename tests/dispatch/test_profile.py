@@ -8,8 +8,8 @@ import pytest
 
 import nkern as nk
 from nkern import reference
+from tests.families.recurrence import V7, usual
 from tests.support.checking import assert_close, noise, on
-from tests.support.scan_cases import V7, usual
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -61,13 +61,13 @@ def test_the_trace_is_in_chromes_format(device, prof, tmp_path):
 
 def test_only_the_memory_that_an_op_names_is_counted(device):
     case, x = usual(V7, [3, 9]), on(device, X)
-    inputs, state = case.inputs(), case.state()
+    inputs = case.inputs()
     with nk.profile() as prof:
-        case.run({name: on(device, values) for name, values in inputs.items()}, on(device, state), case.sequences())
+        case.run({name: on(device, values) for name, values in inputs.items()})
         nk.take(x, on(device, [5, 7], "int32"))
         nk.softmax(x, out=x)
         nk.softmax(x[:0])
-    scan = 7 * inputs["r"].nbytes + 2 * state[:2].nbytes
+    scan = 7 * inputs["r"].nbytes + 2 * inputs["state"][:2].nbytes
     assert [event.bytes for event in prof.events] == [scan, 8 + 2 * X[:2].nbytes, 2 * X.nbytes, 0]
 
 

@@ -5,9 +5,10 @@ import pytest
 import nkern as nk
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
+from tests.families.matmul import Linear
 from tests.support.checking import BF16, F16, F32, A, Case, check, noise, on
 from tests.support.layouts import packed, pitched
-from tests.support.product_checking import INT8, NF4, Linear
+from tests.support.matrices import INT8, NF4
 from tests.support.targets import HARDWARE
 
 ROWS = (2048, 200)

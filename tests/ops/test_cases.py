@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
+import nkern as nk
 from nkern import reference
-from tests.support.cases import EVERY_OP, PUBLIC_OPS, cases_for
+from nkern.ir.schema import OPS
+from tests.support.cases import EVERY_OP, cases_for
 from tests.support.checking import BF16, F16, F32, assert_close, check, check_twice
-from tests.support.product_cases import PRODUCTS
-from tests.support.rope_cases import CASES as ROPES
-from tests.support.scan_cases import CASES as SCANS
 
 
 @pytest.mark.listed.with_args(cases_for)
@@ -17,11 +16,9 @@ def test_case(target, device, case):
 
 
 def test_every_op_has_a_case_and_a_reference():
-    ops = set(PUBLIC_OPS)
-    # Matrices and tokens are checked in tests/ops/test_quantize.py and tests/ops/test_sample.py.
-    listed = {case.op for case in EVERY_OP + PRODUCTS + SCANS + ROPES} - {"token_shifts"}
-    assert listed | {"quantize_int8", "quantize_nf4", "sample"} == ops
-    assert ops <= set(dir(reference))
+    ops = {op.name for op in OPS.values()}
+    assert {case.op for case in EVERY_OP} == ops
+    assert ops & set(nk.__all__) <= set(dir(reference))
 
 
 @pytest.mark.parametrize("dtype", [F32, F16, BF16])

@@ -6,8 +6,8 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.core import registry
+from tests.families.matmul import linear_slack
 from tests.support.checking import F16, assert_close, noise, on
-from tests.support.product_checking import linear_slack
 
 ROWS, WIDTH = 2**21 + 2, 1024
 MARKED = slice(None, None, ROWS - 1)

@@ -5,10 +5,10 @@ import pytest
 
 import nkern as nk
 from nkern import reference
+from tests.families.matmul import FUSED, Linear
 from tests.support.checking import BF16, F16, F32, A, assert_close, check, on
 from tests.support.layouts import bits
-from tests.support.product_cases import FUSED
-from tests.support.product_checking import INT8, NF4, Linear
+from tests.support.matrices import INT8, NF4
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -65,9 +65,9 @@ def test_a_quantised_product_gives_a_non_finite_row(device, form, sizes, dtype):
     assert_close(got[1:-1], want[1:-1], slack=slack[1:-1])
 
 
-@pytest.mark.parametrize("activation", ["relu", "silu", "gelu_tanh"])
+@pytest.mark.parametrize("activation", ["relu", "silu", "gelu_tanh", "softplus"])
 def test_the_activation_takes_its_limits(device, activation):
-    case = Linear((3, 20, 200), activation=activation, **FUSED)
+    case = Linear((2, 3, 20, 200), activation=activation, **FUSED)
     inputs = case.inputs()
     inputs["bias"][:5] = np.nan, np.inf, -np.inf, 1e4, -1e4
     assert_close(run(case, inputs, device), case.expected(inputs)[0], level=1)

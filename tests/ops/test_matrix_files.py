@@ -13,7 +13,7 @@ import nkern as nk
 from nkern import reference
 from tests.support import children
 from tests.support.checking import BF16, F16, F32, noise, on
-from tests.support.product_checking import INT8, Format, assert_same_matrix
+from tests.support.matrices import INT8, Format, assert_same_matrix
 
 safetensors = pytest.importorskip("safetensors")
 

@@ -9,8 +9,9 @@ from nkern.core import registry
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.runtime import source
-from tests.support.cases import ACTIVATIONS, EVERY_OP, MAPS
-from tests.support.checking import BF16, F16, F32, F64, Case, as_tuple, assert_close, noise, on
+from tests.families.activation import ACTIVATIONS
+from tests.support.cases import EVERY_OP
+from tests.support.checking import BF16, F16, F32, F64, Case, as_tuple, assert_close, check, noise, on, ops_of
 from tests.support.targets import HARDWARE
 
 _SIZES = [0, 1e-30, 1e-3, 1, 5.5, 9, 17, 44.5, 87, 88.5, 89, 104, 710, 1e4, 1e13, 1e19, 3e38, np.inf]
@@ -38,27 +39,22 @@ def test_activations_take_their_limits(device, op, option, dtype):
     assert_close(got, getattr(reference, op)(*inputs, *option), level=0.1)
 
 
-def assert_follows_the_reference(case, inputs, device):
-    results = getattr(nk, case.op)(**{name: on(device, x, x.dtype) for name, x in inputs.items()}, **case.options)
-    for got, want in zip(as_tuple(results), case.expected(inputs)):
-        assert_close(got, want)
-
-
 WIDE = [Case(op, (3, 131072)) for op in ("rms_norm_bwd", "softmax")]
+ALONG_ROWS = ops_of("norm", "softmax", "reduction", "matmul")
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("case", EVERY_OP + WIDE, ids=str)
+@pytest.mark.parametrize("case", [case for case in EVERY_OP + WIDE if case.spreads_nan], ids=str)
 def test_a_nan_spoils_only_its_own_element_or_row(device, case):
     for name, clean in case.inputs().items():
-        if clean.shape == case.shape:
+        if clean.shape == case.shape and clean.dtype.kind == "f":
             spoiled = clean.copy()
             spoiled.flat[-2] = np.nan
-            assert_follows_the_reference(case, case.inputs() | {name: spoiled}, device)
+            check(case, device, case.inputs() | {name: spoiled})
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("case", [case for case in EVERY_OP if case.op not in (*MAPS, "blend", "take")], ids=str)
+@pytest.mark.parametrize("case", [case for case in EVERY_OP if case.op in ALONG_ROWS], ids=str)
 def test_an_infinity_spoils_only_its_own_row(device, case):
     inputs = case.inputs()
     clean = case.expected(inputs)[0]
@@ -85,6 +81,39 @@ def test_softmax_gives_masked_places_exactly_zero(device, width):
 def test_softmax_of_the_largest_logits(device, scale):
     x = np.array([[3e38, -3e38, 3e38], [-3e38, -3e38, -3e38], [1e10, 0, -1e10]], F32)
     assert_close(nk.softmax(on(device, x), scale=scale), [[0.5, 0, 0.5], [1 / 3] * 3, [1, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("target", "width"), [("simulator", 200), *((target, width) for target in HARDWARE for width in (200, 2**20))]
+)
+def test_log_softmax_keeps_masked_places_and_spoils_only_rows_without_a_sum(device, width):
+    """Where a wide row is split, whole parts of it are masked."""
+    x = noise((6, width))
+    x[0, :-1] = x[1, width // 8 :] = x[2] = -np.inf
+    x[3, -1], x[4, 0] = np.nan, np.inf
+    y = nk.to_numpy(nk.log_softmax(on(device, x)))
+    assert y[0, -1] == 0 and np.array_equal(np.isneginf(y[:2]), np.isneginf(x[:2])) and np.isnan(y[2:4]).all()
+    with np.errstate(invalid="ignore"):
+        assert_close(y, reference.log_softmax(x))
+
+
+def test_log_softmax_of_the_largest_logits(device):
+    x = [[3e38, 0, 3e38], [-3e38, -3e38, -3e38], [1e10, 0, -1e10], [3e38, -3e38, 1e38], [0, -200, -1000]]
+    want = [[-np.log(2), -3e38, -np.log(2)], [-np.log(3)] * 3, [0, -1e10, -2e10], [0, -np.inf, -2e38], [0, -200, -1000]]
+    assert_close(nk.log_softmax(on(device, x)), want, level=0.1)
+
+
+def test_a_masked_place_passes_its_own_gradient_through_log_softmax(device):
+    y = [[np.log(0.25), -np.inf, np.log(0.75), -1000]]
+    assert_close(nk.log_softmax_bwd(on(device, [[1, 2, 3, -2]]), on(device, y)), [[0, 2, 0, -2]])
+
+
+def test_softplus_far_from_zero(device):
+    """Its small values are right to their own size, and exp(-100) may be flushed to zero."""
+    x, small = on(device, [-np.inf, -100, -30, -17, 0, 1000, np.inf]), [0, np.exp(-100), np.exp(-30), np.exp(-17)]
+    exact = {"level": 0, "slack": float(np.finfo(F32).tiny)}
+    assert_close(nk.softplus(x), [*small, np.log(2), 1000, np.inf], **exact)
+    assert_close(nk.softplus_bwd(on(device, [1] * 7), x), [*small, 0.5, 1, 1], **exact)
 
 
 def test_a_mask_of_the_least_number_is_not_infinite(device):
@@ -133,7 +162,7 @@ def test_no_gradient_gets_through_a_closed_gate(device):
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("case", [case for case in EVERY_OP + WIDE if "norm" in case.op], ids=str)
+@pytest.mark.parametrize("case", [case for case in EVERY_OP + WIDE if case.op in ops_of("norm")], ids=str)
 def test_a_row_whose_squares_overflow_is_nan_and_never_zeros(device, case):
     inputs = case.inputs()
     want = case.expected(inputs)[0]

@@ -12,10 +12,8 @@ import nkern as nk
 from nkern.core import registry
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
-from tests.support import cancellation
-from tests.support.checking import F32, assert_close
+from tests.support.checking import F32, assert_close, check
 from tests.support.layouts import GUARD, Placed, bits
-from tests.support.scan_checking import Scan, check_scan
 from tests.support.variants import variants_for
 
 _SPECIALS = st.sampled_from([np.nan, np.inf, -np.inf, 0.0, -0.0, 6e-8, -1e-30, 60_000.0, -60_000.0])
@@ -43,8 +41,8 @@ def test_drawn_cases(target, device, case, request, monkeypatch):
     def check_one(data):
         drawn = variant.case(data.draw)
         hypothesis.note(drawn.name)
-        if isinstance(drawn, Scan):
-            check_scan(drawn, device)
+        if drawn.updated:
+            check(drawn, device)
         else:
             check_drawn(drawn, device, variant.overlapped, data.draw)
         passed.append(drawn.name)
@@ -61,8 +59,7 @@ def check_drawn(case, device, overlapped, draw):
         if name == overlapped:
             inputs[name] = Overlap(values, device, layout, draw)
         else:
-            guard = GUARD if values.dtype.kind in "iu" or name in case.outs else np.nan
-            inputs[name] = Placed(values, device, layout, guard)
+            inputs[name] = Placed(values, device, layout, case.guard_of(name, values))
     values = {name: placed.values for name, placed in inputs.items()}
     expected = case.expected(values)
     outs = [
@@ -74,7 +71,7 @@ def check_drawn(case, device, overlapped, draw):
     arrays = tuple(out and getattr(out, "out", out.array) for out in outs)
     results = case.run({name: each.array for name, each in inputs.items()}, arrays if len(arrays) > 1 else arrays[0])
 
-    judged = zip(results, outs, arrays, expected, cancellation.terms(case, values), case.result_dtypes(values))
+    judged = zip(results, outs, arrays, expected, case.terms(values), case.result_dtypes(values))
     for number, (result, out, array, want, terms, dtype) in enumerate(judged):
         assert result is array if out or want is None else result.dtype == dtype
         if want is not None:

@@ -1,4 +1,4 @@
-"""The quantisers against the reference, and the matrices that they return."""
+"""The quantisers on special weights, and the matrices that they return."""
 
 import copy
 import pickle
@@ -9,12 +9,11 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.ir.formats import NF4_LEVELS
-from tests.support.checking import BF16, F16, F32, F64, assert_close, noise, on
-from tests.support.layouts import Placed, packed, stepped, transposed
-from tests.support.product_checking import INT8, NF4, Format, assert_same_matrix, fetched, linear_slack
+from tests.families.matmul import linear_slack
+from tests.families.quantize import Quantize
+from tests.support.checking import F32, F64, assert_close, check, noise, on
+from tests.support.matrices import INT8, NF4, Format, assert_same_matrix, fetched
 from tests.support.targets import HARDWARE, why_missing
-
-_TIE = 2e-6  # Of a code's whole range: how near a border float32 may fall on its other side.
 
 
 def label(value):
@@ -22,54 +21,6 @@ def label(value):
 
 
 both_formats = pytest.mark.parametrize("form", [INT8, NF4], ids=label)
-
-
-def assert_int8_follows(matrix, weight):
-    want = reference.quantize_int8(weight)
-    for name in ("mx", "rx", "my", "ry"):
-        assert_close(getattr(matrix, name), getattr(want, name), name)
-    exact = (weight.astype(F64) - want.my[:, None] - want.mx) / want.rx / want.ry[:, None]
-    assert np.abs(nk.to_numpy(matrix.codes) / 255 - exact).max() <= 0.5 / 255 + _TIE
-    assert np.abs(want.codes / 255 - exact).max() <= 0.5 / 255 + 1e-12
-
-
-def assert_nf4_follows(matrix, weight):
-    want = reference.quantize_nf4(weight, matrix.block_size)
-    assert np.array_equal(nk.to_numpy(matrix.absmax), want.absmax.astype(F32))
-    ours, nearest = (np.abs(reference.dequantize(each) - weight.astype(F64)) for each in (matrix.to("cpu"), want))
-    assert (ours - nearest).max() <= _TIE * want.absmax.max()
-    assert weight.shape[1] % 2 == 0 or not (nk.to_numpy(matrix.codes)[:, -1] >> 4).any()
-
-
-WEIGHTS = [
-    *((form, shape, F32, packed) for form in (INT8, NF4) for shape in [(67, 131), (131, 67), (256, 256)]),
-    *((Format(size), (67, 131), F32, packed) for size in (32, 7, 1000)),
-    (INT8, (67, 131), BF16, transposed),
-    (NF4, (67, 131), F16, stepped),
-]
-MORE_WEIGHTS = [
-    *((form, shape, F16, packed) for form in (INT8, NF4) for shape in [(50257, 40), (9, 2**18 + 1), (1024, 1024)]),
-    *((Format(size), (5, 1001), F32, packed) for size in (1, 2, 4096, 2**40)),
-]
-
-
-@pytest.mark.parametrize(
-    ("target", "form", "shape", "dtype", "layout"),
-    [
-        *((target, *weight) for target in HARDWARE for weight in WEIGHTS),
-        *(pytest.param(target, *weight, marks=pytest.mark.thorough) for target in HARDWARE for weight in MORE_WEIGHTS),
-        *((target, NF4, (67, 131), F64, packed) for target in ("cpu", "cuda")),
-        *(("simulator", form, (5, 9), F32, packed) for form in (INT8, Format(4))),
-    ],
-    ids=label,
-)
-def test_codes_are_the_nearest_and_the_weight_is_unchanged(device, form, shape, dtype, layout):
-    weight = Placed(noise(shape, dtype), device, layout, np.nan)
-    matrix = form.quantize(weight.array)
-    assert (matrix.shape, matrix.device) == (shape, device)
-    assert matrix.nbytes == sum(part.nbytes for part in fetched(matrix))
-    (assert_nf4_follows if form.block_size else assert_int8_follows)(matrix, weight.values)
-    assert weight.is_untouched()
 
 
 def test_the_reference_on_matrices_worked_by_hand():
@@ -101,10 +52,10 @@ DEGENERATE = {
 @pytest.mark.parametrize("rows", DEGENERATE.values(), ids=DEGENERATE)
 def test_degenerate_matrices(device, rows):
     weight = np.array(rows, F32)
-    int8, nf4 = (form.quantize(on(device, weight)).to("cpu") for form in (INT8, NF4))
+    int8 = INT8.quantize(on(device, weight)).to("cpu")
     assert all(np.isfinite(part).all() for part in fetched(int8))
     assert np.abs(reference.dequantize(int8) - weight).max() < 0.1
-    assert_nf4_follows(nf4, weight)
+    check(Quantize(NF4, weight.shape), device, {"weight": weight})
 
 
 @pytest.mark.on(*HARDWARE)

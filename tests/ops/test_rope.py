@@ -1,13 +1,13 @@
 """Rotary embeddings: answers written out, other libraries' answers, positions out of range, and bad input."""
 
-import warnings
-
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern import reference
 from tests.support.checking import BF16, F32, F64, assert_close, assert_reads, noise, on
+from tests.support.onnx_cases import onnx_cases
+from tests.support.targets import HARDWARE
 
 LLAMA3 = {"factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
@@ -62,28 +62,16 @@ def test_tables_are_transformers(scaling):
     np.testing.assert_allclose(np.hypot(sin, cos), theirs.attention_scaling, rtol=2e-7)
 
 
-@pytest.fixture(scope="module")
-def onnx_cases():
-    node = pytest.importorskip("onnx.backend.test.case.node")
-    with warnings.catch_warnings(action="ignore"):
-        found = node.collect_testcases("RotaryEmbedding")
-    return [case for case in found if [each.op_type for each in case.model.graph.node] == ["RotaryEmbedding"]]
-
-
-@pytest.mark.on("cpu", "webgpu", "cuda")
-def test_onnxs_cases(device, onnx_cases):
-    assert len(onnx_cases) >= 8
-    for case in onnx_cases:
-        [((x, cos, sin, *positions), (want,))] = case.data_sets
-        options = {each.name: each.i for each in case.model.graph.node[0].attribute}
-        heads = options.get("num_heads")
-        x, want = (a.transpose(0, 2, 1, 3) if a.ndim == 4 else a.reshape(*a.shape[:2], heads, -1) for a in (x, want))
-        half = (options.get("rotary_embedding_dim") or x.shape[-1]) // 2
-        arrays = [on(device, np.ascontiguousarray(a)) for a in (x, cos[..., :half], sin[..., :half])]
-        positions = on(device, positions[0], "int64") if positions else None
-        assert_close(
-            nk.rope(*arrays, positions=positions, interleaved=bool(options.get("interleaved"))), want, case.name
-        )
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("case", onnx_cases("RotaryEmbedding"), ids=str)
+def test_onnxs_cases(device, case):
+    (x, cos, sin, *positions), (want,), options = case.inputs, case.outputs, case.attributes
+    heads = options.get("num_heads")
+    x, want = (a.transpose(0, 2, 1, 3) if a.ndim == 4 else a.reshape(*a.shape[:2], heads, -1) for a in (x, want))
+    half = (options.get("rotary_embedding_dim") or x.shape[-1]) // 2
+    arrays = [on(device, np.ascontiguousarray(a)) for a in (x, cos[..., :half], sin[..., :half])]
+    positions = on(device, positions[0], "int64") if positions else None
+    assert_close(nk.rope(*arrays, positions=positions, interleaved=bool(options.get("interleaved"))), want)
 
 
 @pytest.mark.on("webgpu", "cuda", "simulator")

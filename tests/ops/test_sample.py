@@ -1,49 +1,14 @@
-"""`sample` on every target, against the float64 reference."""
-
-from itertools import product
+"""`sample` on ties, extremes and masks, with the tokens written out."""
 
 import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference
-from tests.support.checking import BF16, F16, F32, F64, on
-from tests.support.layouts import GUARD, Placed, flipped, packed, ragged, stepped, transposed
+from tests.support.checking import on
 from tests.support.targets import HARDWARE
 
-_DOUBT = 32 * 2.0**-23  # Of the total: what float32 masses and their sums may be off by.
 ALMOST_ONE = 1 - 2.0**-24
 INF, NAN = np.inf, np.nan
-
-
-def allowed(row, number, temperature, top_p):
-    """The reference's token, and those that sums a few roundings away would choose."""
-    masses = np.exp((row - row.max()) / temperature)
-    ordered = np.sort(masses)[::-1]
-    first, last = np.searchsorted(ordered.cumsum() / masses.sum(), [top_p - _DOUBT, top_p + _DOUBT])
-    tokens = set()
-    for least in np.unique(ordered[first : last + 1]) if top_p < 1 else [0]:
-        kept = np.flatnonzero(masses >= least)
-        running = masses[kept].cumsum()
-        low, high = np.searchsorted(running / running[-1], [number - _DOUBT, number + _DOUBT])
-        tokens.update(kept[low : high + 1].tolist())
-    return tokens
-
-
-def check(device, shape, dtype=F32, layout=packed, temperature=1.0, top_p=1.0):
-    """Logits lie on a grid, so that those which differ have different float32 masses, and some tie."""
-    random = np.random.default_rng(shape)
-    values = (np.round(random.normal(0, 3, shape) * 1024) / 1024).astype(dtype)
-    logits = Placed(values, device, layout, guard=1000)
-    numbers = Placed(random.random(shape[:-1], F32).astype(F64 if dtype == F64 else F32), device, stepped)
-    out = Placed(np.full(shape[:-1], GUARD, np.int32), device, layout if shape[:-1] else packed)
-    options = {"temperature": temperature, "top_p": top_p}
-    assert nk.sample(logits.array, numbers.array, **options, out=out.array) is out.array
-    got, want = out.read(), reference.sample(values, numbers.values, **options)
-    assert want.any() or shape[-1] == 1, "the case is too weak: zeros would pass"
-    for place in map(tuple, np.argwhere(got != want)):
-        assert temperature and got[place] in allowed(values[place].astype(F64), numbers.values[place], **options)
-    assert logits.is_untouched() and numbers.is_untouched()
 
 
 def drawn(device, row, numbers, **options):
@@ -51,45 +16,6 @@ def drawn(device, row, numbers, **options):
     tokens = nk.sample(logits, on(device, numbers), **options)
     assert (tokens.dtype, tokens.device) == (np.int32, device)
     return nk.to_numpy(tokens).tolist()
-
-
-def crossed(first, second):
-    """Every pair, and on WebGPU by default only a diagonal: Mesa compiles anew for each width and each option."""
-    diagonal = {(i % len(first), i % len(second)) for i in range(max(len(first), len(second)))}
-    return [
-        pytest.param(target, a, b, marks=[pytest.mark.thorough] * (target == "webgpu" and (i, j) not in diagonal))
-        for target, (i, a), (j, b) in product(HARDWARE, enumerate(first), enumerate(second))
-    ]
-
-
-SHAPES = [(8, 50257), (200, 7), (8, 65536), (50, 1000), (5, 1)]
-SETTINGS = [(0, 0.5), (1, 1), (0.7, 0.9), (1, 0), (1.5, 0.3), (4, 0.999)]
-
-
-@pytest.mark.parametrize(("target", "shape", "setting"), crossed(SHAPES, SETTINGS), ids=str)
-def test_tokens_are_the_references(device, shape, setting):
-    check(device, shape, temperature=setting[0], top_p=setting[1])
-
-
-@pytest.mark.on("simulator")
-@pytest.mark.parametrize("temperature", [0, 0.7])
-def test_a_few_tokens(device, temperature):
-    check(device, (1, 37), temperature=temperature, top_p=0.9)
-
-
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("dtype", [F16, BF16, F64])
-def test_dtypes(target, device, dtype):
-    if (target, dtype) == ("webgpu", F64):
-        pytest.skip("WebGPU has no float64")
-    check(device, (50, 1001), dtype, top_p=0.9)
-
-
-@pytest.mark.parametrize(
-    ("target", "shape", "layout"), crossed([(9, 1000), (3, 4, 1), (3, 4, 1000), (1000,)], [ragged, flipped, transposed])
-)
-def test_views(device, shape, layout):
-    check(device, shape, layout=layout, top_p=0.9)
 
 
 @pytest.mark.on(*HARDWARE)

@@ -1,13 +1,11 @@
-"""Token shifts and time mixes on every target, against the float64 reference."""
+"""What token shifts and time mixes promise beyond their listed cases."""
 
 import numpy as np
 import pytest
 
 import nkern as nk
-from tests.support.checking import F16, F32, on
-from tests.support.layouts import bits
-from tests.support.scan_cases import CHANNELS, V4, V5, V6, V7, scans_for, usual
-from tests.support.scan_checking import check_scan
+from tests.families.recurrence import CHANNELS, V4, V5, V6, V7, usual
+from tests.support.checking import F16, F32, check, on
 from tests.support.targets import HARDWARE
 
 PUBLIC = [op for op in CHANNELS if op in nk.__all__]
@@ -17,30 +15,12 @@ def placed(device, inputs):
     return {name: on(device, values, values.dtype) for name, values in inputs.items()}
 
 
-@pytest.mark.listed.with_args(scans_for)
-def test_case(target, device, case):
-    check_scan(case, device)
-
-
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("op", PUBLIC)
-def test_a_new_result_has_the_same_bits_every_time(device, op):
-    case = usual(op)
-    want, want_state = check_scan(case, device)
-    for _ in range(3):
-        state = on(device, case.state())
-        y = case.run(placed(device, case.inputs()), state, case.sequences())
-        assert (y.device, y.dtype, y.shape) == (device, F32, case.shape)
-        assert np.array_equal(bits(nk.to_numpy(y)), bits(want))
-        assert np.array_equal(bits(nk.to_numpy(state)), bits(want_state))
-
-
 @pytest.mark.on(*HARDWARE)
 @pytest.mark.parametrize("op", PUBLIC)
 def test_pieces_beside_any_neighbours_give_the_result_of_the_whole(device, op):
     case = usual(op, [150, 40, 77])
-    inputs, before, random = case.inputs(), case.state(), np.random.default_rng(0)
-    want, want_state = case.expected(inputs, before, case.sequences())
+    inputs, random = case.inputs(), np.random.default_rng(0)
+    (want, want_state), before = case.expected(inputs), inputs.pop("state")
     got, state = np.full(case.shape, np.nan, F32), on(device, before)
     waiting = np.split(np.arange(len(got)), np.cumsum(case.lengths)[:-1])
     for turn in [(1, 0, 2), (1, 1, 1), (65, 3, 0), (0, 0, 33), (16, 32, 17), (1, 1, 1), (66, 3, 23)]:
@@ -49,7 +29,7 @@ def test_pieces_beside_any_neighbours_give_the_result_of_the_whole(device, op):
         waiting = [rest[taken:] for rest, taken in zip(waiting, turn)]
         piece = {name: values[rows] if values.shape == case.shape else values for name, values in inputs.items()}
         seqs = nk.Sequences([turn[i] for i in order], [case.slots[i] for i in order])
-        got[rows] = nk.to_numpy(case.run(placed(device, piece), state, seqs))
+        got[rows] = nk.to_numpy(case.run(placed(device, piece) | {"state": state, "seqs": seqs})[0])
     case.assert_result(got, want)
     case.assert_state(nk.to_numpy(state), want_state, before)
 
@@ -71,7 +51,8 @@ def test_nan_spoils_only_what_follows_it_in_its_own_sequence_and_head(device, ca
     """One lies just past the end of a head, and one just past the end of a sequence, where a tile may overhang."""
     inputs = case.inputs()
     inputs[name][20].flat[-case.channels[-1]] = inputs[name][41].flat[0] = np.nan
-    got, _ = check_scan(case, device, inputs)
+    _, (out,) = check(case, device, inputs)
+    got = out.read()
     assert np.isnan(got).any() and np.isfinite(got[:20]).all() and np.isfinite(got[40]).all()
 
 
@@ -81,19 +62,19 @@ def test_a_decay_may_forget_everything_or_nothing(device, op):
     case = usual(op)
     inputs = case.inputs()
     inputs["log_decay"][..., ::3], inputs["log_decay"][..., 1::3] = -np.inf, 0
-    got, state = check_scan(case, device, inputs)
-    assert np.isfinite(got).all() and np.isfinite(state).all()
+    arrays, (out,) = check(case, device, inputs)
+    assert np.isfinite(out.read()).all() and np.isfinite(arrays["state"].read()).all()
 
 
 @pytest.mark.parametrize("op", [V4, V5, V6, V7])
 def test_the_tolerance_of_a_long_memory_passes_no_16_bit_decay(op):
     case = usual(op, [1000], channels=8 if op == V4 else (1, 8), memory=2000)
     inputs = case.inputs()
-    want, _ = case.expected(inputs, case.state(), case.sequences())
+    want, _ = case.expected(inputs)
     case.assert_result(want.astype(F32), want)
     inputs["log_decay"] = np.log(np.exp(inputs["log_decay"]).astype(F16).astype(F32))
     with pytest.raises(AssertionError):
-        case.assert_result(case.expected(inputs, case.state(), case.sequences())[0].astype(F32), want)
+        case.assert_result(case.expected(inputs)[0].astype(F32), want)
 
 
 @pytest.mark.on("cpu")
@@ -101,8 +82,8 @@ def test_the_tolerance_of_a_long_memory_passes_no_16_bit_decay(op):
 def test_a_new_count_or_length_never_recompiles(device, op):
     from nkern.cpu.runtime.compiler import compiled
 
-    check_scan(usual(op), device)
+    check(usual(op), device)
     built = compiled.cache_info().misses
     for lengths in ([1], [2], [1] * 9, [300, 0]):
-        check_scan(usual(op, lengths), device)
+        check(usual(op, lengths), device)
     assert compiled.cache_info().misses == built

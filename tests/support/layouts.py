@@ -78,6 +78,9 @@ def same_columns(shape):
     return 0, (*strides.packed(shape[:-1], 1), 0)
 
 
+VIEWS = (shifted, pitched, ragged, stepped, flipped, transposed)
+
+
 class Placed:
     """`values` on a device as `array`, with `guard` before them, after them and in every gap."""
 

@@ -1,5 +1,7 @@
 """Compiles the CUDA kernels that a case takes, with no GPU."""
 
+from unittest import mock
+
 import nkern as nk
 from nkern.cuda.runtime import compiler
 from tests.targets.cuda.simulator import HostGpu, standing_in
@@ -28,7 +30,8 @@ class Compiler:
 def compiled(case, capability):
     """The PTX of each kernel that `case` takes."""
     loader = Compiler(capability)
-    with standing_in(HostGpu(loader)):
+    # A quantiser would read scales that nothing has written.
+    with standing_in(HostGpu(loader)), mock.patch("nkern.ops.quantize._refuse_non_finite"):
         arrays = {name: nk.asarray(values, device="cuda") for name, values in case.inputs().items()}
         case.run(arrays)
     return loader.listings

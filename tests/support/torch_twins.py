@@ -1,9 +1,29 @@
-"""Each op written in torch. In float64, with autograd, it is an oracle that shares no code with ours."""
+"""Ops written in torch. In float64, with autograd, that is an oracle which shares no code with ours.
+
+An op that `torch.nn.functional` has under the same name needs no line here, and any op may do without a twin.
+"""
+
+import inspect
 
 import pytest
 
+import nkern as nk
+from nkern.ir.schema import OPS
+
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+
+
+def functional(op):
+    """torch's function of this name, taking the arguments that ours does."""
+
+    def twin(*given, **named):
+        call = inspect.signature(getattr(nk, op)).bind(*given, **named)
+        call.apply_defaults()
+        options = {"dim" if name == "axis" else name: call.arguments[name] for name in OPS[op].options}
+        return getattr(F, op)(*(call.arguments[name] for name in OPS[op].inputs), **options)
+
+    return twin
 
 
 def rms_norm(x, weight=None, eps=1e-5, weight_offset=0.0):
@@ -32,15 +52,8 @@ def after_add(norm):
     return lambda x, residual, **rest: (norm(x + residual, **rest), x + residual)
 
 
-TORCH = {
-    "relu": lambda x: x.relu(),
-    "sigmoid": lambda x: x.sigmoid(),
-    "tanh": lambda x: x.tanh(),
-    "silu": lambda x: F.silu(x),
+TORCH = {op: functional(op) for op in OPS if hasattr(F, op)} | {
     "squared_relu": lambda x: x.relu().square(),
-    "gelu": lambda x, **options: F.gelu(x, **options),
-    "leaky_relu": lambda x, **options: F.leaky_relu(x, **options),
-    "elu": lambda x, **options: F.elu(x, **options),
     "silu_mul": gate(F.silu),
     "gelu_mul": gate(F.gelu),
     "relu_mul": gate(F.relu),
@@ -55,7 +68,7 @@ TORCH = {
     "add": lambda a, b: a + b,
     "mul": lambda a, b: a * b,
     "blend": lambda a, b, alpha, beta: alpha * a + beta * b,
-    "sum": lambda x, axis=None, keepdims=False: x.sum(axis, keepdim=keepdims),
+    "sum": lambda x, axis=None, keepdims=False: x if axis == () else x.sum(axis, keepdim=keepdims),
     "copy": lambda x: x.clone(),
     "take": lambda table, indices: F.embedding(indices.long(), table),
     "linear": linear,

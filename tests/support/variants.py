@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 
 import nkern as nk
 from nkern.ops.activation import EPILOGUES
-from tests.support import scan_cases
-from tests.support.cases import GATES, MAPS, ROWS, with_gradients
-from tests.support.checking import BF16, F16, F32, F64, A, Case
-from tests.support.product_checking import INT8, NF4, Dequantize, Format, Linear, Matmul
-from tests.support.scan_checking import Scan
+from tests.families import recurrence
+from tests.families.matmul import Linear, Matmul
+from tests.families.quantize import Dequantize
+from tests.families.recurrence import Scan
+from tests.support.checking import BF16, F16, F32, F64, A, Case, ops_of
+from tests.support.matrices import INT8, NF4, Format
 
 _ALIGNED = 16  # Elements.
 _WRITTEN = ("aligned", "aligned", "misaligned", "misaligned", "stepped", "transposed")
@@ -159,7 +160,7 @@ class RowVariant(Variant):
         free = [] if self.op == "take" else full
         self.outs = (self._choose_out(free),)
         free = [name for name in free if name != self.outs[0]]
-        if self.op in GATES and self.op.endswith("_bwd"):
+        if self.op in ops_of("gate") and self.op.endswith("_bwd"):
             self.outs += (self._choose_out(free),)
         elif self.op.endswith("norm_bwd"):
             sums = [self.arrays[name] for name in ("weight", "bias") if name in self.arrays]
@@ -244,11 +245,11 @@ class ProductVariant(Variant):
 class ScanVariant(Variant):
     def __init__(self, op, seed, floats):
         super().__init__(op, seed, floats)
-        if scan_cases.CHANNELS[op] == scan_cases.WIDTH:
+        if recurrence.CHANNELS[op] == recurrence.WIDTH:
             self.channels = self._sizes_near(self._random.choice([31, 64, 300]))
         else:
             self.channels = st.tuples(st.integers(1, 3), st.just(self._random.choice([8, 16, 33, 64])))
-        names = list(scan_cases.usual(op).arrays)
+        names = [name for name in recurrence.usual(op).arrays if name != "state"]
         alike = [name for name in names if name in (names[0], *_LIKE_THE_FIRST)]
         # Broadcast, the directions that version 7 removes would no longer be of unit length.
         self.arrays = {name: self._argument(self.dtype, written=name in ("a", "b")) for name in names}
@@ -266,10 +267,13 @@ class ScanVariant(Variant):
 
 # An op comes more than once where its variants differ most.
 _OPS = [
-    *((RowVariant, op) for op in (*MAPS, "blend", "take", *ROWS * 2, *with_gradients("group_norm") * 2)),
+    *(
+        (RowVariant, op)
+        for op in ops_of("activation", "gate", "elementwise", "movement") + ops_of("norm", "softmax") * 2
+    ),
     (SumVariant, "sum"),
     *((ProductVariant, op) for op in (*["linear"] * 6, *["matmul"] * 3, "dequantize")),
-    *((ScanVariant, op) for op in scan_cases.CHANNELS if op != "token_shifts"),
+    *((ScanVariant, op) for op in recurrence.CHANNELS if op != "token_shifts"),
 ]
 
 

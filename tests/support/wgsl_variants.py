@@ -12,12 +12,11 @@ from nkern.dispatch.cache import ProgramCache
 from nkern.ir.schema import OPS
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import memory
-from tests.support import rwkv_steps
+from tests.families import rwkv
+from tests.families.recurrence import Scan
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, A
 from tests.support.layouts import Placed, packed, ragged
-from tests.support.scan_cases import scans_for
-from tests.support.scan_checking import Scan
 
 _FLOATS = (F32, F16, BF16)
 _DTYPES = (*_FLOATS, "uint8", "int32", "int64")
@@ -45,8 +44,8 @@ def variants(gpu):
 
 
 def _calls():
-    yield from map(_case, cases_for("webgpu"))
-    yield from map(_scan, [*scans_for("webgpu"), Scan("token_shifts", (2, 3), 8, mixes=A(shape=(9, 8)))])
+    yield from map(_case, [*cases_for("webgpu"), Scan("token_shifts", (2, 3), 8, mixes=A(shape=(9, 8)))])
+    yield from map(_case, rwkv.cross_product())
     for source, result, layout in product(_DTYPES, _DTYPES, (packed, ragged)):
         yield partial(nk.copy, _blank((3, 200), source, layout), out=_blank((3, 200), result, layout))
     for dtype, shape in product(_FLOATS, [(3, 7), (70, 256), (3, 40_001)]):
@@ -57,9 +56,6 @@ def _calls():
     for dtype, width in product(_FLOATS, (7, 256, 4096, 50257)):
         arrays = _blank((3, width), dtype), _blank((3,), F32)
         yield from (partial(nk.sample, *arrays, **options) for options in ({}, {"temperature": 0}, {"top_p": 0.9}))
-    for op, sizes in product(rwkv_steps.OPS, [(F32, 3, 64), *rwkv_steps.THOROUGH]):
-        step = rwkv_steps.Step(op, *sizes)
-        yield partial(step.run, {name: _blank(x.shape, x.dtype) for name, x in step.inputs().items()})
 
 
 def _case(case):
@@ -67,23 +63,15 @@ def _case(case):
         return _blank(like.shape, spec.dtype or like.dtype, case.layout_of(spec, like.shape))
 
     def call():
-        specs = zip(case.outs + (A(),) * 3, case.run(arrays))
+        with mock.patch("nkern.ops.quantize._refuse_non_finite"):  # It would read scales that nothing has written.
+            specs = zip(case.outs + (A(),) * 3, case.run(arrays))
+        if "out" not in case.parameters:
+            return
         outs = tuple(arrays[spec] if isinstance(spec, str) else y if y is None else blank(spec, y) for spec, y in specs)
         case.run(arrays, outs if len(outs) > 1 else outs[0])
 
     arrays = {name: blank(case.arrays[name], x) for name, x in case.inputs().items()}
     return call
-
-
-def _scan(case):
-    def blank(spec, like):
-        layout = spec.layout or (case.layout if like.shape == case.shape else packed)
-        return _blank(like.shape, spec.dtype or like.dtype, layout)
-
-    arrays = {name: blank(case.arrays[name], x) for name, x in case.inputs().items()}
-    state = blank(A(layout=case.state_layout), case.state())
-    out = arrays[case.out] if isinstance(case.out, str) else blank(case.out, np.empty(case.shape, case.dtype))
-    return partial(case.run, arrays, state, case.sequences(), **{} if case.op == "token_shifts" else {"out": out})
 
 
 def _blank(shape, dtype, layout=packed):

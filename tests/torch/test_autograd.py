@@ -7,15 +7,15 @@ import nkern as nk
 from nkern import reference
 from nkern.dispatch.op import Op
 from tests.support.autograd import (
-    BROADCASTS,
     CASES,
+    TRACED,
+    TWINNED,
     assert_same_gradients,
     gradients,
     leaves,
     sampled,
     tensor,
 )
-from tests.support.cases import EVERY_OP, OPTIONS
 from tests.support.checking import BF16, F32, F64, A, Case, assert_close, noise
 from tests.support.torch_twins import TORCH, torch
 
@@ -28,10 +28,10 @@ pytestmark = pytest.mark.on("cpu", "cuda")
 
 def test_every_op_with_a_bwd_is_differentiable(device):
     promised = {name.removesuffix("_bwd") for name in nk.__all__ if name.endswith("_bwd")}
-    assert {case.op for case in CASES} | {"rope"} == promised | {"add", "mul", "blend", "rms_norm_residual", "linear", "matmul"}
+    assert promised <= {case.op for case in CASES} == {op.name for op in OPS.values() if op.vjp}
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", TWINNED, ids=str)
 def test_gradients_are_torchs_in_float64(device, case):
     assert_same_gradients(case, device, getattr(nk, case.op))
 
@@ -42,7 +42,7 @@ def test_one_result_of_two_is_used(device, op, used):
     assert_same_gradients(Case(op, (3, 200)), device, getattr(nk, op), used)
 
 
-@pytest.mark.parametrize("case", sampled(CASES), ids=str)
+@pytest.mark.parametrize("case", sampled(TWINNED) + [case for case in CASES if not case.twin()], ids=str)
 def test_gradcheck(device, case):
     arrays = leaves(case, device, F64)
 
@@ -52,9 +52,7 @@ def test_gradcheck(device, case):
     assert torch.autograd.gradcheck(call, tuple(arrays.values()), fast_mode=True)
 
 
-@pytest.mark.parametrize(
-    "case", sampled(case for case in EVERY_OP + OPTIONS + BROADCASTS if OPS[case.op].shapes), ids=str
-)
+@pytest.mark.parametrize("case", sampled(TRACED), ids=str)
 def test_opcheck(device, case, monkeypatch):
     calls = []
     monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))

@@ -4,7 +4,7 @@ import pytest
 
 import nkern as nk
 from tests.support import children
-from tests.support.autograd import CASES, assert_same_gradients, sampled, tensor
+from tests.support.autograd import TWINNED, assert_same_gradients, sampled, tensor
 from tests.support.checking import assert_close, noise
 from tests.support.torch_twins import TORCH, torch
 
@@ -22,7 +22,7 @@ def block(ops, x, weight, matrix):
     return ops["softmax"](ops["add"](y, matrix[:, 0].contiguous()), scale=0.01)
 
 
-@pytest.mark.parametrize("case", sampled(CASES), ids=str)
+@pytest.mark.parametrize("case", sampled(TWINNED), ids=str)
 def test_each_op_traces_whole(device, case):
     compiled = torch.compile(getattr(nk, case.op), fullgraph=True, dynamic=True, backend="aot_eager")
     assert_same_gradients(case, device, compiled)

@@ -13,10 +13,9 @@ pytestmark = pytest.mark.skipif(
 
 def check_cases(thorough):
     from nkern.cpu.params import host
-    from tests.support import cases, scan_cases
+    from tests.support import cases
     from tests.support.checking import BF16, F16, A, Case, check
     from tests.support.layouts import ragged
-    from tests.support.scan_checking import check_scan
 
     assert not host.CONVERTS_HALVES
     few = [
@@ -24,10 +23,11 @@ def check_cases(thorough):
         Case("fused_add_layer_norm", (5, 201), F16),
         Case("softmax", (3, 200), F16, scale=0.3, mask=A()),
     ]
-    for case in cases.EVERY_OP + cases.DTYPES + cases.MAGNITUDES if thorough else few:
+    many = [
+        case for case in cases.CASES if case.size < 20_000 and (case in cases.EVERY_OP or case.dtype in (F16, BF16))
+    ]
+    for case in many if thorough else few:
         check(case, "cpu")
-    for case in scan_cases.DTYPES if thorough else []:
-        check_scan(case, "cpu")
 
 
 @pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.thorough)], ids=["few", "many"])

@@ -4,10 +4,9 @@ import platform
 
 import pytest
 
+from tests.families.matmul import BLOCKED
 from tests.support import children
 from tests.support.checking import check
-from tests.support.product_cases import BLOCKED
-from tests.support.product_checking import Linear, Matmul
 
 pytestmark = pytest.mark.on("cpu")
 
@@ -20,8 +19,8 @@ def test_blocks_meet_exactly(device, case):
 def digests(device):
     import hashlib
 
+    from tests.families.matmul import BLOCKED
     from tests.support.checking import check
-    from tests.support.product_cases import BLOCKED
 
     return [hashlib.sha256(check(case, device)[1][0].read().tobytes()).hexdigest() for case in BLOCKED]
 
@@ -32,8 +31,9 @@ def test_the_number_of_threads_changes_no_bit(device):
 
 def check_each_kernel(device, wide):
     from nkern.cpu.params import host
+    from tests.families.matmul import Linear, Matmul
     from tests.support.checking import F16, F64, check
-    from tests.support.product_checking import NF4
+    from tests.support.matrices import NF4
 
     if wide:  # LLVM splits AVX-512's tiles among whatever registers there are.
         host.REGISTER_BYTES, host.VECTOR_BYTES = 64, 256
@@ -59,7 +59,7 @@ def multiply_at_the_edge_of_memory():
 
     import nkern as nk
     from tests.support.checking import noise
-    from tests.support.product_checking import fetched
+    from tests.support.matrices import fetched
 
     def before_a_closed_page(values):
         room = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

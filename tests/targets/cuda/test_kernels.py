@@ -7,11 +7,11 @@ import pytest
 
 import nkern as nk
 from nkern.cuda.params.views import FastDivmod
-from tests.support.cases import EVERY_OP
+from tests.families.matmul import FUSED, Linear, Matmul
+from tests.families.rope import LOOKED_UP, Q, Rope
+from tests.support.cases import EVERY_OP, is_one_in
 from tests.support.checking import BF16, F16, F32, F64, Case, check
-from tests.support.product_cases import FUSED
-from tests.support.product_checking import INT8, NF4, Linear, Matmul
-from tests.support.rope_cases import LOOKED_UP, Q, Rope
+from tests.support.matrices import INT8, NF4
 from tests.support.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
@@ -35,9 +35,16 @@ PATHS = [
 ]
 
 
+def builds():
+    """What differs between the two lies in the templates, so by default few of the plain cases are built for both."""
+    for case in EVERY_OP + PATHS:
+        is_for_both = case in PATHS or is_one_in(6, case)
+        yield pytest.param(case, 80, id=f"{case}-sm_80", marks=() if is_for_both else pytest.mark.thorough)
+        yield pytest.param(case, 90, id=f"{case}-sm_90")
+
+
 @pytest.mark.compiles
-@pytest.mark.parametrize("capability", [80, 90], ids="sm_{}".format)
-@pytest.mark.parametrize("case", EVERY_OP + PATHS, ids=str)
+@pytest.mark.parametrize(("case", "capability"), list(builds()))
 def test_compiles_to_registers_and_no_calls(case, capability):
     listings = compiled(case, capability)
     assert listings

@@ -13,11 +13,10 @@ from nkern.cuda.launch import clusters
 from nkern.cuda.runtime.kernel import CudaDevice
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
+from tests.families.recurrence import LENGTHS, V5, V6, V7, Scan
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, F64, Case, check
-from tests.support.product_checking import INT8, NF4
-from tests.support.scan_cases import LENGTHS, V5, V6, V7
-from tests.support.scan_checking import Scan, check_scan
+from tests.support.matrices import INT8, NF4
 from tests.support.targets import as_older
 
 SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -94,7 +93,7 @@ def products(dtype):
 def time_mixes(dtype):
     for op, size in itertools.product((V5, V6, V7), (32, 64, 128)):
         case = Scan(op, (1, 2), (1, size), dtype)
-        case.run(blanks(case.inputs()), **blanks({"state": case.state()}), seqs=None)
+        case.run(blanks(case.inputs()))
 
 
 @pytest.mark.parametrize("capability", SHARED_KIB, ids="sm_{}".format)
@@ -107,7 +106,8 @@ def test_every_kernel_fits_in_shared_memory(family, capability):
 
 
 @pytest.mark.thorough
-def test_every_listed_case_fits_in_shared_memory():
+def test_every_listed_case_fits_in_shared_memory(monkeypatch):
+    monkeypatch.setattr("nkern.ops.quantize._refuse_non_finite", lambda *_: None)
     for case in cases_for("cuda", thorough=True):
         inputs = case.inputs()
         for capability, kib in SHARED_KIB.items():
@@ -121,14 +121,14 @@ def test_every_listed_case_fits_in_shared_memory():
 @pytest.mark.parametrize("op", [V5, V6, V7])
 def test_float64_heads_of_128_in_the_shared_memory_of_sm_75(device, op):
     with as_older(device, 75):
-        check_scan(Scan(op, LENGTHS, (2, 128), F64), device)
+        check(Scan(op, LENGTHS, (2, 128), F64), device)
 
 
 @pytest.mark.on("simulator")
 def test_a_head_in_half_chunks(device, monkeypatch):
     monkeypatch.setattr("nkern.cuda.launch.time_mix.shared_room", lambda capability: 0)
     monkeypatch.setattr(dispatch, "_programs", ProgramCache())
-    check_scan(Scan(V7, [6], (1, 8), F64), device)
+    check(Scan(V7, [6], (1, 8), F64), device)
 
 
 @pytest.mark.parametrize("case", WIDE, ids=str)

@@ -6,9 +6,9 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.wgsl.runtime import pipelines
+from tests.families.rope import Rope
 from tests.support.checking import F16, F32, A, Case, assert_close, check
 from tests.support.layouts import flipped, packed, shifted, stepped, transposed
-from tests.support.rope_cases import Rope
 from tests.support.webgpu import WINDOW, normal
 
 pytestmark = pytest.mark.on("webgpu")

@@ -10,9 +10,11 @@ from nkern import reference
 from nkern.wgsl.launch import matmul
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import adapter, pipelines
+from tests.families.matmul import Linear, Matmul
+from tests.families.quantize import Dequantize
 from tests.support.checking import BF16, F16, F32, A, check, noise
 from tests.support.layouts import flipped, heads, key_heads, pitched, ragged, shifted, stepped, transposed
-from tests.support.product_checking import INT8, NF4, Dequantize, Format, Linear, Matmul, assert_same_matrix
+from tests.support.matrices import INT8, NF4, Format, assert_same_matrix
 from tests.support.webgpu import WINDOW, workgroup_bytes
 
 pytestmark = pytest.mark.on("webgpu")

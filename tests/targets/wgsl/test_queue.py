@@ -12,13 +12,13 @@ from nkern.core import registry
 from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.params import tuning, work
 from nkern.wgsl.runtime import adapter, compat, queue
+from tests.families.matmul import Linear, Matmul
+from tests.families.recurrence import LENGTHS, V4, V7, Scan
+from tests.families.sample import Sample
 from tests.support import children
 from tests.support.checking import F16, F32, A, assert_close, check, noise, on
 from tests.support.layouts import bits
-from tests.support.product_checking import INT8, NF4, Linear, Matmul
-from tests.support.sampling import check_sample
-from tests.support.scan_cases import LENGTHS, V4, V7
-from tests.support.scan_checking import Scan, check_scan
+from tests.support.matrices import INT8, NF4
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -81,12 +81,12 @@ def test_a_large_gpu_gets_pieces_that_fill_it(device, gpu, monkeypatch, sizes, c
     "case", [Scan(V7, LENGTHS, (12, 64)), Scan(V7, (3, 19), (12, 64)), Scan(V4, [9, 40], 20000)], ids=str
 )
 def test_a_long_time_mix_takes_several_submits(device, submits, case):
-    check_scan(case, device)
+    check(case, device)
     assert len(submits) > 1 and max(submits) <= MOST
 
 
 def test_sampling_many_rows_takes_several_submits(device, submits):
-    check_sample(device, (40, 2000), top_p=0.9)
+    check(Sample((40, 2000), top_p=0.9), device)
     assert len(submits) > 1 and max(submits) <= MOST
 
 

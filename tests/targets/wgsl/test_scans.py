@@ -8,44 +8,13 @@ from nkern import reference
 from nkern.wgsl.launch import time_mix
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import adapter, pipelines
-from tests.support.checking import BF16, F16, F32, assert_close, noise, on
-from tests.support.layouts import GUARD, Placed, flipped, packed, ragged, shifted
-from tests.support.sampling import check_sample
+from tests.families.recurrence import V4, V5, V6, V7, Scan, usual
+from tests.families.sample import Sample
+from tests.support.checking import BF16, F16, F32, assert_close, check, noise, on
+from tests.support.layouts import flipped, packed, ragged, shifted
 from tests.support.webgpu import WINDOW, workgroup_bytes
 
 pytestmark = pytest.mark.on("webgpu")
-
-
-def arguments(op, tokens, channels, slots, dtype):
-    """The op's inputs in order, and then its state."""
-    rng = np.random.default_rng(len(op))
-
-    def normal(shape=(*tokens, *channels), scale=1.0, dtype=dtype):
-        return rng.normal(0, scale, shape).astype(dtype)
-
-    if op == "token_shift":
-        return normal(), normal(channels), normal((slots, *channels), dtype=F32)
-    if op == "channel_mix":
-        return normal(), normal(), normal(), normal((slots, *channels), dtype=F32)
-    decay = -np.exp(normal((*tokens, *channels) if op[-1] in "67" else channels, dtype=F32) - 2)
-    if op == "time_mix_v4":
-        return normal(), normal(), normal(), decay, normal(channels), np.abs(normal((slots, 3, *channels), dtype=F32))
-    last = [normal(scale=0.3 / channels[1] ** 0.5) for _ in "ab"] if op == "time_mix_v7" else [normal(channels)]
-    return normal(), normal(), normal(), decay, *last, normal((slots, *channels, channels[1]), dtype=F32)
-
-
-def check_scan(device, op, batch, channels, dtype=F32, layout=packed, state_layout=packed):
-    """`batch` is (B, T) or a Sequences."""
-    seqs = batch if isinstance(batch, nk.Sequences) else None
-    tokens, slots = ((sum(seqs.lengths),), max(seqs.slots) + 2) if seqs else (batch, batch[0])
-    options = {"seqs": seqs} | ({"update": True} if op == "token_shift" else {})
-    *inputs, first_state = arguments(op, tokens, channels, slots, dtype)
-    state = Placed(first_state, device, state_layout)
-    y = Placed(np.full(inputs[0].shape, GUARD, dtype), device, layout)
-    getattr(nk, op)(*(Placed(x, device, layout, np.nan).array for x in inputs), state.array, **options, out=y.array)
-    want, last_state = getattr(reference, op)(*inputs, first_state, **options)
-    assert_close(y.read(), want)
-    assert_close(state.read(), last_state, "the state")
 
 
 def keys_outermost(shape):
@@ -53,42 +22,39 @@ def keys_outermost(shape):
     return 0, (width, slots * width, 1)
 
 
-RAGGED = nk.Sequences([11, 0, 1, 19], [3, 1, 0, 5])
-SCATTERED = nk.Sequences([70, 0, 150, 1, 40, 3], [40, 1, 0, 17, 33, 9])
+RAGGED, SCATTERED, SLOTS = [11, 0, 1, 19], [70, 0, 150, 1, 40, 3], [40, 1, 0, 17, 33, 9]
 
 
 @pytest.mark.parametrize(
-    ("op", "batch", "channels", "dtype", "layout"),
-    [
-        ("time_mix_v4", RAGGED, (260,), F16, packed),
-        ("time_mix_v7", RAGGED, (2, 128), BF16, packed),
-        ("time_mix_v6", (2, 11), (3, 37), F16, shifted),
-    ],
+    "case",
+    [Scan(V4, RAGGED, 260, F16), Scan(V7, RAGGED, (2, 128), BF16), Scan(V6, (2, 11), (3, 37), F16, shifted)],
+    ids=str,
 )
-def test_the_scans_of_a_hardware_adapter(device, gpu, monkeypatch, op, batch, channels, dtype, layout):
+def test_the_scans_of_a_hardware_adapter(device, gpu, monkeypatch, case):
     monkeypatch.setattr(gpu, "tuning", tuning.HARDWARE)
-    check_scan(device, op, batch, channels, dtype, layout)
+    check(case, device)
     heads = [variant for variant in gpu.runtime.pipelines if variant.template == "heads"]
     assert max(map(workgroup_bytes, heads), default=0) <= adapter.WORKGROUP_BYTES
 
 
 @pytest.mark.parametrize(
-    ("op", "batch", "channels", "options"),
+    "case",
     [
-        ("token_shift", SCATTERED, (1000,), {}),
-        ("token_shift", (50, 3), (1001,), {"dtype": F16, "layout": ragged}),
-        ("token_shift", (2, 2), (40_000,), {}),
-        ("token_shift", nk.Sequences([20_000, 3]), (1,), {}),
-        ("channel_mix", SCATTERED, (1000,), {}),
-        ("time_mix_v4", SCATTERED, (400,), {"state_layout": keys_outermost}),
-        ("time_mix_v4", (5, 30), (4000,), {"state_layout": keys_outermost}),
-        ("time_mix_v5", (9, 50), (20, 16), {}),
-        ("time_mix_v7", SCATTERED, (9, 16), {}),
-        ("time_mix_v7", nk.Sequences([2, 1], [1, 0]), (140, 16), {}),
+        usual("token_shift", SCATTERED, channels=1000, slots=SLOTS),
+        usual("token_shift", (50, 3), F16, ragged, channels=1001),
+        usual("token_shift", (2, 2), channels=40_000),
+        usual("token_shift", [20_000, 3], channels=1),
+        Scan("channel_mix", SCATTERED, 1000, slots=SLOTS),
+        Scan(V4, SCATTERED, 400, slots=SLOTS, state=keys_outermost),
+        Scan(V4, (5, 30), 4000, state=keys_outermost),
+        Scan(V5, (9, 50), (20, 16)),
+        Scan(V7, SCATTERED, (9, 16), slots=SLOTS),
+        Scan(V7, [2, 1], (140, 16), slots=[1, 0]),
     ],
+    ids=str,
 )
-def test_sequences_and_states_larger_than_a_binding(device, bindings, op, batch, channels, options):
-    check_scan(device, op, batch, channels, **options)
+def test_sequences_and_states_larger_than_a_binding(device, bindings, case):
+    check(case, device)
     assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
@@ -112,8 +78,7 @@ def test_what_cannot_be_bound_is_refused(device, bindings):
 
 @pytest.mark.parametrize(("op", "channels"), [("channel_mix", (4,)), ("time_mix_v7", (1, 16))])
 def test_more_sequences_than_a_page_of_the_table(device, op, channels):
-    rng = np.random.default_rng(0)
-    check_scan(device, op, nk.Sequences(rng.integers(3, size=600), rng.permutation(600)), channels)
+    check(Scan(op, np.random.default_rng(0).integers(3, size=600).tolist(), channels), device)
 
 
 def test_more_sequences_than_a_grids_axis(device):
@@ -138,25 +103,25 @@ def test_a_sequence_too_long_for_one_threads_loop(device):
 @pytest.mark.parametrize("batch", [RAGGED, (3, 11)], ids=["packed", "dense"])
 def test_a_sequence_carries_on_in_the_next_dispatch(device, gpu, dispatches, monkeypatch, batch):
     monkeypatch.setattr(time_mix, "_MOST_TOKENS", 5)
-    check_scan(device, "time_mix_v7", batch, (2, 16), state_layout=packed if batch is RAGGED else flipped)
+    check(Scan(V7, batch, (2, 16), state=packed if batch is RAGGED else flipped), device)
     assert len(dispatches) >= 3
 
 
 def test_new_counts_and_lengths_compile_nothing(device, gpu):
     counts = set()
     for lengths in ([1], [3, 0, 9], [1] * 40):
-        check_scan(device, "time_mix_v7", nk.Sequences(lengths), (2, 16))
+        check(Scan(V7, lengths, (2, 16)), device)
         counts.add(len(gpu.runtime.pipelines))
     assert len(counts) == 1
 
 
 def test_sampling_on_a_hardware_adapter(device, gpu, monkeypatch):
     monkeypatch.setattr(gpu, "tuning", tuning.HARDWARE)
-    check_sample(device, (6, 70_000), F16, temperature=0.5, top_p=0.7)
+    check(Sample((6, 70_000), F16, temperature=0.5, top_p=0.7), device)
 
 
 def test_more_logits_than_a_binding(device, bindings):
-    check_sample(device, (40, 2000), top_p=0.9)
+    check(Sample((40, 2000), top_p=0.9), device)
     assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 

@@ -1,10 +1,16 @@
-"""The matrix products in the list of cases. Targets choose kernels by the rows: one, a few, up to 64, and more."""
+"""Matrix products. Targets choose kernels by the rows: one, a few, up to 64, and more."""
 
+import math
 from itertools import cycle, product
 
+import ml_dtypes
+import numpy as np
+
+from nkern import reference
 from nkern.ops.activation import EPILOGUES as ACTIVATIONS
-from tests.support.checking import BF16, F16, F32, F64, A
+from tests.support.checking import BF16, F16, F32, F64, A, magnitudes
 from tests.support.layouts import (
+    VIEWS,
     column_major,
     flipped,
     heads,
@@ -18,20 +24,106 @@ from tests.support.layouts import (
     stepped,
     transposed,
 )
-from tests.support.product_checking import INT8, NF4, Dequantize, Format, Linear, Matmul
+from tests.support.matrices import INT8, NF4, Format, WithMatrix
+
+_SUM_ROUNDINGS = 8  # Of the sum of the terms' sizes. K would be the worst case; tensor cores truncate, which adds up.
+_DEVIATIONS = 4  # Bounds on independent errors, added in squares: some nine standard deviations of rounding.
+_STEEPEST = 1.13  # Of the activations but squared_relu, it is GELU.
+
+
+class Linear(WithMatrix):
+    """`sizes` is (*rows, N, K). `weight` may be a Format. There is no bias or residual unless one is given."""
+
+    def __init__(self, sizes, dtype=F32, layout=packed, /, **arguments):
+        self.sizes = sizes
+        super().__init__("linear", (*sizes[:-2], sizes[-1]), sizes[-2:], dtype, layout, arguments)
+
+    @property
+    def size(self):
+        return math.prod(self.sizes)
+
+    def slack(self, inputs):
+        arrays = self._assembled(inputs)
+        slack = linear_slack(arrays["x"], arrays["weight"])
+        if self.options.get("activation") == "squared_relu":
+            sums = reference.linear(arrays["x"], arrays["weight"], arrays.get("bias"))
+            return slack * (2 * np.abs(sums) + slack)
+        return slack * (_STEEPEST if self.options.get("activation") else 1)
+
+    def terms(self, inputs):
+        sizes = magnitudes(inputs)
+        return [1 + sizes.get("bias", 0) + sizes.get("residual", 0)]
+
+    def _defaults(self):
+        return {"x": A(), "weight": A()}
+
+    def _extent(self):
+        return "x".join(map(str, self.sizes))
+
+    def _usual(self):
+        weight = A(shape=self.matrix_shape, std=0.5 / math.sqrt(max(self.sizes[-1], 1)), mean=0)
+        bias, residual = A(shape=self.sizes[-2:-1], std=1), A(shape=self.sizes[:-1], std=1)
+        return {"x": A(shape=self.shape), "weight": weight, "bias": bias, "residual": residual}
+
+
+class Matmul(WithMatrix):
+    def __init__(self, a_shape, b_shape, dtype=F32, layout=packed, /, **arguments):
+        super().__init__("matmul", a_shape, b_shape, dtype, layout, arguments)
+
+    @property
+    def size(self):
+        batch = np.broadcast_shapes(self.shape[:-2], self.matrix_shape[:-2])
+        return math.prod((*batch, self.shape[-2], *self.matrix_shape[-2:]))
+
+    def slack(self, inputs):
+        return _sum_slack(inputs["a"], inputs["b"])
+
+    def _defaults(self):
+        return {"a": A(), "b": A()}
+
+    def _extent(self):
+        return "@".join("x".join(map(str, shape)) for shape in (self.shape, self.matrix_shape))
+
+    def _usual(self):
+        return {"a": A(shape=self.shape), "b": A(shape=self.matrix_shape, mean=0)}
+
+
+def _sum_slack(a, b):
+    unit = float(np.finfo(np.float64 if a.dtype == np.float64 else F32).eps) / 2
+    return _SUM_ROUNDINGS * unit * (np.abs(a.astype(np.float64)) @ np.abs(b.astype(np.float64)))
+
+
+def linear_slack(x, weight):
+    """What float32 sums may lose; and with 16-bit `x`, rounding each quantised weight to its dtype. On the host."""
+    if not hasattr(weight, "codes"):
+        return _sum_slack(x, weight.T)
+    sizes = np.abs(reference.dequantize(weight))
+    # An int8 weight's three terms may be summed apart, and they mostly cancel.
+    offsets = np.abs(weight.my)[:, None] + np.abs(weight.mx) if hasattr(weight, "mx") else 0
+    slack = _sum_slack(x, (sizes + 2 * offsets).T)
+    if x.dtype.itemsize == 2:
+        info, x = ml_dtypes.finfo(x.dtype), np.abs(x.astype(np.float64))
+        steps = np.maximum(sizes.T, float(info.tiny)) * float(info.eps) / 2
+        slack += np.minimum(x @ steps, _DEVIATIONS * np.sqrt(np.square(x) @ np.square(steps)))
+    return slack
+
 
 FUSED = {"bias": A(), "residual": A()}
 
-PLAIN = [Linear((3, 20, 200)), Matmul((2, 3, 200), (2, 200, 20))]
+EVERY_OP = [Linear((3, 20, 200)), Matmul((2, 3, 200), (2, 200, 20))]
 
-EPILOGUES = [Linear((3, 20, 200), activation=name, **FUSED) for name in ACTIVATIONS]
+OPTIONS = [
+    Linear((20, 200)),
+    *(Linear((2, 3, 20, 200), activation=name, **FUSED) for name in ACTIVATIONS),
+    Matmul((2, 3, 200), (200, 20)),
+    Matmul((1, 3, 200), (2, 200, 20)),
+]
 
 SHAPES = [
     *(Linear((rows, 131, 333)) for rows in (1, 2, 7, 9, 33, 64, 65, 259)),
     *(Linear((rows, 520, 320), BF16) for rows in (1, 8, 16, 64, 300)),
     *(Linear((rows, 72, 4096), BF16) for rows in (1, 5, 40, 130)),
     *(Linear(sizes) for sizes in [(1, 1, 1), (200, 1, 3), (1, 3001, 3), (2, 3, 70_001), (70_001, 3, 5)]),
-    Linear((20, 200)),
     Linear((2, 3, 5, 20, 200)),
 ]
 
@@ -79,20 +171,15 @@ QUANTIZED = [
     Linear((6, 72, 4096), BF16, weight=INT8, activation="squared_relu", **FUSED),
     Linear((6, 72, 4096), BF16, weight=Format(32), out_dtype=F32),
     Linear((3, 67, 131), F32, stepped, weight=INT8),
-    *(Dequantize(form, (67, 131)) for form in (INT8, NF4, Format(7), Format(2**40))),
-    Dequantize(INT8, (72, 128), BF16),
-    Dequantize(NF4, (67, 131), F16, shifted),
-    Dequantize(INT8, (67, 131), F32, transposed),
 ]
 
 EMPTY = [
     *(Linear(sizes, activation="relu", **FUSED) for sizes in [(0, 20, 200), (3, 0, 200), (3, 20, 0), (2, 0, 20, 200)]),
     *(Linear(sizes, weight=form) for form in (INT8, NF4) for sizes in [(0, 20, 200), (3, 0, 200), (3, 20, 0)]),
     *(Matmul(*shapes) for shapes in [((0, 3, 4), (4, 5)), ((2, 3, 0), (2, 0, 5)), ((2, 3, 4), (2, 4, 0))]),
-    *(Dequantize(form, shape) for form in (INT8, NF4) for shape in [(0, 8), (8, 0)]),
 ]
 
-PRODUCTS = PLAIN + EPILOGUES + SHAPES + DTYPES + LAYOUTS + BATCHES + QUANTIZED + EMPTY
+CASES = SHAPES + DTYPES + LAYOUTS + BATCHES + QUANTIZED + EMPTY
 
 TINY = [
     Linear((1, 9, 128), F16, activation="silu", **FUSED),
@@ -103,10 +190,7 @@ TINY = [
     Linear((3, 40, 640), F16, weight=NF4),
     Linear((40, 9, 40), BF16, residual=A()),
     Matmul((2, 5, 11), (2, 11, 7)),
-    Dequantize(NF4, (3, 75)),
-    Dequantize(INT8, (544, 8)),
 ]
-"""For the simulator."""
 
 LARGE = [
     *(Linear((rows, 2560, 2560), BF16, weight=weight) for rows in (1, 8, 48) for weight in (A(), INT8, NF4)),
@@ -114,7 +198,6 @@ LARGE = [
     *(Linear((rows, 264, 14336), F16, out_dtype=F32) for rows in (1, 32, 200)),
     Linear((2500, 2304, 256), F16),
     # Seventeen whole tiles down make two bands of nine, which leaves a job over.
-    *(Dequantize(form, (544, 256), BF16) for form in (INT8, NF4)),
     *(Linear((70, 544, 256), BF16, weight=form) for form in (INT8, NF4)),
     *(Linear((2176, 128, 64), dtype) for dtype in (F32, BF16)),
     Linear((2, 50257, 128), F16),
@@ -122,13 +205,12 @@ LARGE = [
     Matmul((3, 304, 320), (3, 320, 520), BF16),
     Matmul((3, 304, 320), (3, 320, 520), F16, column_major),
 ]
-"""More tiles than a GPU runs at once, and deep sums. Only a real GPU gets them by default."""
+"""More tiles than a GPU runs at once, and deep sums."""
 
 _ROWS = (1, 2, 3, 4, 8, 9, 16, 17, 32, 63, 64, 65, 128, 300)
 _KINDS = (1, 6, 40, 140)  # Rows, one for each kind of kernel.
 _MATRICES = ((264, 512), (131, 333))
 _NARROW = (F32, F16, BF16)
-_VIEWS = (shifted, pitched, ragged, stepped, flipped, transposed)
 
 
 def cross_product():
@@ -142,7 +224,7 @@ def cross_product():
         yield Linear(sizes, dtype, bias=A(other), residual=A(other), activation=next(activations), out="residual")
     for rows, dtype in product(_KINDS, (F32, BF16)):
         yield from (Linear((rows, *_MATRICES[0]), dtype, activation=name, **FUSED) for name in ACTIVATIONS)
-        yield from (Linear((rows, *matrix), dtype, layout, **FUSED) for matrix in _MATRICES for layout in _VIEWS)
+        yield from (Linear((rows, *matrix), dtype, layout, **FUSED) for matrix in _MATRICES for layout in VIEWS)
         yield from (Linear((rows, 72, 128), dtype, x=A(layout=layout)) for layout in (same_rows, same_columns))
         yield from (Linear((rows, 72, 128), dtype, weight=A(layout=layout)) for layout in (same_rows, same_columns))
         for matrix, size in product(((72, 576), (67, 131)), (1, 7, 16, 32, 96, 128, 1000)):
@@ -150,8 +232,6 @@ def cross_product():
         yield from (Linear((rows, 72, 128), dtype, shifted, weight=form, **FUSED) for form in (INT8, NF4))
         for a, b in product((packed, column_major, heads), (packed, column_major, heads, key_heads)):
             yield Matmul((2, 3, rows, 64), (2, 3, 64, 136), dtype, a=A(layout=a), b=A(layout=b))
-    for form, dtype, layout in product((INT8, NF4, Format(7)), _NARROW, (packed, ragged)):
-        yield from (Dequantize(form, matrix, dtype, layout) for matrix in _MATRICES)
 
 
 # On the CPU each has several blocks, and a ragged last tile along every axis.

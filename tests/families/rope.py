@@ -1,4 +1,4 @@
-"""The cases of the rotary embeddings."""
+"""Rotary embeddings."""
 
 from nkern.core import strides
 from tests.support.checking import BF16, F16, F32, F64, A, Case
@@ -7,6 +7,12 @@ from tests.support.layouts import flipped, packed, pitched, ragged, shifted, ste
 
 class Rope(Case):
     """Its tables are noise of the shape that `cos` gives, by default a row for each token and all channels turning."""
+
+    constants = ("cos", "sin")
+
+    def primal(self, inputs):
+        point, _ = super().primal(inputs)
+        return {"x": inputs["grad"], **point}, inputs
 
     def _defaults(self):
         return {self.parameters[0]: A(), "cos": A(), "sin": A()}
@@ -33,13 +39,16 @@ Q = (2, 5, 3, 64)
 LOOKED_UP = {"cos": A(shape=(11, 32)), "positions": A("int64", (2, 5))}
 
 EVERY_OP = [Rope("rope", Q), Rope("rope_bwd", Q)]
-CASES = [
-    *EVERY_OP,
-    Rope("rope", Q, cos=A(shape=(9, 32)), out="x"),
+
+OPTIONS = [
     Rope("rope", Q, cos=A(shape=(2, 5, 16))),
     Rope("rope", Q, **LOOKED_UP),
     Rope("rope_bwd", Q, cos=A(shape=(11, 16)), positions=A("int64", (5,)), out="grad"),
     Rope("rope", Q, interleaved=True),
+]
+
+CASES = [
+    Rope("rope", Q, cos=A(shape=(9, 32)), out="x"),
     Rope("rope", Q, BF16, interleaved=True, **LOOKED_UP),
     Rope("rope_bwd", (2, 5, 3, 128), BF16, heads_first, out=A(layout=packed)),
     Rope("rope", (2, 301, 9, 128), BF16, heads_first, cos=A(shape=(1, 301, 64)), out="x"),

@@ -1,0 +1,34 @@
+"""The cases that the `onnx` package ships for its operators, with other people's answers."""
+
+import importlib
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+
+
+class OnnxCase(NamedTuple):
+    name: str
+    inputs: list
+    attributes: dict
+    outputs: list
+
+    def __str__(self):
+        return self.name
+
+
+def onnx_cases(operator):
+    """Importing an operator's module makes its cases. `collect_testcases` would spend seconds on all the rest."""
+    np.random.seed(0)
+    importlib.import_module(f"onnx.backend.test.case.node.{operator.lower()}")
+    found = []
+    for case in importlib.import_module("onnx.backend.test.case.node")._NodeTestCases:
+        if [node.op_type for node in case.model.graph.node] == [operator]:
+            attributes = {
+                each.name: onnx.helper.get_attribute_value(each) for each in case.model.graph.node[0].attribute
+            }
+            found += [OnnxCase(case.name, inputs, attributes, outputs) for inputs, outputs in case.data_sets]
+    assert found
+    return found
