@@ -17,7 +17,6 @@ from nkern.core.dtypes import FLOAT64, DType
 from nkern.core.scalars import storable
 from nkern.core.symbolic import Symbol
 from nkern.ir.operand import Operand
-from nkern.ir.plan import Plan
 from nkern.ir.task import GridTask
 
 
@@ -99,10 +98,13 @@ class Arguments:
     args: tuple[int, ...]
     """Whose addresses follow them."""
 
-    def packing(self, plan: Plan) -> tuple[struct.Struct, Callable[[Words], Sequence[Any]]]:
-        """The layout of a kernel's words, and what picks its fields from a call's."""
+    def packing(self, place: Callable[[Any], int]) -> tuple[struct.Struct, Callable[[Words], Sequence[Any]]]:
+        """The layout of a kernel's words, and what picks its fields from a call's.
+
+        `place` is a plan's `value`. Importing Plan here would have each edit to it recompile every kernel.
+        """
         layout = struct.Struct(f"{8 * self.signature.constants}s{len(self.args)}Q")
-        return layout, itemgetter(plan.value(self.constants), *self.args)
+        return layout, itemgetter(place(self.constants), *self.args)
 
 
 def split(tree: Any) -> Arguments:

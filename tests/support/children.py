@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 _PATIENCE = 300  # Seconds, after which a child is taken to hang.
 
 
@@ -17,7 +18,7 @@ def start(function, *arguments, **environment):
     program = f"{source}\nimport json\nprint(json.dumps({function.__name__}(*{arguments!r})))"
     return subprocess.Popen(
         [sys.executable, "-c", program],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env=os.environ | {name: str(value) for name, value in environment.items()},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -132,25 +132,43 @@ def test_the_folder_is_the_users_unless_named(monkeypatch, tmp_path):
     assert cache.folder() == tmp_path / "kernels"
 
 
+@pytest.fixture
+def package(tmp_path):
+    """A copy of nkern, to edit."""
+    return shutil.copytree(os.path.dirname(nk.__file__), tmp_path / "source" / "nkern")
+
+
+def test_editing_one_kernel_recompiles_no_other(target, device, package, tmp_path):
+    path = os.pathsep.join([str(package.parent), str(children.ROOT)])
+    environment = {"NKERN_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": path, "PYTHONSAFEPATH": 1}
+    assert children.run(run_ops, device, ("relu", "softmax"), **environment) == 2
+    with (package / target / "kernels" / "activation.py").open("a") as file:
+        file.write("\n")
+    assert children.run(run_ops, device, ("relu", "softmax"), **environment) == 1
+
+
+USED = ["{}/kernels/norm", "{}/primitives/maths", "{}/templates/rows", "{}/runtime/compiler", "jit/values"]
+UNUSED = ["{}/kernels/softmax", "{}/kernels/activation", "{}/templates/gemm", "{}/launch/rows", "ir/plan", "ops/checks"]
+
+
 @pytest.mark.parametrize(
-    ("source", "is_used"),
+    ("compiled_for", "used", "unused"),
     [
-        *(
-            (f"{name}.py", True)
-            for name in ("cpu/kernels/norm", "cpu/primitives/maths", "cpu/params/rows", "jit/values")
-        ),
-        *((f"{name}.py", True) for name in ("cpu/runtime/compiler", "cpu/params/host", "core/polynomials", "ir/task")),
-        *((f"{name}.py", False) for name in ("cpu/kernels/softmax", "cpu/launch/rows", "cuda/kernels/norm", "ir/plan")),
+        ("cpu", ["cpu/params/rows", "cpu/params/host", "core/polynomials", "ir/task"], ["cuda/kernels/norm"]),
+        ("cuda", ["cuda/params/views"], ["cpu/kernels/norm"]),
     ],
+    ids=["cpu", "cuda"],
 )
-def test_an_edit_recompiles_just_the_kernels_that_use_it(monkeypatch, tmp_path, source, is_used):
-    package = shutil.copytree(os.path.dirname(nk.__file__), tmp_path / "nkern")
+def test_an_entry_depends_on_just_the_files_that_its_kernel_uses(monkeypatch, package, compiled_for, used, unused):
     monkeypatch.setattr(cache, "__file__", str(package / "core" / "cache.py"))
     for name in ("_source_digest", "_scanned"):
         monkeypatch.setattr(cache, name, getattr(cache, name).__wrapped__)
     tree = (Function("kernels.norm.rms_norm"),), Function("templates.rows.run_rows")
-    modules = Signature(tree, 0, 0).modules("nkern.cpu")
-    before = cache.entry("cpu", modules, "kernel")
-    with (package / source).open("a") as file:
-        file.write("\n")
-    assert (cache.entry("cpu", modules, "kernel") != before) == is_used
+    modules = Signature(tree, 0, 0).modules(f"nkern.{compiled_for}")
+
+    def matters(name):
+        before, source = cache.entry("any", modules), package / f"{name.format(compiled_for)}.py"
+        source.write_bytes(source.read_bytes() + b"\n")
+        return cache.entry("any", modules) != before
+
+    assert list(filter(matters, USED + used + UNUSED + unused)) == USED + used

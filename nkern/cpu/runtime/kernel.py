@@ -39,7 +39,7 @@ class _Kernel:
     def __init__(self, plan: Plan, bound: Arguments, lanes: int, chunks: int) -> None:
         function = compiler.compiled(bound.signature, symbolic.concrete(lanes)).address
         assert function is not None
-        layout, self._pick = bound.packing(plan)
+        layout, self._pick = bound.packing(plan.value)
         self._pack, self._chunks = layout.pack, plan.value(chunks)
         self._run = _RUN(function) if chunks == 1 else threads.shared_out(function, _RUN(function))
 

@@ -21,7 +21,7 @@ class Parameters:
     """The tensor maps, the constants and the addresses, in that order."""
 
     def __init__(self, plan: Plan, arguments: Arguments, maps: tuple[TensorMap, ...]) -> None:
-        layout, self._pick = arguments.packing(plan)
+        layout, self._pick = arguments.packing(plan.value)
         self._size = ctypes.c_size_t(len(maps) * MAP_BYTES + layout.size)
         self._memory = ctypes.create_string_buffer(self._size.value + MAP_ALIGNMENT)
         skipped = -ctypes.addressof(self._memory) % MAP_ALIGNMENT

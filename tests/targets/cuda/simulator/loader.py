@@ -73,7 +73,7 @@ class SimulatedKernel:
         return 2
 
     def bind(self, plan, blocks, arguments):
-        signature, (_, pick), grid = arguments.signature, arguments.packing(plan), plan.value(blocks)
+        signature, (_, pick), grid = arguments.signature, arguments.packing(plan.value), plan.value(blocks)
 
         def launch(words, stream):
             (given, template, _, spans), blocks = _unpacked(signature, *pick(words)), words[grid]
