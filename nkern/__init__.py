@@ -13,6 +13,7 @@ from nkern.matrices import Int8Matrix, NF4Matrix
 from nkern.ops.activation import *
 from nkern.ops.elementwise import *
 from nkern.ops.gate import *
+from nkern.ops.loss import *
 from nkern.ops.matmul import *
 from nkern.ops.matrix_files import *
 from nkern.ops.movement import *

@@ -70,6 +70,14 @@ def is_tracked(array: Any) -> bool:
     return is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
+def autocast(*arrays: Any) -> tuple[Any, ...]:
+    """The operands of a matmul, cast as torch's own would be if autocast is on."""
+    if not (is_tensor(arrays[0]) and (torch := sys.modules["torch"]).is_autocast_enabled(arrays[0].device.type)):
+        return arrays
+    dtype = torch.get_autocast_dtype(arrays[0].device.type)
+    return tuple(x.to(dtype) if is_tensor(x) and x.is_floating_point() and x.itemsize < 8 else x for x in arrays)
+
+
 def admit(array: Any, subject: str) -> Any:
     """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
     if _is_instance(array, "numpy.ma", "MaskedArray"):

@@ -27,6 +27,8 @@ class Device(ABC):
     index: int = 0
     has_float64: bool = True
     has_streams: bool = False
+    has_tensor_cores: bool = False
+    """Whether a matmul of 16-bit operands is much faster than one with an operand of float32."""
     reduce_depth: int = 48
     """The most rows that one launch reduces to one."""
     largest: int = 1 << 56

@@ -1,11 +1,14 @@
 """What a target is asked to multiply, on operands that have no address yet."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 from nkern.core.dtypes import DType, arithmetic
 from nkern.ir.formats import Weight
 from nkern.ir.operand import Operand
+from nkern.ir.plan import Plan
+from nkern.ir.reduce import clear
 from nkern.ir.task import Task
 
 
@@ -57,3 +60,20 @@ class DequantTask(Task):
 
     weight: Weight
     y: Operand
+
+
+def one_matrix(operand: Operand, staged: Callable[[Operand], Operand]) -> Operand:
+    """`operand` with all its rows on one axis, by way of a copy if no single stride walks them."""
+    rows = operand.flattened(0, -1)
+    return rows.view((1, 1, *rows.shape), (0, 0, *rows.strides)) if rows else one_matrix(staged(operand), staged)
+
+
+def run_matmul(plan: Plan, task: MatmulTask) -> None:
+    """K may be 0 here."""
+    if not task.x.size:  # A sum of no terms is a sum of one that is 0.
+        zero = plan.scratch((1,), task.x.dtype)
+        clear(plan, zero)
+        *batch, rows, columns = task.y.shape
+        weight = Weight.dense(zero.broadcast((*batch, columns, 1)))
+        task = replace(task, x=zero.broadcast((*batch, rows, 1)), weight=weight)
+    plan.add(task)

@@ -6,6 +6,7 @@ Empty arrays and overlap with `out` are settled here, so that no op and no targe
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from nkern.core import strides
@@ -49,6 +50,8 @@ class Plan(Generic[_D]):
         self._moved: dict[Operand, Operand] = {}
         self._launches: list[Launch] = []
         self._write_backs: list[tuple[Operand, Operand]] = []
+        self._taken: list[Operand] = []
+        self._spare: list[Operand] = []
 
     def result(
         self, shape: Shape, dtype: DType, allowed: tuple[DType, ...], *, in_place: InPlace = True, origin: str = ""
@@ -89,11 +92,25 @@ class Plan(Generic[_D]):
         self.allocations[self._next_arg()] = None
 
     def scratch(self, shape: Shape, dtype: DType) -> Operand:
-        """New contiguous memory that lasts for the call."""
-        self.device.check_size(math.prod(shape) * dtype.itemsize, f"{self.op}: a result or a temporary")
+        """Contiguous memory that lasts for the call, or for the `temporaries` block."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        self.device.check_size(nbytes, f"{self.op}: a result or a temporary")
         operand = Operand("scratch", self._next_arg(), dtype, shape, strides.packed(shape, dtype.itemsize))
-        self.allocations[operand.arg] = operand
-        return operand
+        memory = next((spare for spare in self._spare if 0 < nbytes <= spare.size * spare.dtype.itemsize), None)
+        if memory:
+            self._spare = [spare for spare in self._spare if spare is not memory]
+        else:
+            memory = self.allocations[operand.arg] = operand
+        self._taken.append(memory)
+        return replace(operand, arg=memory.arg)
+
+    @contextlib.contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """The scratch that is taken in the block is free for others after it, so that a loop's does not add up."""
+        taken, write_backs = len(self._taken), len(self._write_backs)
+        yield
+        self._write_back(write_backs)
+        self._spare, self._taken = self._taken[taken:] + self._spare, self._taken[:taken]
 
     def contiguous_input(self, operand: Operand) -> Operand:
         """A contiguous copy of `operand`."""
@@ -148,9 +165,12 @@ class Plan(Generic[_D]):
 
     def launches(self) -> list[Launch]:
         """Close the plan, and return its launches in order."""
-        while self._write_backs:
-            self.copy(*self._write_backs.pop())
+        self._write_back(0)
         return self._launches
+
+    def _write_back(self, left: int) -> None:
+        while len(self._write_backs) > left:
+            self.copy(*self._write_backs.pop())
 
     def _refuse_self_overlap(self, y: Operand) -> None:
         if strides.overlaps_itself(y):

@@ -49,7 +49,7 @@ class Schema:
     vjp: Callable[..., Gradients] | None = None
     """It takes what is `Wanted`, each result's gradient, the saved arrays and the options, and calls only ops."""
     saves: str = ""
-    """The arrays that `vjp` takes: arguments by name, and results as "0" and "1"."""
+    """The arrays that `vjp` takes: arguments by name, and results by number."""
 
     def __post_init__(self) -> None:
         words = self.arrays.split()
@@ -57,7 +57,7 @@ class Schema:
         self.inputs = [word.rstrip("?!") for word in words]
         self.required = {name for name, word in zip(self.inputs, words) if not word.endswith("?")}
         self.updated = [arg for arg, word in enumerate(words) if word.endswith("!")]
-        self.saved = [[*self.inputs, "0", "1"].index(name) for name in self.saves.split()]
+        self.saved = [[*self.inputs, *map(str, range(self.results))].index(name) for name in self.saves.split()]
         """Places among its arrays and then its results."""
         OPS[self.key] = self
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from nkern.core import strides
 from nkern.core.dtypes import FLOAT32, FLOAT64, DType
@@ -32,7 +32,8 @@ class GridTask(Task):
     shape: Shape
     inputs: Operands
     outputs: Operands
-    scalars: dict[str, float | int] = field(default_factory=dict)
+    scalars: dict[str, Any] = field(default_factory=dict)
+    """Floats, integers of 32 bits, or None for an absent one."""
     activations: tuple[str | None, ...] = ()
     """Functions of kernels/activation for the kernel to apply, with the scalars. None is the identity."""
 
@@ -105,7 +106,7 @@ class RowTask(GridTask):
     family = "rows"
 
     live_tiles: int = 1
-    """How many of the inputs, from the first, the kernel holds apart from its first pass to its last."""
+    """How many numbers the kernel holds for each element, from its first pass to its last: its first inputs, often."""
     passes: int = 0
     """How many reductions a row kernel makes, one after another."""
     sums: Operands = field(default_factory=dict)
@@ -124,6 +125,11 @@ class RowTask(GridTask):
     @property
     def summing(self) -> bool:
         return any(self.sums.values())
+
+    @property
+    def only_reduces(self) -> bool:
+        """Whether it writes just one element for each row. Once the passes are known, one split can do that."""
+        return not self.summing and all(y.access == "broadcast" for y in self.outputs.values() if y)
 
     @property
     def most_partials(self) -> int:

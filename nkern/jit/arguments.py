@@ -15,7 +15,7 @@ from nkern.core import symbolic
 from nkern.core.device import Words
 from nkern.core.dtypes import FLOAT64, DType
 from nkern.core.scalars import storable
-from nkern.core.symbolic import Symbol
+from nkern.core.symbolic import Symbol, is_integer
 from nkern.ir.operand import Operand
 from nkern.ir.task import GridTask
 
@@ -138,7 +138,7 @@ def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 def extras(task: GridTask) -> tuple[Any, ...]:
     """What a kernel takes after its arrays: its scalars; or a tuple of them, and the activations that take them."""
-    scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
+    scalars = tuple(x if x is None or is_integer(x) else Real(x, task.arithmetic) for x in task.scalars.values())
     return (scalars, *map(activation_of, task.activations)) if task.activations else scalars
 
 

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +10,9 @@ from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
 from nkern.errors import DTypeError, ShapeError
 from nkern.ir.formats import Weight
-from nkern.ir.matmul import MatmulTask
+from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
-from nkern.ir.reduce import clear
 from nkern.ir.schema import Gradients, ShapeDtype, Wanted, shaped
 from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized
 from nkern.ops import checks, quantize
@@ -63,15 +60,9 @@ def _plan_linear(
     if residual and residual.dtype not in (y.dtype, x.dtype, FLOAT32):
         raise DTypeError(f"linear: residual is {residual.dtype}, expected that of x or of the result, or float32")
     if y.size:
-        x, y = _one_matrix(x, plan.contiguous_input), _one_matrix(y, plan.contiguous_output)
-        residual = residual and _one_matrix(residual, plan.contiguous_input)
-        _multiply(plan, MatmulTask(x, weight, y, bias and bias.broadcast(y.shape), residual, activation))
-
-
-def _one_matrix(operand: Operand, staged: Callable[[Operand], Operand]) -> Operand:
-    """`operand` with all its rows on one axis, by way of a copy if no single stride walks them."""
-    rows = operand.flattened(0, -1)
-    return rows.view((1, 1, *rows.shape), (0, 0, *rows.strides)) if rows else _one_matrix(staged(operand), staged)
+        x, y = one_matrix(x, plan.contiguous_input), one_matrix(y, plan.contiguous_output)
+        residual = residual and one_matrix(residual, plan.contiguous_input)
+        run_matmul(plan, MatmulTask(x, weight, y, bias and bias.broadcast(y.shape), residual, activation))
 
 
 def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) -> None:
@@ -91,7 +82,7 @@ def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) ->
         rank = len(batch)
         weight = b.broadcast((*batch, depth, columns)).permuted([*range(rank), rank + 1, rank])
         x, weight, y = _two_batch_axes(plan, batch, a.broadcast((*batch, rows, depth)), weight, y)
-        _multiply(plan, MatmulTask(x, Weight.dense(weight), y))
+        run_matmul(plan, MatmulTask(x, Weight.dense(weight), y))
 
 
 def _two_batch_axes(plan: Plan, batch: Shape, x: Operand, weight: Operand, y: Operand) -> list[Operand]:
@@ -112,16 +103,6 @@ def _two_batch_axes(plan: Plan, batch: Shape, x: Operand, weight: Operand, y: Op
         operand.view((1, 1, *shape)[-2:] + operand.shape[-2:], (0, 0, *own)[-2:] + operand.strides[-2:])
         for operand, own in zip(operands, steps)
     ]
-
-
-def _multiply(plan: Plan, task: MatmulTask) -> None:
-    if not task.x.size:  # A sum of no terms is a sum of one that is 0.
-        zero = plan.scratch((1,), task.x.dtype)
-        clear(plan, zero)
-        *batch, rows, columns = task.y.shape
-        weight = Weight.dense(zero.broadcast((*batch, columns, 1)))
-        task = replace(task, x=zero.broadcast((*batch, rows, 1)), weight=weight)
-    plan.add(task)
 
 
 def _linear_shape(x: AnyArray, weight: AnyArray, out_dtype: DTypeLike, **_: Any) -> ShapeDtype:

@@ -1,5 +1,6 @@
 """The launches of row kernels."""
 
+from nkern.core.dtypes import FLOATS
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cpu.launch.views import CHUNK, MOST_CHUNKS, VECTOR_BYTES, chunks_for, grid_of, line_of
 from nkern.cpu.params.rows import AccessSpec, Bands, Line, Splits
@@ -92,10 +93,10 @@ def _prepare_across(plan: Plan, task: RowTask) -> None:
 
 
 def _runs_across(task: RowTask) -> bool:
-    """Stricter than `RowTask.lies_across`: to be a Vector's lanes, rows must be neighbours in every operand."""
+    """Stricter than `RowTask.lies_across`: to be a Vector's lanes, rows must be neighbours, and have no index."""
     if task.summing or task.width > _WIDEST_ACROSS or task.shape[-2] < _LEAST_ACROSS:
         return False
-    side_by_side = all(x.repeat == 1 and _across(x).access != "strided" for x in task.present)
+    side_by_side = all(x.repeat == 1 and _across(x).access != "strided" and x.dtype in FLOATS for x in task.present)
     return side_by_side and any(x.is_transposed for x in task.present)
 
 

@@ -24,6 +24,11 @@ def value_of(total: Total) -> Vector:
 
 
 @njit(**INLINE)
+def scaled(total: Total, factor: Vector) -> Total:
+    return Total(total.recent * factor, total.earlier * factor, total.terms, total.long)
+
+
+@njit(**INLINE)
 def _added(total: Total, term: Vector) -> Total:
     recent, terms = total.recent + term, total.terms + 1
     if total.long and terms % _BLOCK == 0:

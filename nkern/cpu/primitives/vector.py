@@ -137,3 +137,11 @@ def _across_lanes(reduction: str, *start: float) -> Any:
 lane_sum = _across_lanes("fadd", -0.0)
 lane_max = _across_lanes("fmax")
 """Of lanes none of which is NaN."""
+
+
+@intrinsic
+def any_lane(typing: Any, mask: VectorType) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call(builder, f"llvm.vector.reduce.or.v{mask.lanes}i1", I1, values)
+
+    return types.boolean(mask), emit

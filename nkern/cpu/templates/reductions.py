@@ -3,6 +3,7 @@
 from numba import njit
 
 from nkern.cpu.params.rows import Line, Row, Total, Vector
+from nkern.cpu.primitives.maths import exp_of_negative
 from nkern.cpu.primitives.memory import first_lanes, load, reals_at, store
 from nkern.cpu.primitives.totals import value_of
 from nkern.cpu.primitives.vector import INLINE, filled, lane_max, lane_sum
@@ -50,17 +51,35 @@ def row_max(row: Row, pass_index: int, terms: Vector) -> Vector:
 
 
 @njit(**INLINE)
+def row_mass(row: Row, pass_index: int, own_peak: Vector, masses: Total) -> tuple[Vector, Vector]:
+    """The row's peak, and the sum of `exp(x - peak)` over it, given this split's. They take places 0 and 1."""
+    peak, mass = row_max(row, pass_index, own_peak), row_sum(row, pass_index, 1, masses)
+    if row.splitting.split and pass_index < row.splitting.current_pass:
+        mass = vector_of(row, 0.0)
+        for split_index in range(row.splitting.splits):
+            share = reals_at(_share(row, pass_index, split_index), lane_max(peak))
+            if share[1] != 0:
+                mass += share[1] * exp_of_negative(share[0] - peak)
+    return peak, mass
+
+
+@njit(**INLINE)
 def _join_splits(row: Row, pass_index: int, place: int, own: float, greatest: bool) -> float:
     """In the launch for pass `pass_index`, note this split's share; in later ones, combine all the shares."""
     splitting = row.splitting
     if not splitting.split or pass_index > splitting.current_pass:
         return own
-    first = splitting.totals + (pass_index * row.grid.rows + row.number) * splitting.splits * PASS_BYTES
     if pass_index == splitting.current_pass:
-        reals_at(first + row.split_index * PASS_BYTES, own)[place] = own
+        reals_at(_share(row, pass_index, row.split_index), own)[place] = own
         return own
-    total = reals_at(first, own)[place]
+    total = reals_at(_share(row, pass_index, 0), own)[place]
     for split_index in range(1, splitting.splits):
-        share = reals_at(first + split_index * PASS_BYTES, own)[place]
+        share = reals_at(_share(row, pass_index, split_index), own)[place]
         total = max(total, share) if greatest else total + share
     return total
+
+
+@njit(**INLINE)
+def _share(row: Row, pass_index: int, split_index: int) -> int:
+    splitting = row.splitting
+    return splitting.totals + ((pass_index * row.grid.rows + row.number) * splitting.splits + split_index) * PASS_BYTES

@@ -33,6 +33,8 @@ def splits(plan: Plan[CudaDevice], task: RowTask) -> int:
 def prepare(plan: Plan[CudaDevice], task: RowTask) -> int:
     loader = plan.device.loader
     tiles, ndim = tuning.for_rows(task, loader), _compiled_ndim(task)
+    if task.totals and task.writing and task.only_reduces:
+        tiles = tuning.for_totals(tiles)
 
     def views(operands: Any, wanted: bool = True) -> Views:
         return tuple(_row_view(loader, task, item, tiles, ndim) if item and wanted else None for item in operands)
@@ -96,9 +98,10 @@ def _row_group(loader: Loader, task: RowTask, tiles: Tiling) -> RowGroup:
         splits=tiles.splits if tiles.multi_launch else Const(tiles.splits),
         by_splits=FastDivmod.of(tiles.splits) if tiles.splits > 1 else None,
         clustered=Const(tiles.clustered),
-        multi_launch=Const(tiles.multi_launch),
+        multi_launch=Const(task.totals is not None),
         current_pass=Const(task.current_pass),
         totals=Address.of(task.totals) if task.totals else Const(0),
+        all_splits=task.totals.shape[2] if task.totals else Const(0),
         passes=Const(task.passes),
         reach=Const(min(ceil_power(tiles.shares), WARP)),
         spec=Tag(spec._replace(space="shared")),

@@ -34,6 +34,7 @@ _NARROW_GRADIENTS, _NARROW = RegisterBudget(8, 64), (513, 2048)
 _WIDE_TWO_PASSES = RegisterBudget(64, 128, ((256, 16),))
 _WIDE_TWO_PASS_GRADIENTS = RegisterBudget(32, 250, ((256, 1), (256, 8), (256, 16)))
 """A cluster's passes are slow, so these give a wide row to fewer threads."""
+_WARP_SPLITS = RegisterBudget(64, 96)
 _ACROSS = RegisterBudget(16, 64), RegisterBudget(32, 80)
 """For short rows that lie side by side, and for long ones."""
 _SHORT_ACROSS = 256
@@ -120,6 +121,8 @@ def for_rows(task: RowTask, loader: Loader) -> Tiling:
     if threads_per_row > WARP:
         most_threads, clustered = _wide_group(budget, needed, loader)
         splits = ceil_div(needed, most_threads)
+        if splits > 1 and task.only_reduces:
+            return _by_warps(task, vec)
         if clustered and task.summing:  # Each block fills a multiprocessor, and a cluster lies in one GPC of 16 or 18.
             splits = ceil_power(splits)
         threads_per_row = ceil_div(needed, splits * WARP) * WARP
@@ -132,6 +135,12 @@ def for_rows(task: RowTask, loader: Loader) -> Tiling:
     min_blocks_per_sm = max(_REGISTERS // (budget.registers * threads), 1)
     tiles = Tiling(vec, vecs_per_thread, threads, threads_per_row, splits, clustered, min_blocks_per_sm)
     return replace(tiles, queued=_queues(task, tiles, loader.capability))
+
+
+def for_totals(tiles: Tiling) -> Tiling:
+    """Of the launch that only combines the shares of these splits."""
+    threads_per_row = WARP if tiles.splits <= _SMALL_BLOCK else _LARGE_BLOCK
+    return Tiling(tiles.vec, 1, max(threads_per_row, _BLOCK), threads_per_row)
 
 
 def fetches_ahead(task: RowTask, tiles: Tiling) -> bool:
@@ -163,7 +172,7 @@ def _budget(task: RowTask, vec: int) -> RegisterBudget:
             return _NARROW_GRADIENTS
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_PASS_GRADIENTS if is_wide and two_passes else _GRADIENTS
-    if _is_scattered(task, vec) or sum(map(_is_data, task.inputs.values())) > 1:
+    if _is_scattered(task, vec) or max(sum(map(_is_data, task.inputs.values())), task.live_tiles) > 1:
         return _SEVERAL_INPUTS
     blocks = words / (_ONE_INPUT.elements * _LARGE_BLOCK)
     is_wide = (PORTABLE_CLUSTER if _largest_item(task) == 2 else 1) < blocks <= 2 * PORTABLE_CLUSTER
@@ -177,6 +186,14 @@ def _is_scattered(task: RowTask, vec: int) -> bool:
     """
     fits = task.width <= _SEVERAL_INPUTS.elements * _LARGE_BLOCK
     return vec < 4 and any(x.access == "repeated" or (x.parameter and fits) for x in task.present)
+
+
+def _by_warps(task: RowTask, vec: int) -> Tiling:
+    """A row that is not written back need not be held whole, so each warp reduces a split and waits for nobody."""
+    vecs_per_thread = _WARP_SPLITS.elements * 4 // (task.arithmetic.itemsize * vec)
+    splits = ceil_div(task.width, WARP * vecs_per_thread * vec)
+    min_blocks_per_sm = _REGISTERS // (_WARP_SPLITS.registers * _BLOCK)
+    return Tiling(vec, vecs_per_thread, _BLOCK, WARP, splits, min_blocks_per_sm=min_blocks_per_sm)
 
 
 def _across(task: RowTask, loader: Loader) -> Tiling:

@@ -167,6 +167,8 @@ class RowGroup(NamedTuple):
     """Whether they take a launch a pass instead: see `RowTask.totals`."""
     current_pass: Any
     totals: Any
+    all_splits: Any
+    """Those that have a share in `totals`, which the last launch need not run."""
     passes: Any
     reach: Any
     """How many lanes of a warp gather the warps' shares: a power of two."""

@@ -11,7 +11,7 @@ from numba import cuda
 from nkern.cuda.params.hardware import MBARRIER_BYTES, WARP
 from nkern.cuda.params.views import PLACES, Cursor, Row, RowGroup, Tile
 from nkern.cuda.primitives.cursors import only, shifted
-from nkern.cuda.primitives.maths import fma, greater, plus
+from nkern.cuda.primitives.maths import exp, fma, greater, plus
 from nkern.cuda.primitives.memory import itemsize, load, store, zeros
 from nkern.cuda.primitives.threads import (
     cluster_arrive,
@@ -47,6 +47,21 @@ def row_max(row: Row, pass_index: int, terms: Tile) -> Tile:
 
 
 @cuda.jit(device=True, forceinline=True)
+def row_mass(row: Row, pass_index: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
+    """The row's peak, the sum of `exp(x - peak)` over it, and other sums, from this thread's, all in one pass."""
+    own = reduced(plus, terms)
+    return cut(_reduce(row, pass_index, own, _merged_masses, where(ramp(own) == 0, -math.inf, filled(own, 0.0))), 1)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _merged_masses(a: Tile, b: Tile) -> Tile:
+    a_peak, b_peak, place = cut(a, 1)[0], cut(b, 1)[0], ramp(a)
+    factor = where(a_peak == b_peak, 1.0, exp(-abs(a_peak - b_peak)))
+    mass = fma(where(a_peak < b_peak, a, b), factor, where(a_peak < b_peak, b, a))
+    return where(place == 0, greater(a, b), where(place == 1, mass, a + b))
+
+
+@cuda.jit(device=True, forceinline=True)
 def open_exchange(group: RowGroup) -> None:
     """Get ready for the first pass. Nobody waits here, so that the row's loads can start."""
     if group.clustered:
@@ -57,13 +72,13 @@ def open_exchange(group: RowGroup) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _reduce(row: Row, pass_index: int, own: Tile, combine: Any, identity: float) -> Tile:
+def _reduce(row: Row, pass_index: int, own: Tile, combine: Any, identity: Any) -> Tile:
     group = row.group
     if group.multi_launch and pass_index > group.current_pass:
         return own
-    first = group.totals + (pass_index * row.grid.count + row.number) * group.splits * PASS_BYTES
+    first = group.totals + (pass_index * row.grid.count + row.number) * group.all_splits * PASS_BYTES
     exists = (ramp(own) >= 0) & (row.number < row.grid.count)
-    totals = Cursor(first + ramp(own) * itemsize(group.spec), exists, group.splits, PASS_BYTES, group.totals_spec)
+    totals = Cursor(first + ramp(own) * itemsize(group.spec), exists, group.all_splits, PASS_BYTES, group.totals_spec)
     if group.multi_launch and pass_index < group.current_pass:
         own = _gather(totals, row.rank, group.threads, combine, identity)
     total = own if group.across else across_warp(own, group.threads, combine)
@@ -91,7 +106,7 @@ def across_warp(tile: Tile, threads: int, combine: Any) -> Tile:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _gather(shares: Cursor, first: int, step: int, combine: Any, identity: float) -> Tile:
+def _gather(shares: Cursor, first: int, step: int, combine: Any, identity: Any) -> Tile:
     """Combine every `step`th of the shares, from `first`."""
     total = filled(zeros(shares), identity)
     for skipped in range(0, shares.extra_size, step):

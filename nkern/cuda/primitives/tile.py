@@ -146,6 +146,13 @@ def ramp(typing: Any, vectors: Any) -> Typed:
 
 
 @intrinsic
+def vec_ramp(typing: Any, model: TileType) -> Typed:
+    """One vector like `model`'s, of 0, 1, 2, ..."""
+    tile = TileType("int64", 1, model.vec)
+    return tile(model), lambda *_: ir.Constant(tile.array, list(range(tile.vec)))
+
+
+@intrinsic
 def constants(typing: Any, numbers: Any) -> Typed:
     """A vector for each of a Tag's integers."""
     tile = TileType("int64", len(numbers.value))

@@ -61,6 +61,7 @@ class CudaDevice(Device):
     """What launches need of a GPU. Tests have stand-ins for the rest."""
 
     package = "nkern.cuda"
+    has_tensor_cores = True
     reduce_depth = 1 << 14
     loader: Loader
 

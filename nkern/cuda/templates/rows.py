@@ -7,10 +7,22 @@ from numba import cuda
 from nkern.cuda.params.views import Cursor, Grid, Row, RowGroup, Sum, Tile, View
 from nkern.cuda.primitives.cursors import along, entry_of, only, quotient, seek, shifted
 from nkern.cuda.primitives.lookahead import arrived, await_row, fetch_row, queue_row
-from nkern.cuda.primitives.memory import store, zeros
+from nkern.cuda.primitives.memory import load, load_index, store, zeros
 from nkern.cuda.primitives.reductions import open_exchange
 from nkern.cuda.primitives.threads import block_index, shfl_xor, thread_index
-from nkern.cuda.primitives.tile import as_integer, as_tile, below, ramp, static_map, where
+from nkern.cuda.primitives.tile import (
+    as_integer,
+    as_tile,
+    below,
+    cut,
+    filled,
+    first_given,
+    ramp,
+    static_map,
+    vec_ramp,
+    where,
+    with_vec,
+)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -70,6 +82,41 @@ def accumulated(row: Row, total: Sum | None, term: Tile) -> Sum | None:
 @cuda.jit(device=True, forceinline=True)
 def _added(total: Sum, row: Row, term: Tile) -> Sum:
     return Sum(total.value + term if _exists(row.grid, row.group, row.number) else total.value, total.partial)
+
+
+@cuda.jit(device=True, forceinline=True)
+def load_once(row: Row, cursor: Cursor | None, default: float) -> Tile:
+    """From an operand that has one element for each row, unless it is absent."""
+    return first_given(static_map(_load_once, (cursor,), (row,))[0], filled(row.group.reciprocal, default))
+
+
+@cuda.jit(device=True, forceinline=True)
+def load_index_once(row: Row, cursor: Cursor) -> int:
+    return as_integer(load_index(_first_vector(cursor, row)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def _load_once(cursor: Cursor, row: Row) -> Tile:
+    return cut(with_vec(load(_first_vector(cursor, row)), 1), 1)[0]
+
+
+@cuda.jit(device=True, forceinline=True)
+def _first_vector(cursor: Cursor, row: Row) -> Cursor:
+    exists = as_tile(row.number) < row.grid.count
+    return Cursor(as_tile(as_integer(cursor.address)), exists, cursor.extra_size, cursor.pitch, cursor.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
+def holds(row: Row, column: int) -> bool:
+    """Whether this thread has that column."""
+    group = row.group
+    reach = (len(row.steps) - 1) * group.threads * group.vec + group.vec
+    return 0 <= column - row.first < reach and (column - row.first) % (group.threads * group.vec) < group.vec
+
+
+@cuda.jit(device=True, forceinline=True)
+def is_at(row: Row, column: int, model: Tile) -> Tile:
+    return row.steps + vec_ramp(model) == column - row.first
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -12,7 +12,7 @@ fn logits(j: u32) -> vec4f {
 
 // A row with no finite peak is NaN.
 fn if_peaked(peak: f32, result: f32) -> f32 {
-  return select(not_a_number(), result, is_finite(vec4f(peak)).x & (peak > -HIGHEST));
+  return select(not_a_number(), result, is_peak(peak));
 }
 
 fn softmax() {

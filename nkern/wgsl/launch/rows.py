@@ -74,6 +74,7 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
     partials, summing = _partials(task, tiles, tuning, max_binding_size), task.summing and task.writing
     constants = {
         "kernel": task.kernel,
+        "activation": "",
         "packs_halves": tuning.packs_halves,
         "threads": tiles.threads,
         "threads_per_row": tiles.threads_per_row,
@@ -90,15 +91,17 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
     found = []
     for piece, (*first_index, first_column) in _pieces(task, tiles, max_binding_size):
         groups, splits = partials * task.period if summing else piece.rows, ceil_div(piece.width, tiles.length)
+        splits = 1 if task.writing and task.only_reduces else splits
         outputs = dict(piece.outputs) if task.writing else dict.fromkeys(piece.outputs)
         outputs |= _partial_sums(task, groups, first_column, piece.width) if summing else dict.fromkeys(task.sums)
-        numbers = task.scalars | {
+        numbers = {name: value for name, value in task.scalars.items() if value is not None} | {
             "reciprocal": 1 / task.width,
             "groups": groups,
             "splits": splits,
             "first_row": sum(map(math.prod, zip(first_index, strides.packed(task.shape[:-1], 1)))),
             "first_column": first_column,
             "all_rows": task.rows,
+            "all_columns": task.width,
             "all_splits": tiles.splits,
         }
         workgroups = ceil_div(groups, tiles.threads // tiles.threads_per_row) * splits

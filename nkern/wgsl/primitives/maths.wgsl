@@ -50,6 +50,11 @@ fn with_floor(x: vec4f) -> vec4f {
   return bitcast<vec4f>(bits - vec4u(NEGATIVE_INFINITY_BITS - bits < vec4u(2u)));
 }
 
+// Whether the greatest of some numbers `with_floor` stands for a finite one.
+fn is_peak(peak: f32) -> bool {
+  return is_finite(vec4f(peak)).x & (peak > -HIGHEST);
+}
+
 // `exp(-abs(x))`, which is 0 for NaN.
 fn decay(x: vec4f) -> vec4f {
   return exp(-size_within(x, 200.0));

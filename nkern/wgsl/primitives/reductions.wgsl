@@ -16,12 +16,29 @@ const CHAIN = ${threads_per_row // min(max(threads_per_row // 8, 1), 8)}u;
 var<workgroup> planes: array<f32, 4u * PLANE>;
 var<workgroup> subtotals: array<f32, 4u * THREADS / CHAIN>;
 
+// How terms combine. MASS takes a peak, a sum of `exp(x - peak)`, and two plain sums.
+const SUM = 0u;
+const MAX = 1u;
+const MASS = 2u;
+
+// Every thread of the workgroup must come here. Each gets its row group's result in the first `kinds` components.
+fn group_merge(own: vec4f, kinds: u32, reduction: u32) -> vec4f {
+  if (reduction != MASS) {
+    return group_reduce(own, kinds, reduction == MAX);
+  }
+  let peak = group_reduce(own, 1u, true).x;
+  return vec4f(peak, group_reduce(below_peak(own, peak).yzwx, 3u, false).xyz);
+}
+
+fn below_peak(share: vec4f, peak: f32) -> vec4f {
+  return vec4f(peak, share.y * decay(vec4f(share.x - peak)).x, share.zw);
+}
+
 fn joined(a: f32, b: f32, greatest: bool) -> f32 {
   return select(a + b, max(a, b), greatest);
 }
 
-// Every thread of the workgroup must come here. Each gets its row group's result in the first `kinds` components, which is a
-// constant. Each barrier keeps the other's array safe for reuse.
+// `kinds` is a constant. Each barrier keeps the other's array safe for reuse.
 fn group_reduce(own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   var total = own;
   #if threads_per_row > 1

@@ -56,20 +56,20 @@ fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
   return select(vec4f(fill), v, COMPONENTS < vec4u(readable(j).count));
 }
 
-fn row_reduce(pass_index: u32, own: vec4f, kinds: u32, greatest: bool) -> vec4f {
+fn row_reduce(pass_index: u32, own: vec4f, kinds: u32, reduction: u32) -> vec4f {
   #if current_pass is None
-  return group_reduce(own, kinds, greatest);
+  return group_merge(own, kinds, reduction);
   #else
   let first = (pass_index * task.all_rows + task.first_row + row) * task.all_splits;
   if (pass_index < ${current_pass}u) {
     return bitcast<vec4f>(totals_memory[first * SHARE_QUADS]);
   }
   if (pass_index == ${current_pass}u) {
-    let total = group_reduce(own, kinds, greatest);
+    let total = group_merge(own, kinds, reduction);
     if (live && thread % THREADS_PER_ROW == 0u) {
       let share = (first + task.first_column / LENGTH + split_index) * SHARE_QUADS;
       totals_memory[share] = bitcast<vec4u>(total);
-      totals_memory[share + 1u] = bitcast<vec4u>(vec4f(f32(greatest)));
+      totals_memory[share + 1u] = bitcast<vec4u>(vec4f(f32(reduction)));
     }
   }
   return own;
@@ -80,9 +80,13 @@ fn quad_sum(v: vec4f) -> f32 {
   return (v.x + v.y) + (v.z + v.w);
 }
 
+fn quad_max(v: vec4f) -> f32 {
+  return max(max(v.x, v.y), max(v.z, v.w));
+}
+
 // The sums of the first `kinds` of four kinds of term over the whole row, as the kernel's pass `pass_index`.
 fn row_sums(pass_index: u32, kinds: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
-  return row_reduce(pass_index, vec4f(quad_sum(a), quad_sum(b), quad_sum(c), quad_sum(d)), kinds, false);
+  return row_reduce(pass_index, vec4f(quad_sum(a), quad_sum(b), quad_sum(c), quad_sum(d)), kinds, SUM);
 }
 
 fn row_sum(pass_index: u32, terms: vec4f) -> f32 {
@@ -98,7 +102,17 @@ fn row_mean(pass_index: u32, terms: vec4f) -> f32 {
 }
 
 fn row_max(pass_index: u32, terms: vec4f) -> f32 {
-  return row_reduce(pass_index, vec4f(max(max(terms.x, terms.y), max(terms.z, terms.w))), 1u, true).x;
+  return row_reduce(pass_index, vec4f(quad_max(terms)), 1u, MAX).x;
+}
+
+// The row's peak, the sum of `exp(x - peak)` over it, and two other sums, from this thread's.
+fn row_mass(pass_index: u32, peak: f32, masses: vec4f, c: vec4f, d: vec4f) -> vec4f {
+  return row_reduce(pass_index, vec4f(peak, quad_sum(masses), quad_sum(c), quad_sum(d)), 4u, MASS);
+}
+
+fn is_at(j: u32, column: u32) -> vec4<bool> {
+  let at = readable(j);
+  return (task.first_column + at.column + COMPONENTS == vec4u(column)) & (COMPONENTS < vec4u(at.count));
 }
 
 #for name in sums

@@ -27,6 +27,10 @@ def ramp(vectors):
     return np.arange(len(vectors) if isinstance(vectors, np.ndarray) else vectors.value)[:, None]
 
 
+def vec_ramp(model):
+    return np.arange(model.shape[1])[None]
+
+
 def constants(numbers):
     return np.array(numbers.value)[:, None]
 

@@ -1,0 +1,79 @@
+// Cross-entropy and its gradient. A thread reads its quads before it stores to them, so it can run in place.
+
+#include "kernels/activation"
+
+fn count_label(j: u32) {
+  let label = bits_of_labels(j);
+  let ignored = sign_extended(vec4u(task.ignore_index));
+  store_counted(j, vec4f((label.low != ignored.low) | (label.high != ignored.high)));
+}
+
+fn mean(j: u32) {
+  let count = load_count(j);
+  store_y(j, select(vec4f(not_a_number()), load_total(j) / max(count, ONE), count > ZERO));
+}
+
+fn rescale(j: u32) {
+  store_y(j, load_x(j) * (load_grad(j) / max(load_count_or(j, 1.0), ONE)));
+}
+
+fn cross_entropy() {
+  let index = bits_of_labels(0u);
+  let label = index.low.x;
+  let is_counted = load_counted(0u).x > 0.0;
+  var z: Tile;
+  var peaks = vec4f(-HIGHEST);
+  var picked = vec4f();
+  var shares = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    z[j] = capped(load_logits(j));
+    picked += select(ZERO, z[j], is_at(j, label));
+    shares += inside(j, z[j] * task.reciprocal, 0.0);
+    z[j] = with_floor(z[j]);
+    peaks = max(peaks, inside(j, z[j], -HIGHEST));
+  }
+  let own_peak = quad_max(peaks);
+  var masses = vec4f();
+  for (var j = 0u; j < QUADS; j++) {
+    masses += inside(j, unless_nan(z[j], decay(z[j] - own_peak)), 0.0);
+  }
+  let totals = row_mass(0u, own_peak, masses, picked, shares);
+  let peak = totals.x;
+  let mass = totals.y;
+  let is_valid = (index.high.x == 0u) & (label < task.all_columns) & is_peak(peak) & !is_nan(totals).y;
+  let log_mass = select(not_a_number(), precise_log(mass), is_valid);
+  let lse = peak + log_mass;
+  let above = opt_barrier(peak - totals);
+  let gap = select(above.z, (1.0 - task.smoothing) * above.z + task.smoothing * above.w, task.smoothing > 0.0);
+  store_loss(0u, if_counted(is_counted, vec4f(gap + log_mass + opt_barrier(vec4f(task.z_loss * lse)).x * lse)));
+
+  let weight = load_grad_or(0u, 1.0).x / max(load_count_or(0u, 1.0).x, 1.0);
+  let share = weight * (1.0 + 2.0 * task.z_loss * lse) / mass;
+  let floor = weight * task.smoothing * task.reciprocal;
+  for (var j = 0u; j < QUADS; j++) {
+    let hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
+    store_d_logits(j, if_counted(is_counted, capped_grad(z[j], decay(z[j] - peak) * share - floor - hit)));
+  }
+}
+
+fn if_counted(is_counted: bool, v: vec4f) -> vec4f {
+  return bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(v), is_counted));
+}
+
+fn capped(x: vec4f) -> vec4f {
+  #if "softcap" in numbers
+  let z = unless_nan(x, opt_barrier(task.softcap * tanh(x * (1.0 / task.softcap))));
+  return bitcast<vec4f>(select(bitcast<vec4u>(z), NEGATIVE_INFINITY_BITS, bitcast<vec4u>(x) == NEGATIVE_INFINITY_BITS));
+  #else
+  return x;
+  #end
+}
+
+fn capped_grad(z: vec4f, g: vec4f) -> vec4f {
+  #if "softcap" in numbers
+  let t = clamped(z, task.softcap) / task.softcap;
+  return g * ((1.0 - t) * (1.0 + t));
+  #else
+  return g;
+  #end
+}
