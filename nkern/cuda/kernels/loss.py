@@ -9,8 +9,8 @@ from nkern.cuda.params.views import Cursor, Row, Tile
 from nkern.cuda.primitives.maths import exp, greater, log, plus
 from nkern.cuda.primitives.memory import load, load_index, load_or, store, zeros
 from nkern.cuda.primitives.reductions import row_mass
-from nkern.cuda.primitives.tile import clamp_min, filled, reduced, where
-from nkern.cuda.templates.rows import holds, inside, is_at, load_index_once, load_once, store_once
+from nkern.cuda.primitives.tile import clamp_min, filled, number_at, positions, reduced, where
+from nkern.cuda.templates.rows import inside, load_index_once, load_once, position_of, store_once
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -47,10 +47,11 @@ def cross_entropy(
     label, is_counted = load_index_once(row, labels), load_once(row, counted, 1.0) > 0
     weight = load_once(row, grad, 1.0) / load_once(row, count, 1.0)
 
-    shares, picked = z * row.group.reciprocal, filled(z_loss, 0.0)
+    position, picked = position_of(row, label), filled(z_loss, 0.0)
+    shares = reduced(plus, (z * row.group.reciprocal,))
     z = inside(row, z, -math.inf)
-    if holds(row, label):
-        picked = reduced(plus, (where(is_at(row, label, z), z, 0.0),))
+    if position >= 0:
+        picked = number_at(z, position)
     own_peak = reduced(greater, (z,))
     masses = exp(z - where(own_peak == -math.inf, 0.0, own_peak))
     if grad is None:
@@ -66,8 +67,8 @@ def cross_entropy(
 
     share = weight * (1 + 2 * z_loss * lse) * exp(own_peak - peak) / mass
     d_z = masses * share - weight * smoothing * row.group.reciprocal
-    if holds(row, label):
-        d_z = where(is_at(row, label, z), d_z - weight * (1 - smoothing), d_z)
+    if position >= 0:
+        d_z = where(positions(z) == position, d_z - weight * (1 - smoothing), d_z)
     store(d_logits, where(is_counted, _capped_grad(z, d_z, softcap), 0.0))
 
 

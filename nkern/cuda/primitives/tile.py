@@ -9,6 +9,7 @@ from numba import types
 from numba.cuda.datamodel import models
 from numba.cuda.extending import intrinsic, lower_builtin, register_model, type_callable
 
+from nkern.core.strides import ceil_power
 from nkern.cuda.params.hardware import PAIRS
 from nkern.cuda.primitives import ptx
 from nkern.jit import lowering
@@ -146,10 +147,29 @@ def ramp(typing: Any, vectors: Any) -> Typed:
 
 
 @intrinsic
-def vec_ramp(typing: Any, model: TileType) -> Typed:
-    """One vector like `model`'s, of 0, 1, 2, ..."""
-    tile = TileType("int64", 1, model.vec)
-    return tile(model), lambda *_: ir.Constant(tile.array, list(range(tile.vec)))
+def positions(typing: Any, model: TileType) -> Typed:
+    """0, 1, 2, ...: an integer for each number of a Tile."""
+    tile = TileType("int64", model.vectors, model.vec)
+    return tile(model), lambda *_: ir.Constant(tile.array, list(range(tile.array.count)))
+
+
+@intrinsic
+def number_at(typing: Any, tile: TileType, position: Any) -> Typed:
+    """Registers have no index, so this is a tree of selections."""
+    one = TileType(tile.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        index = Value(builder, values[1]).cast("trunc", I32)
+
+        def chosen(numbers: list[Value]) -> Value:
+            if len(numbers) == 1:
+                return numbers[0]
+            half = ceil_power(len(numbers)) // 2
+            return ((index & half) > 0).choose(chosen(numbers[half:]), chosen(numbers[:half]))
+
+        return one.pack([chosen(tile.unpack(builder, values[0]))])
+
+    return one(tile, types.int64), emit
 
 
 @intrinsic

@@ -19,7 +19,6 @@ from nkern.cuda.primitives.tile import (
     first_given,
     ramp,
     static_map,
-    vec_ramp,
     where,
     with_vec,
 )
@@ -107,16 +106,13 @@ def _first_vector(cursor: Cursor, row: Row) -> Cursor:
 
 
 @cuda.jit(device=True, forceinline=True)
-def holds(row: Row, column: int) -> bool:
-    """Whether this thread has that column."""
-    group = row.group
-    reach = (len(row.steps) - 1) * group.threads * group.vec + group.vec
-    return 0 <= column - row.first < reach and (column - row.first) % (group.threads * group.vec) < group.vec
-
-
-@cuda.jit(device=True, forceinline=True)
-def is_at(row: Row, column: int, model: Tile) -> Tile:
-    return row.steps + vec_ramp(model) == column - row.first
+def position_of(row: Row, column: int) -> int:
+    """Which of this thread's numbers is at that column, or -1."""
+    group, ahead = row.group, column - row.first
+    if not 0 <= ahead < len(row.steps) * group.threads * group.vec:
+        return -1
+    vector, element = divmod(ahead, group.threads * group.vec)
+    return vector * group.vec + element if element < group.vec else -1
 
 
 @cuda.jit(device=True, forceinline=True)

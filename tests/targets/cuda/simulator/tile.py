@@ -27,8 +27,12 @@ def ramp(vectors):
     return np.arange(len(vectors) if isinstance(vectors, np.ndarray) else vectors.value)[:, None]
 
 
-def vec_ramp(model):
-    return np.arange(model.shape[1])[None]
+def positions(model):
+    return np.arange(model.size).reshape(model.shape)
+
+
+def number_at(tile, position):
+    return tile.reshape(-1, 1, 1)[position]
 
 
 def constants(numbers):
