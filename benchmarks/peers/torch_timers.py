@@ -87,6 +87,13 @@ class CudaTimer(CpuTimer):
         torch.cuda.empty_cache()  # Earlier graphs' memory is not used again, and cannot be freed while one records.
         return super().compare(calls, graph_lengths)
 
+    def peak_bytes(self, call: Call) -> int:
+        """Beyond what is allocated already."""
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+
     def recorded(self, call: Call, repeats: int) -> Call:
         """torch's graph, which takes any work on its current stream."""
         graph, stream = torch.cuda.CUDAGraph(), _recording_stream()
