@@ -19,10 +19,10 @@ class OnnxCase(NamedTuple):
         return self.name
 
 
-def onnx_cases(operator):
+def onnx_cases(operator, module=None):
     """Importing an operator's module makes its cases. `collect_testcases` would spend seconds on all the rest."""
     np.random.seed(0)
-    importlib.import_module(f"onnx.backend.test.case.node.{operator.lower()}")
+    importlib.import_module(f"onnx.backend.test.case.node.{module or operator.lower()}")
     found = []
     for case in importlib.import_module("onnx.backend.test.case.node")._NodeTestCases:
         if [node.op_type for node in case.model.graph.node] == [operator]:

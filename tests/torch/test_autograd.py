@@ -55,7 +55,7 @@ def test_gradcheck(device, case):
 @pytest.mark.parametrize("case", sampled(TRACED), ids=str)
 def test_opcheck(device, case, monkeypatch):
     calls = []
-    monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: calls.append((op, arrays + options)))
+    monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: [calls.append((op, arrays + options))])
     getattr(nk, case.op)(**leaves(case, device), **case.options)
     monkeypatch.undo()
     ((op, given),) = calls
