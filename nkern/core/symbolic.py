@@ -38,7 +38,7 @@ class _Node:
     value: Any
     low: float = -math.inf
     high: float = math.inf
-    """The guards on an integer."""
+    """The guards on a number."""
     is_pinned: bool = False
 
 
@@ -66,7 +66,7 @@ class Trace:
 
     def compile(self, values: Sequence[Any]) -> Specialize:
         """Close the trace. A value may be a tuple of Symbols."""
-        values = [self.node("{}", None, value) if stage_of(value) else _plain(value) for value in values]
+        values = [self._named(value) if stage_of(value) else _plain(value) for value in values]
         self.is_open = False
         live = {symbol.node for symbol in _symbols(values)} | set(filter(self._guard, self._nodes.values()))
         lines: dict[Stage, list[str]] = {Stage.PER_SHAPE: [], Stage.PER_CALL: []}
@@ -82,9 +82,13 @@ class Trace:
         exec(_compiled(source), names)
         return names["specialize"]
 
+    def _named(self, value: Any) -> "Symbol":
+        is_node = isinstance(value, Symbol) and (value.scale, value.shift) == (1, 0)
+        return value if is_node else self.node("{}", None, value)
+
     def _guard(self, node: _Node) -> str:
         if node.is_pinned:
-            return f"{node.name} == {self._source(node.value)}"
+            return f"{node.name} {'is' if isinstance(node.value, type) else '=='} {self._source(node.value)}"
         low, high = f"{node.low} <= " * (node.low > -math.inf), f" <= {node.high}" * (node.high < math.inf)
         return (low or high) and f"{low}{node.name}{high}"
 
@@ -150,9 +154,23 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str, of_difference: 
     decide = _binary(function, sign)[0]
 
     def compare(a: Any, b: Any) -> Any:
-        return of_difference(a - b) if is_integer(a) and is_integer(b) else concrete(decide(a, b))
+        if is_integer(a) and is_integer(b):
+            return of_difference(a - b)
+        if sign != "==" and type(a.value) is float and type(b) in (int, float) and math.isfinite(a.value + b):
+            return _is_within(a.node, function, b)
+        return concrete(decide(a, b))
 
     return compare
+
+
+def _is_within(node: _Node, function: Callable[[Any, Any], bool], limit: float) -> bool:
+    """A float's comparison with a constant, with a guard that keeps it so."""
+    answer = function(node.value, limit)
+    upwards = function(math.inf, limit) == answer
+    if function(limit, limit) != answer:
+        limit = math.nextafter(limit, math.inf if upwards else -math.inf)
+    node.low, node.high = (max(node.low, limit), node.high) if upwards else (node.low, min(node.high, limit))
+    return answer
 
 
 def _is_natural(x: Any) -> bool:
@@ -216,6 +234,10 @@ class Symbol:
 
     def __getitem__(self, index: int) -> "Symbol":
         return self.trace.node(f"{{}}[{index}]", self.value[index], self)
+
+    def pin_type(self, index: int) -> None:
+        """Of an item. Before the item is taken, it is a guard that comes before any on the item itself."""
+        concrete(self.trace.node(f"type({{}}[{index}])", type(self.value[index]), self))
 
     def bit_length(self) -> Any:
         return apply(int.bit_length, self)

@@ -38,7 +38,8 @@ class Op(Schema):
         if "torch.compiler" in modules and getattr(modules["torch.compiler"], "is_dynamo_compiling", bool)():
             return self._run_traced(arrays, options, out)
         given = arrays if out is None else arrays + self._outs(out)
-        descriptions, words = [], []
+        descriptions: list[Any] = [self, self._static(options), ()]
+        words = []
         try:
             for array in given:
                 description, address = PROBES[type(array)](array)
@@ -48,8 +49,9 @@ class Op(Schema):
             pass
         else:
             writes = out is not None or self.updated
-            overlaps = overlap.find(self, given, descriptions, words) if writes else ()
-            key = (self, self._static(options), overlaps, *descriptions)
+            if writes:
+                descriptions[2] = overlap.find(self, given, descriptions[3:], words)
+            key = tuple(descriptions)
             try:
                 found = _programs.get(key)
             except TypeError:
@@ -58,10 +60,11 @@ class Op(Schema):
             if found and (values := found[1](options)) is not None:
                 program = found[0]
             else:
-                program, values = self._find(key, given, words, descriptions, options)
+                program, values = self._find(key, given, words, options)
             if writes:
                 self._claim_outs(given)
-            return program(given, options, words + values)
+            words += values
+            return program(given, options, words)
         return self._run_foreign(given, options, out)
 
     def _run_traced(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
@@ -127,10 +130,9 @@ class Op(Schema):
             found.append((library, layout))
         return found
 
-    def _find(
-        self, key: Any, given: tuple[Any, ...], addresses: list[int], descriptions: list[Any], options: tuple[Any, ...]
-    ) -> tuple[Program, Any]:
+    def _find(self, key: Any, given: tuple[Any, ...], addresses: list[int], options: Any) -> tuple[Program, Any]:
         """The program for a new key, and its values."""
+        descriptions = key[3:]
         kind = key[:3], *[each and (len(each[0]), each[2:]) for each in descriptions]
         return _programs.adapted(key, kind, descriptions, options) or _programs.planned(
             key, kind, descriptions, options, functools.partial(self._prepare, given, addresses, key[2])
@@ -152,7 +154,7 @@ class Op(Schema):
             from nkern.interop.torch import autograd
 
             autograd.check_all_tensors(self, given)
-        traced = [_traced(options[place], kind) for place, kind in enumerate(self.options.values())]
+        traced = [_traced(options, place, kind) for place, kind in enumerate(self.options.values())]
         program, values = self._plan(found, addresses, traced, overlaps)
         return autograd.tracked(self, program) if tracked else program, values
 
@@ -181,10 +183,13 @@ def _resized(library: Library, layout: Layout, geometry: Any) -> tuple[Library, 
     return library, layout._replace(shape=geometry[0], strides=tuple(step * unit for step in geometry[1]))
 
 
-def _traced(option: Any, kind: Any) -> Any:
+def _traced(options: Symbol, place: int, kind: Any) -> Any:
     """An option as its planner sees it. A key takes 1.0 for 1, so where a planner may not, its type is pinned."""
-    if kind in (int, Axes, *SCALARS):
-        symbolic.concrete(symbolic.apply(_types if kind == Axes else type, option))
+    if kind in (int, *SCALARS):
+        options.pin_type(place)
+    option = options[place]
+    if kind == Axes:
+        symbolic.concrete(symbolic.apply(_types, option))
     return option if kind in SCALARS and scalars.is_number(option.value) else option.value
 
 

@@ -13,6 +13,8 @@ from nkern.jit import arguments
 from nkern.jit.arguments import Arguments, Function
 
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+_RUN_ONE, _FIRST, _SECOND = ctypes.CFUNCTYPE(None), ctypes.c_int64(0), ctypes.c_int64(1)
+"""For a single chunk. Declared arguments would take a tenth of a small call to convert."""
 
 
 def launch(plan: Plan, template: str, tree: Any, lanes: int, chunks: int) -> None:
@@ -40,12 +42,13 @@ class _Kernel:
         function = compiler.compiled(bound.signature, symbolic.concrete(lanes)).address
         assert function is not None
         layout, self._pick = bound.packing(plan.value)
-        self._pack, self._chunks = layout.pack, plan.value(chunks)
-        self._run = _RUN(function) if chunks == 1 else threads.shared_out(function, _RUN(function))
+        self._pack, self._chunks = layout.pack, plan.value(_SECOND if chunks == 1 else chunks)
+        self._first = _FIRST if chunks == 1 else 0
+        self._run: Any = _RUN_ONE(function) if chunks == 1 else threads.shared_out(function, _RUN(function))
 
     def launch(self, words: Words, stream: int) -> None:
-        self._run(self._pack(*self._pick(words)), 0, words[self._chunks])
+        self._run(self._pack(*self._pick(words)), self._first, words[self._chunks])
 
     def at(self, words: Words) -> Callable[[], None]:
         """The launch with its words already packed."""
-        return partial(self._run, self._pack(*self._pick(words)), 0, words[self._chunks])
+        return partial(self._run, self._pack(*self._pick(words)), self._first, words[self._chunks])
