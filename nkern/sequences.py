@@ -74,10 +74,13 @@ class Sequences:
         self._lengths, self._slots = lengths, slots
         self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
 
-    def _tables_for(self, state: Any, op: str, name: str) -> tuple[Array, Array]:
-        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot."""
+    def _tables_for(self, state: Any, op: str, name: str, axes: int = 2) -> tuple[Array, Array]:
+        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot.
+
+        One with other than `axes` axes is left for the planner to refuse, which can say what shape it should have.
+        """
         layout, (count, tokens, slots) = adapters.layout_of(state, f"{op}: {name}"), self._sizes
-        if layout.shape and layout.shape[0] < slots:
+        if len(layout.shape) == axes and layout.shape[0] < slots:
             raise ShapeError(f"{op}: slot {slots - 1} is out of range for {name} of shape {layout.shape}")
         if (recorder := hooks.recorder()) and layout.shape:
             limits = self._recorded_slots

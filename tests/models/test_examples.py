@@ -11,6 +11,7 @@ import pytest
 import nkern as nk
 from examples import gpt2
 from nkern import reference
+from nkern.core import registry
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -37,7 +38,7 @@ def seeded(sizes):
 
 
 def is_real_gpu(device):
-    found = nk.targets.resolve(device)
+    found = registry.resolve(device)
     return found.name != "cpu" and not getattr(found, "is_software", False)
 
 

@@ -32,13 +32,13 @@ _V4, _V5, _V6 = (
 _V7 = _op("time_mix_v7", partial(plans.time_mix, 7), "r k v log_decay a b state!")
 
 
-def _run(op: Op, arrays: tuple[Any, ...], seqs: Sequences | None, out: AnyArray) -> AnyArray:
+def _run(op: Op, arrays: tuple[Any, ...], seqs: Sequences | None, out: AnyArray, state_axes: int = 2) -> AnyArray:
     """The state is the last of the arrays."""
     if seqs is None or arrays[-1] is None:
         return op.run((*arrays, None, None), (), out)
     if not isinstance(seqs, Sequences):
         raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")
-    return op.run((*arrays, *seqs._tables_for(arrays[-1], op.name, "state")), (), out)
+    return op.run((*arrays, *seqs._tables_for(arrays[-1], op.name, "state", state_axes)), (), out)
 
 
 def token_shift(
@@ -94,7 +94,7 @@ def time_mix_v4(
     >>> nk.time_mix_v4(0 * v, 0 * v, v, np.zeros(1), np.zeros(1), state).ravel()
     array([1., 2.])
     """
-    return _run(_V4, (r, k, v, log_decay, first, state), seqs, out)
+    return _run(_V4, (r, k, v, log_decay, first, state), seqs, out, state_axes=3)
 
 
 def time_mix_v5(
@@ -111,7 +111,7 @@ def time_mix_v5(
     >>> nk.time_mix_v5(ones, ones, ones, zero, zero, np.zeros((1, 1, 1, 1))).ravel()
     array([0., 1., 2.])
     """
-    return _run(_V5, (r, k, v, log_decay, first, state), seqs, out)
+    return _run(_V5, (r, k, v, log_decay, first, state), seqs, out, state_axes=4)
 
 
 def time_mix_v6(
@@ -124,7 +124,7 @@ def time_mix_v6(
     >>> nk.time_mix_v6(ones, ones, ones, np.log(ones / 2), zero, np.zeros((1, 1, 1, 1))).ravel()
     array([0. , 1. , 1.5])
     """
-    return _run(_V6, (r, k, v, log_decay, first, state), seqs, out)
+    return _run(_V6, (r, k, v, log_decay, first, state), seqs, out, state_axes=4)
 
 
 def time_mix_v7(
@@ -141,4 +141,4 @@ def time_mix_v7(
     >>> nk.time_mix_v7(ones, ones, ones, 0 * ones, -ones, ones / 2, np.zeros((1, 1, 1, 1))).ravel()
     array([1.  , 1.5 , 1.75])
     """
-    return _run(_V7, (r, k, v, log_decay, a, b, state), seqs, out)
+    return _run(_V7, (r, k, v, log_decay, a, b, state), seqs, out, state_axes=4)
