@@ -28,7 +28,11 @@ def pytest_generate_tests(metafunc):
     test = metafunc.definition
     if listed := test.get_closest_marker("listed"):
         (cases_for,), setting = listed.args, metafunc.config.getoption(listed.kwargs.get("option", "thorough"))
-        pairs = [(target, case) for target in targets.TARGETS for case in cases_for(target, setting)]
+        pairs = [
+            pytest.param(target, case, marks=[pytest.mark.quick] * (case in listed.kwargs.get("quick", ())))
+            for target in targets.TARGETS
+            for case in cases_for(target, setting)
+        ]
         metafunc.parametrize(("target", "case"), pairs, ids=str)
     elif "target" in metafunc.fixturenames and not any("target" in m.args[0] for m in test.iter_markers("parametrize")):
         marker = test.get_closest_marker("on")
@@ -38,12 +42,21 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if hasattr(item, "callspec") and item.callspec.params.get("target") == "cuda":
+        if _target_of(item) == "cuda":
             item.add_marker("gpu")
     if not config.getoption("thorough"):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
     if config.getoption("quick"):
-        items[:] = [item for item in items if item.get_closest_marker("quick")]
+        items[:] = [item for item in items if _is_quick(item)]
+
+
+def _is_quick(item):
+    """The simulator takes a second a launch, so it gets only its listed cases."""
+    return item.get_closest_marker("quick") and (_target_of(item) != "simulator" or item.get_closest_marker("listed"))
+
+
+def _target_of(item):
+    return item.callspec.params.get("target") if hasattr(item, "callspec") else None
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -12,6 +12,8 @@ import nkern as nk
 from nkern.core.dtypes import STORED
 from tests.support.checking import BF16, F16, F32, F64, noise, on
 
+pytestmark = pytest.mark.quick
+
 VIEWS = {
     "row": lambda x: x[1],
     "element": lambda x: x[-1, 2, 3],

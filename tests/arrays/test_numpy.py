@@ -8,6 +8,8 @@ import nkern as nk
 from nkern import reference
 from tests.support.checking import BF16, F16, F32, assert_close, noise, on
 
+pytestmark = pytest.mark.quick
+
 
 def mapped(x, folder):
     np.save(folder / "saved array.npy", x)

@@ -15,7 +15,7 @@ from tests.support.checking import F32, assert_close, noise, on
 from tests.support.layouts import bits
 from tests.support.targets import HARDWARE
 
-pytestmark = pytest.mark.on(*HARDWARE)
+pytestmark = [pytest.mark.quick, pytest.mark.on(*HARDWARE)]
 
 
 def counting(device):

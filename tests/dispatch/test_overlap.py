@@ -8,6 +8,8 @@ from nkern import reference
 from tests.support.checking import as_tuple, assert_close, noise, on
 from tests.support.targets import HARDWARE
 
+pytestmark = pytest.mark.quick
+
 # Each takes one (16, 200) array, and returns the op's arguments and its outs as views of it.
 OVERLAPS = {
     "ahead": ("silu", lambda m: ([m[:-1]], [m[1:]])),

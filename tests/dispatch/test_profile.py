@@ -12,7 +12,7 @@ from tests.families.recurrence import V7, usual
 from tests.support.checking import assert_close, noise, on
 from tests.support.targets import HARDWARE
 
-pytestmark = pytest.mark.on(*HARDWARE)
+pytestmark = [pytest.mark.quick, pytest.mark.on(*HARDWARE)]
 
 X = noise((64, 200))
 

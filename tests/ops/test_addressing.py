@@ -9,6 +9,8 @@ from tests.support.checking import F16, assert_close, assert_reads, noise, on
 from tests.support.layouts import Placed, shifted
 from tests.support.targets import HARDWARE
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.on("cpu", "cuda", "simulator")
 def test_offsets_past_32_bits(device):

@@ -6,15 +6,16 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.ir.schema import OPS
-from tests.support.cases import EVERY_OP, cases_for
+from tests.support.cases import EVERY_OP, QUICK, cases_for
 from tests.support.checking import BF16, F16, F32, assert_close, check, check_twice
 
 
-@pytest.mark.listed.with_args(cases_for)
+@pytest.mark.listed.with_args(cases_for, quick=QUICK)
 def test_case(target, device, case):
     (check if target == "simulator" else check_twice)(case, device)
 
 
+@pytest.mark.quick
 def test_every_op_has_a_case_and_a_reference():
     ops = {op.name for op in OPS.values()}
     assert {case.op for case in EVERY_OP} == ops

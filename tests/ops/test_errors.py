@@ -12,6 +12,8 @@ from nkern import DTypeError, ShapeError
 from tests.support.checking import BF16, F16, F32, assert_close, noise, on
 from tests.support.layouts import Placed, same_rows
 
+pytestmark = pytest.mark.quick
+
 # A call on the arrays of `given`, the error, and how its message starts.
 MISTAKES = [
     (lambda g: nk.relu([1.0], out=g.out), TypeError, "relu: x is a list, expected an array"),

@@ -1,7 +1,11 @@
 """The conventions of the `_bwd` ops, with the answers written out."""
 
+import pytest
+
 import nkern as nk
 from tests.support.checking import assert_reads, on
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_gradient_is_overwritten_only_on_request(device):

@@ -8,6 +8,8 @@ from tests.support.cases import CASES, EVERY_OP, OPTIONS
 from tests.support.checking import as_tuple
 from tests.support.torch_twins import layer_norm, rms_norm, torch
 
+pytestmark = pytest.mark.quick
+
 TWINNED = [case for case in CASES if 0 < case.size < 100_000 and case.twin()]
 _STEP = 1e-6
 

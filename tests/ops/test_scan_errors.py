@@ -13,6 +13,8 @@ from tests.support import libraries
 from tests.support.checking import F16, F32, assert_close, noise, on
 from tests.support.layouts import Placed, same_rows
 
+pytestmark = pytest.mark.quick
+
 SEQS = Sequences([3, 1], [2, 0])
 
 

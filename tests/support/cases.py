@@ -16,6 +16,7 @@ def _listed(*names, among=_FAMILIES):
 
 
 EVERY_OP, OPTIONS, CASES = _listed("EVERY_OP"), _listed("OPTIONS"), _listed("EVERY_OP", "OPTIONS", "CASES")
+QUICK = EVERY_OP + [family.TINY[0] for family in _FAMILIES if hasattr(family, "TINY")]
 
 
 def is_one_in(count, case):

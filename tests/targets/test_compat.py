@@ -12,6 +12,8 @@ from nkern.arrays import libraries
 from nkern.core import registry
 from nkern.cpu import compat as numba_compat
 
+pytestmark = pytest.mark.quick
+
 
 def test_numpy_keeps_an_arrays_address_after_its_header():
     array = np.zeros(9)[3:]

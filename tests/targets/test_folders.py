@@ -6,6 +6,8 @@ import pytest
 
 import nkern as nk
 
+pytestmark = pytest.mark.quick
+
 CPU, CUDA, WGSL = (Path(nk.__file__).with_name(name) for name in ("cpu", "cuda", "wgsl"))
 
 

@@ -11,6 +11,8 @@ import nkern as nk
 from nkern import reference
 from tests.support.checking import assert_close
 
+pytestmark = pytest.mark.quick
+
 DATA = Path(__file__).parents[1] / "data"
 WEIGHT = np.array([[1, 0, 1, 2], [0, -4, 2, 1]], np.float32)
 

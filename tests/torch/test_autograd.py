@@ -31,6 +31,7 @@ def test_every_op_with_a_bwd_is_differentiable(device):
     assert promised <= {case.op for case in CASES} == {op.name for op in OPS.values() if op.vjp}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("case", TWINNED, ids=str)
 def test_gradients_are_torchs_in_float64(device, case):
     assert_same_gradients(case, device, getattr(nk, case.op))

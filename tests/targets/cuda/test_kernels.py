@@ -63,6 +63,7 @@ def test_rope_moves_sixteen_bytes_at_a_time_and_caches_its_tables(case):
     assert not re.search(r"\.local\b|\bcall\b", ptx)
 
 
+@pytest.mark.quick
 @pytest.mark.compiles
 def test_compiling_leaves_numpy_as_it_was():
     before = vars(np).get("row_stack")
