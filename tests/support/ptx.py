@@ -1,5 +1,6 @@
 """Compiles the CUDA kernels that a case takes, with no GPU."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import nkern as nk
@@ -8,7 +9,7 @@ from tests.targets.cuda.simulator import HostGpu, standing_in
 
 
 class Compiler:
-    """A loader that keeps each kernel's PTX, having assembled it, and launches nothing."""
+    """A loader that assembles each kernel, keeps the PTX of those that would be launched, and launches nothing."""
 
     def __init__(self, capability):
         self.capability, self.multiprocessors = capability, 132
@@ -17,14 +18,12 @@ class Compiler:
     def kernel(self, signature, block):
         ptx = compiler.to_ptx(signature, block.threads, block.min_blocks_per_sm, self.capability)
         assert compiler.to_cubin(ptx, self.capability).startswith(b"\x7fELF")
-        self.listings.append(ptx)
-        return self
 
-    def resident(self):
-        return 264
+        def bind(*_):
+            self.listings.append(ptx)
+            return lambda words, stream: None
 
-    def bind(self, plan, blocks, arguments, *maps):
-        return lambda addresses, stream: None
+        return SimpleNamespace(bind=bind, resident=lambda: 264)
 
 
 def compiled(case, capability):

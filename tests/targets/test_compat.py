@@ -71,6 +71,7 @@ def test_torch_tells_of_its_modes_and_special_tensors():
     assert compat.has_hooks(layer)
 
 
+@pytest.mark.gpu
 def test_torch_names_its_current_stream():
     torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
     if not torch.cuda.is_available():
