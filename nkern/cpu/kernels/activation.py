@@ -34,11 +34,22 @@ def gate(j: int, a: Line, b: Line, y: Line, parameters: Any, function: Any) -> N
 
 @njit(**INLINE)
 def gate_bwd(
-    j: int, grad: Line, a: Line, b: Line, d_a: Line, d_b: Line, parameters: Any, function: Any, gradient: Any
+    j: int,
+    grad: Line,
+    a: Line,
+    b: Line,
+    d_a: Line,
+    d_b: Line,
+    y: Line | None,
+    parameters: Any,
+    function: Any,
+    gradient: Any,
 ) -> None:
     g, x, factor = load(grad, j), load(a, j), load(b, j)
+    activated = function(x, *parameters)
     store(d_a, j, gradient(x, g * factor, *parameters))
-    store(d_b, j, g * function(x, *parameters))
+    store(d_b, j, g * activated)
+    store(y, j, activated * factor)
 
 
 @njit(**INLINE)

@@ -34,11 +34,21 @@ def gate(a: Cursor, b: Cursor, y: Cursor, parameters: Any, function: Any) -> Non
 
 @cuda.jit(device=True, forceinline=True)
 def gate_bwd(
-    grad: Cursor, a: Cursor, b: Cursor, d_a: Cursor, d_b: Cursor, parameters: Any, function: Any, gradient: Any
+    grad: Cursor,
+    a: Cursor,
+    b: Cursor,
+    d_a: Cursor,
+    d_b: Cursor,
+    y: Cursor | None,
+    parameters: Any,
+    function: Any,
+    gradient: Any,
 ) -> None:
     g, x, factor = load(grad), load(a), load(b)
+    activated = function(x, *parameters)
     store(d_a, gradient(x, g * factor, *parameters))
-    store(d_b, g * function(x, *parameters))
+    store(d_b, g * activated)
+    store(y, activated * factor)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -23,8 +23,10 @@ fn gate(j: u32) {
 fn gate_bwd(j: u32) {
   let g = load_grad(j);
   let x = load_a(j);
+  let activated = curve(x);
   store_d_a(j, gradient(x, g * load_b(j)));
-  store_d_b(j, g * curve(x));
+  store_d_b(j, g * activated);
+  store_y(j, activated * load_b(j));
 }
 
 // NaN is passed on here, so the formulas below may lose it.
