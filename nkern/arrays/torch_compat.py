@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import _C
+from torch._C import _autograd
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
@@ -53,6 +54,19 @@ def has_hooks(module: Any) -> bool:
     return bool(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     )
+
+
+def has_global_hooks() -> bool:
+    """Whether some hook is for every module."""
+    hooks = torch.nn.modules.module
+    forward = hooks._global_forward_hooks or hooks._global_forward_pre_hooks
+    return bool(forward or hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
+
+
+def has_saving_hooks() -> bool:
+    """Whether something, such as checkpointing, takes charge of the tensors that autograd saves."""
+    top = getattr(_autograd, "_top_saved_tensors_default_hooks", None)  # An old torch cannot tell.
+    return top is None or top(False) is not None
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:

@@ -1,98 +1,116 @@
-"""The layers of transformers that we know, and a subclass of each that runs on nkern's kernels.
+"""The families of transformers that we know, and a subclass of each of their layers that runs on nkern's kernels.
 
 A subclass is made when first asked for, as `Fused` and the layer's name. That is how a pickled model finds it again.
 """
 
 import functools
 import importlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
-import nkern as nk
-from nkern.arrays import torch_compat
-from nkern.torch.support import takes
-
-
-class _Norm:
-    _kind = "rms_norm"
-    weight: Tensor
-    variance_epsilon: float
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        if not takes(hidden_states, self.weight):
-            return super().forward(hidden_states)  # type: ignore[misc]
-        dtype = torch.promote_types(hidden_states.dtype, self.weight.dtype)
-        return nk.rms_norm(hidden_states, self.weight, self.variance_epsilon, out_dtype=dtype)
+from nkern.torch.blocks import Block, GemmaBlock, GlmBlock, GraniteBlock, PhiBlock
+from nkern.torch.losses import CappedLM, CausalLM, ScaledLM
+from nkern.torch.mlps import MLP, JoinedMLP
+from nkern.torch.norms import Norm, OffsetNorm, OlmoNorm
+from nkern.torch.rotary import Attention, InterleavedAttention
+from nkern.torch.support import Fused
 
 
-class _OffsetNorm:
-    _kind = "rms_norm"
-    weight: Tensor
-    eps: float
+class Family(NamedTuple):
+    """How its classes' names start, and how its layers differ from Llama's. None is a layer that stays as it is."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not takes(x, self.weight):
-            return super().forward(x)  # type: ignore[misc]
-        return nk.rms_norm(x, self.weight, self.eps, weight_offset=1.0)
-
-
-class _GatedMLP:
-    _kind = "gated_mlp"
-
-    def forward(self: Any, x: Tensor) -> Tensor:
-        a, b, gate = self.gate_proj(x), self.up_proj(x), gate_of(self.act_fn)
-        return self.down_proj(gate(a, b) if gate and takes(a, b) and a.dtype == b.dtype else self.act_fn(a) * b)
+    prefix: str
+    norm: type[Fused] = Norm
+    mlp: type[Fused] | None = MLP
+    attention: type[Fused] = Attention
+    block: type[Fused] | None = Block
+    model: type[Fused] = CausalLM
+    heads: tuple[str, ...] = ("ForCausalLM",)
+    """How the names of its language models end."""
+    mlp_name: str | None = None
 
 
-_FAMILIES = {
-    "llama": ("Llama", _Norm),
-    "mistral": ("Mistral", _Norm),
-    "ministral": ("Ministral", _Norm),
-    "mixtral": ("Mixtral", _Norm),
-    "qwen2": ("Qwen2", _Norm),
-    "qwen2_moe": ("Qwen2Moe", _Norm),
-    "qwen3": ("Qwen3", _Norm),
-    "qwen3_moe": ("Qwen3Moe", _Norm),
-    "qwen3_next": ("Qwen3Next", _OffsetNorm),
-    "qwen3_5": ("Qwen3_5", _OffsetNorm),
-    "gemma": ("Gemma", _OffsetNorm),
-    "gemma2": ("Gemma2", _OffsetNorm),
-    "gemma3": ("Gemma3", _OffsetNorm),
+_VISION, _BOTH = ("ForConditionalGeneration",), ("ForCausalLM", "ForConditionalGeneration")
+
+FAMILIES = {
+    "llama": Family("Llama"),
+    "smollm3": Family("SmolLM3"),
+    "mistral": Family("Mistral"),
+    "ministral": Family("Ministral"),
+    "ministral3": Family("Ministral3"),
+    "mixtral": Family("Mixtral", mlp=None),
+    "qwen2": Family("Qwen2"),
+    "qwen2_moe": Family("Qwen2Moe"),
+    "qwen2_vl": Family("Qwen2VL", heads=_VISION, mlp_name="Qwen2MLP"),
+    "qwen2_5_vl": Family("Qwen2_5_VL", heads=_VISION, mlp_name="Qwen2MLP"),
+    "qwen3": Family("Qwen3"),
+    "qwen3_moe": Family("Qwen3Moe"),
+    "qwen3_vl": Family("Qwen3VLText", heads=_VISION),
+    "qwen3_vl_moe": Family("Qwen3VLMoeText", heads=_VISION),
+    "qwen3_next": Family("Qwen3Next", OffsetNorm, block=None),
+    "qwen3_5": Family("Qwen3_5", OffsetNorm, block=None, heads=_BOTH),
+    "qwen3_5_moe": Family("Qwen3_5Moe", OffsetNorm, block=None, heads=_BOTH),
+    "gemma": Family("Gemma", OffsetNorm),
+    "gemma2": Family("Gemma2", OffsetNorm, block=GemmaBlock, model=CappedLM),
+    "gemma3": Family("Gemma3", OffsetNorm, block=GemmaBlock, model=CappedLM, heads=_BOTH),
+    "phi3": Family("Phi3", mlp=JoinedMLP, block=PhiBlock),
+    "olmo2": Family("Olmo2", OlmoNorm, block=None),
+    "olmo3": Family("Olmo3", OlmoNorm, block=None),
+    "granite": Family("Granite", block=GraniteBlock, model=ScaledLM),
+    "glm": Family("Glm", mlp=JoinedMLP, attention=InterleavedAttention),
+    "glm4": Family("Glm4", mlp=JoinedMLP, attention=InterleavedAttention, block=GlmBlock),
 }
-"""By transformers' name for a model: how its classes' names start, and its kind of norm."""
-
-LAYERS: dict[str, tuple[str, Any]] = {
-    f"{prefix}{ending}": (f"transformers.models.{model}.modeling_{model}", layer)
-    for model, (prefix, norm) in _FAMILIES.items()
-    for ending, layer in [("RMSNorm", norm), ("MLP", _GatedMLP)]
-    if (model, ending) != ("mixtral", "MLP")  # It has only experts.
-}
-"""By the name of a class: its module, and our forward pass."""
-
-_GATES: dict[tuple[str, str], Callable[[Tensor, Tensor], Tensor]] = {
-    ("torch.nn.modules.activation", "SiLU"): nk.silu_mul,
-    ("torch.nn.modules.activation", "ReLU"): nk.relu_mul,
-    ("transformers.activations", "SiLUActivation"): nk.silu_mul,
-    ("transformers.activations", "GELUActivation"): nk.gelu_mul,
-    ("transformers.activations", "GELUTanh"): functools.partial(nk.gelu_mul, approximate="tanh"),
-    ("transformers.activations", "NewGELUActivation"): functools.partial(nk.gelu_mul, approximate="tanh"),
-    ("transformers.activations", "PytorchGELUTanh"): functools.partial(nk.gelu_mul, approximate="tanh"),
-}
+"""By transformers' name for a model."""
 
 
-def gate_of(activation: Any) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """The op for `activation(a) * b`, unless the activation is unknown or has a hook, which needs it called."""
-    gate = _GATES.get((type(activation).__module__, type(activation).__name__))
-    return None if gate is None or torch_compat.has_hooks(activation) else gate
+class Layer(NamedTuple):
+    """Where a class of transformers is, and what we put in front of it."""
+
+    module: str
+    name: str
+    ours: type[Fused]
+
+
+def _layers(model: str, family: Family) -> Iterator[tuple[str, Layer]]:
+    prefix, module = family.prefix, f"transformers.models.{model}.modeling_{model}"
+    parts = {"RMSNorm": family.norm, "MLP": family.mlp, "Attention": family.attention, "DecoderLayer": family.block}
+    named = {prefix + ending: ours for ending, ours in parts.items() if ours}
+    named |= {prefix.removesuffix("Text") + ending: family.model for ending in family.heads}
+    for name, ours in named.items():
+        yield name, Layer(module, family.mlp_name if family.mlp_name and ours is family.mlp else name, ours)
+
+
+LAYERS = {name: layer for entry in FAMILIES.items() for name, layer in _layers(*entry)}
+_NAMES = {layer[:2]: name for name, layer in LAYERS.items()}
+
+
+def replacement(own: type) -> type | None:
+    name = _NAMES.get((own.__module__, own.__qualname__))
+    return fused(name) if name and _original(name) is own else None
+
+
+def _original(name: str) -> Any:
+    return getattr(importlib.import_module(LAYERS[name].module), LAYERS[name].name)
 
 
 @functools.cache
 def fused(name: str) -> type:
-    module, layer = LAYERS[name]
-    return type(f"Fused{name}", (layer, getattr(importlib.import_module(module), name)), {"__module__": __name__})
+    ours, original = LAYERS[name].ours, _original(name)
+    members: dict[str, Any] = {"__module__": __name__, "__qualname__": f"Fused{name}"}
+    if issubclass(ours, CausalLM):
+        # transformers judges a model by its class's module and name, so these stay, and a pickle is told the way.
+        members = {"__module__": original.__module__, "__reduce_ex__": functools.partialmethod(_reduced, name)}
+    shown = original.__name__ if ours._keeps_name else f"Fused{name}"
+    return type(shown, (ours, original), members | ours._members(original))
+
+
+def _reduced(model: Any, name: str, protocol: int) -> tuple[Any, ...]:
+    return blank, (name,), model.__getstate__()
+
+
+def blank(name: str) -> Any:
+    """What a pickled language model is read into."""
+    return object.__new__(fused(name))
 
 
 def __getattr__(name: str) -> type:

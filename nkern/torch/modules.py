@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 
 import nkern as nk
-from nkern.torch.support import takes
+from nkern.torch.support import Fused, takes
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-class RMSNorm(torch.nn.RMSNorm):
+class RMSNorm(Fused, torch.nn.RMSNorm):
     """`torch.nn.RMSNorm`, with its arguments and its state dict."""
+
+    _kind = "rms_norm"
 
     def forward(self, x: Tensor) -> Tensor:
         if not takes(x, self.weight):
@@ -20,8 +22,10 @@ class RMSNorm(torch.nn.RMSNorm):
         return _shaped_like(x, nk.rms_norm(rows, weight, eps, out_dtype=_autocast_dtype(x)))
 
 
-class LayerNorm(torch.nn.LayerNorm):
+class LayerNorm(Fused, torch.nn.LayerNorm):
     """`torch.nn.LayerNorm`, with its arguments and its state dict."""
+
+    _kind = "layer_norm"
 
     def forward(self, input: Tensor) -> Tensor:
         if not takes(input, self.weight, self.bias):
@@ -30,8 +34,10 @@ class LayerNorm(torch.nn.LayerNorm):
         return _shaped_like(input, nk.layer_norm(rows, weight, bias, self.eps, out_dtype=_autocast_dtype(input)))
 
 
-class GroupNorm(torch.nn.GroupNorm):
+class GroupNorm(Fused, torch.nn.GroupNorm):
     """`torch.nn.GroupNorm`, with its arguments and its state dict. Channels-last input gives a channels-last result."""
+
+    _kind = "group_norm"
 
     def forward(self, input: Tensor) -> Tensor:
         if not takes(input, self.weight, self.bias):

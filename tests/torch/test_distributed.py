@@ -19,9 +19,8 @@ TOLERANCE = 1e-4  # Of a loss, after steps that each round differently.
 
 def curves(report):
     """The patched and the unpatched losses, having checked the rest of the report."""
-    patched, logits, _, *steps = report.splitlines()
-    assert "norm" in patched
-    assert float(logits.split()[3]) < 1e-5
+    patched, _, *steps, times, peaks = report.splitlines()
+    assert "norm" in patched and times.startswith("ms/step") and peaks.startswith("peak MiB")
     ours, theirs = np.array([line.split()[1:] for line in steps], float).T
     assert len(ours) == 20 and ours[-5:].mean() < 0.9 * ours[:5].mean()
     np.testing.assert_allclose(ours, theirs, TOLERANCE)
@@ -36,7 +35,8 @@ def test_two_processes_learn_what_one_does(tmp_path, capsys):
     seeded().save_pretrained(tmp_path)
     arguments = ["--model", str(tmp_path), "--device", "cpu", "--length", "8", "--learning-rate", "1e-4"]
     finetune.main(arguments)
-    alone = curves(capsys.readouterr().out)
+    alone = curves(report := capsys.readouterr().out)
+    assert "'fused_loss': 1" in report
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", finetune.__file__]
     done = subprocess.run(torchrun + arguments, capture_output=True, text=True, timeout=300)
@@ -45,7 +45,8 @@ def test_two_processes_learn_what_one_does(tmp_path, capsys):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+@pytest.mark.filterwarnings("ignore:patch fused no loss")
+@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M", "distilbert/distilgpt2"])
 def test_a_real_model_follows_the_unpatched_curve(model, capsys):
     finetune.main(["--model", model])
     curves(capsys.readouterr().out)

@@ -9,7 +9,7 @@ import pytest
 
 import nkern as nk
 from tests.support.checking import assert_close, noise
-from tests.support.language_models import seeded, shaken, transformers
+from tests.support.language_models import assert_near, seeded, shaken, transformers, with_rounding
 from tests.support.torch_twins import torch
 
 pytest.importorskip("nkern.torch")
@@ -26,14 +26,6 @@ NORMS = [
     ("LayerNorm", ((10, 20),), {}, (3, 10, 20)),
     ("GroupNorm", (3, 6), {}, (2, 6, 4, 5)),
 ]
-PATCHED = {
-    "llama": {"rms_norm": 5, "gated_mlp": 2},
-    "mistral": {"rms_norm": 5, "gated_mlp": 2},
-    "qwen2": {"rms_norm": 5, "gated_mlp": 2},
-    "qwen3": {"rms_norm": 9, "gated_mlp": 2},
-    "gemma": {"rms_norm": 5, "gated_mlp": 2},
-    "gemma3_text": {"rms_norm": 13, "gated_mlp": 2},
-}
 
 
 def step(module, x, device, dtype):
@@ -45,26 +37,8 @@ def step(module, x, device, dtype):
     return [y, given.grad, *(parameter.grad for parameter in module.parameters())]
 
 
-def with_rounding(model):
-    """A copy each of whose products is off at random, by the 8 float32 roundings that one may be."""
-    model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
-
-    def disturb(module, inputs, y):
-        return y + 8 * 2**-24 * y.detach().square().mean().sqrt() * torch.randn(y.shape, generator=generator)
-
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.register_forward_hook(disturb)
-    return model
-
-
 def assert_same_step(ours, theirs, x, device):
-    """`theirs` runs in float64.
-
-    A whole model's rounding is mostly that of torch's products. The gradients of queries and keys magnify it, patched
-    or not: softmax ignores what all keys share, so their terms cancel. So each may be off by as much as it moves in
-    float64 when the products are rounded.
-    """
+    """`theirs` runs in float64."""
     is_model = isinstance(ours, transformers.PreTrainedModel)
     moved = step(with_rounding(theirs), x, "cpu", torch.float64) if is_model else itertools.repeat(None)
     found = step(ours, x, device, torch.float32), step(theirs, x, "cpu", torch.float64)
@@ -74,7 +48,7 @@ def assert_same_step(ours, theirs, x, device):
             continue
         assert want.any()
         if is_model:
-            assert (got.cpu() - want).norm() < max(1e-5 * want.norm(), 3 * (other - want).norm()) < 2e-4 * want.norm()
+            assert_near(got, want, other)
         else:
             assert_close(got, want.detach().numpy())
 
@@ -109,29 +83,6 @@ def test_a_module_without_weights_still_checks_its_input(device):
         nkern.torch.LayerNorm(8, elementwise_affine=False)(torch.ones(3, 7, device=device))
 
 
-@pytest.mark.parametrize("kind", PATCHED)
-def test_a_patched_model_takes_the_same_step(device, kind):
-    theirs = seeded(kind)
-    ours = copy.deepcopy(theirs)
-    assert patch(ours) == PATCHED[kind]
-    with pytest.warns(UserWarning, match="patch replaced nothing: .*RMSNorm is patched already"):
-        assert patch(ours) == {}
-    assert_same_step(ours, theirs, tokens(), device)
-
-
-@pytest.mark.on("cpu")
-@pytest.mark.parametrize("name", families.LAYERS)
-def test_every_known_layer_does_what_we_think(device, name):
-    original = families.fused(name).__bases__[1]
-    config = transformers.PretrainedConfig(hidden_size=200, intermediate_size=200, mlp_bias=True)
-    config.hidden_act, config.hidden_activation = "silu", "gelu_pytorch_tanh"
-    takes_size = "intermediate_size" in original.__init__.__code__.co_varnames
-    theirs = shaken(original(200, eps=0.5) if "Norm" in name else original(config, *[200] * takes_size))
-    ours = copy.deepcopy(theirs)
-    assert sum(patch(ours).values()) == 1
-    assert_same_step(ours, theirs, noise((3, 200)), device)
-
-
 @pytest.mark.on("cpu")
 @pytest.mark.parametrize("activation", ["swish", "relu", "gelu", "gelu_new"])
 def test_each_activation_has_its_gate(device, activation):
@@ -146,11 +97,14 @@ def test_parameters_names_and_hooks_stay(device):
     parameters, mlp = dict(model.named_parameters()), model.model.layers[0].mlp
     model.model.norm.register_forward_hook(lambda *_: seen.append("norm"))
     patch(model)
+    model.model.layers[0].post_attention_layernorm.register_forward_hook(lambda *_: seen.append("inner norm"))
     mlp.act_fn.register_forward_hook(lambda *_: seen.append("activation"))
     with nk.profile() as profile:
         model(torch.tensor(tokens(), device=device))
-    assert seen == ["activation", "norm"]
-    assert sorted(event.name for event in profile.events) == ["rms_norm"] * 5 + ["silu_mul"]
+    assert seen == ["inner norm", "activation", "norm"]
+    assert sorted(event.name for event in profile.events) == ["fused_add_rms_norm"] + ["rms_norm"] * 4 + [
+        "rope"
+    ] * 4 + ["silu_mul"]
     assert [(name, id(x)) for name, x in model.named_parameters()] == [(name, id(x)) for name, x in parameters.items()]
     assert isinstance(mlp, transformers.models.llama.modeling_llama.LlamaMLP)
 
