@@ -1,7 +1,6 @@
 """Training. An op's forward and backward passes go through autograd, and a patched Llama takes a step."""
 
 import argparse
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import nkern as nk
-import nkern.torch
 from benchmarks import Refusal
+from benchmarks.llama import FUSED, MODELS, steps
 from benchmarks.peers import libraries
 from benchmarks.peers.options import positive
 from benchmarks.peers.report import Results, Table, microseconds, ratio, speed_up
@@ -23,8 +22,10 @@ from nkern.bench.timer import Call, Timer
 PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER
 
 WIDTH, EPS = 4096, 1e-5
+_FEW_ROWS = 512  # On a GPU these time the host, to whose work torch.compile only adds.
 _CHECKED_ROWS = 8
 _TOLERANCE = 0.02  # A few roundings to bfloat16, which the unfused peers need.
+_LOSS_TOLERANCE = 0.005
 
 OPS: dict[str, tuple[str, Callable[..., Any]]] = {
     "rms_norm": ("x w", lambda x, w: F.rms_norm(x, w.shape, w, EPS)),
@@ -35,13 +36,6 @@ OPS: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 """Whether each argument is a matrix or a vector, and the op in torch."""
 
-_SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
-MODELS = {
-    "cuda": ((16, 2048, 8192, 32, 8), 128256, torch.bfloat16, (4, 2048)),  # Llama 3.2 1B.
-    "cpu": ((30, 576, 1536, 9, 3), 49152, torch.float32, (2, 128)),  # SmolLM2 135M.
-}
-"""The sizes, the vocabulary, the dtype and the batch."""
-
 
 class Case(NamedTuple):
     device: str
@@ -50,14 +44,14 @@ class Case(NamedTuple):
 
 
 def add_options(add: Callable[..., object]) -> None:
-    add("--work", nargs="+", choices=[*OPS, "step"], default=[*OPS, "step"], help="default: all")
-    add("--rows", nargs="+", type=positive, help="for an op (default: 512, and on CUDA 16384 too)")
+    add("--work", nargs="+", choices=[*OPS, "step"], default=["rms_norm", "step"], help="default: rms_norm step")
+    add("--rows", nargs="+", type=positive, default=[_FEW_ROWS], help=f"for an op (default: {_FEW_ROWS})")
 
 
 def cases(options: argparse.Namespace) -> Iterator[Case]:
     if (device := options.device) not in MODELS:
         raise Refusal(f"torch has no {device}")
-    for rows in options.rows or ([16384, 512] if device == "cuda" else [512]):
+    for rows in options.rows:
         yield from (Case(device, op, rows) for op in options.work if op in OPS)
     if "step" in options.work:
         yield Case(device, "step", 0)
@@ -65,12 +59,14 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
 
 def measure(case: Case, peers: list[str]) -> dict[str, Any]:
     timer = (CudaTimer if case.device == "cuda" else CpuTimer)(case.device)
-    timer.rounds, timer.batch_seconds = 7, 0.01
+    timer.rounds, timer.batch_seconds = (5 if case.work == "step" else 7), 0.01
     torch.manual_seed(0)
-    calls = _steps(timer, peers) if case.work == "step" else _passes(timer, case.work, case.rows, peers)
+    if case.work == "step":
+        return _measure_steps(timer, peers)
+    peers = [peer for peer in peers if peer != "compile" or case.device == "cpu" or case.rows > _FEW_ROWS]
+    calls = _passes(timer, case.work, case.rows, peers)
     seconds = timer.compare({name: call for name, call in calls.items() if name in ("nkern", *peers)})
-    peaks = {name: _peak_bytes(calls[name]) for name in seconds if case.work == "step" and case.device == "cuda"}
-    return {"seconds": seconds.pop("nkern"), "peers": seconds, "peaks": peaks}
+    return {"seconds": seconds.pop("nkern"), "peers": seconds}
 
 
 def _forms(name: str, peers: list[str]) -> dict[str, Callable[..., Any]]:
@@ -109,46 +105,15 @@ def _passes(timer: Timer, name: str, rows: int, peers: list[str]) -> dict[str, C
     return calls
 
 
-def _steps(timer: Timer, peers: list[str]) -> dict[str, Call]:
-    import transformers
-
-    sizes, vocabulary, dtype, batch = MODELS[timer.device]
-    config = transformers.LlamaConfig(**dict(zip(_SIZES, sizes)), vocab_size=vocabulary, tie_word_embeddings=True)
-    with torch.device(timer.device):
-        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
-        tokens = torch.randint(vocabulary, batch)
-    models = {"nkern": copy.deepcopy(plain), "eager": plain}
-    nkern.torch.patch(models["nkern"])
-    if "liger" in peers:
-        from liger_kernel.transformers import apply_liger_kernel_to_llama
-
-        models["liger"] = copy.deepcopy(plain)
-        apply_liger_kernel_to_llama(rope=False, fused_linear_cross_entropy=False, model=models["liger"])
-    steps = {name: _step(model, tokens) for name, model in models.items()}
-    losses = {name: timer.fetch(torch.stack([step(), step()])) for name, step in steps.items()}
+def _measure_steps(timer: Timer, peers: list[str]) -> dict[str, Any]:
+    """Eager runs even if it is not asked for, as the losses before and after a step are checked against its own."""
+    every = steps(timer.device, ["nkern", FUSED, "eager", *{"liger"} & {*peers}])
+    losses = {name: timer.fetch(torch.stack([step(), step()])) for name, step in every.items()}
     for found in losses.values():
-        require_close(found, losses["eager"], _TOLERANCE)
-    return steps
-
-
-def _step(model: torch.nn.Module, tokens: Tensor) -> Call:
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-
-    def step() -> Tensor:
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
-
-    return step
-
-
-def _peak_bytes(step: Call) -> int:
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    step()
-    return torch.cuda.max_memory_allocated() - before
+        require_close(found, losses["eager"], _LOSS_TOLERANCE)
+    seconds = timer.compare({name: step for name, step in every.items() if name in ("nkern", FUSED, *peers)})
+    peaks = {name: every[name].peak_bytes() for name in seconds if timer.device == "cuda"}
+    return {"seconds": seconds.pop(FUSED), "logits": seconds.pop("nkern"), "peers": seconds, "peaks": peaks}
 
 
 def report(results: Results) -> Iterator[Table]:
@@ -167,12 +132,12 @@ def report(results: Results) -> Iterator[Table]:
 def _step_table(device: str, figures: dict[str, Any]) -> Table:
     (layers, width, *_), vocabulary, dtype, (sequences, tokens) = MODELS[device]
     cells = {}
-    for name, seconds in ({"nkern": figures["seconds"]} | figures["peers"]).items():
+    for name, seconds in ({FUSED: figures["seconds"], "nkern": figures["logits"]} | figures["peers"]).items():
         peak = figures["peaks"].get(name)
-        cells[name,] = {"ms": f"{seconds * 1e3:.0f}", "time over nkern's": ratio(seconds / figures["seconds"])}
-        cells[name,]["peak MiB"] = f"{peak / 2**20:,.0f}" if peak else ""
+        cells[name,] = {"ms": f"{seconds * 1e3:.1f}", "time over the first's": ratio(seconds / figures["seconds"])}
+        cells[name,]["peak GiB"] = f"{peak / 2**30:.1f}" if peak else ""
     note = (
         f"{layers} layers of {width}, a vocabulary of {vocabulary}, {str(dtype).removeprefix('torch.')}, {sequences} x "
-        f"{tokens} tokens and AdamW. Liger replaces the same layers. A peak is beyond the weights and their moments."
+        f"{tokens} tokens and AdamW. Liger has its defaults. A peak includes the weights and their moments."
     )
     return Table("A Llama's step", ["library"], cells, note)
