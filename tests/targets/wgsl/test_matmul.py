@@ -39,18 +39,18 @@ def shaders(gpu, monkeypatch):
 @pytest.mark.parametrize(
     ("template", "case"),
     [
-        ("stream", Linear((1, 70, 1100), F32, weight=A(BF16), **FUSED)),
-        ("stream", Linear((1, 70, 1096), F16, pitched)),
-        ("stream", Linear((1, 70, 2064), F16, weight=INT8)),
-        ("stream", Linear((1, 70, 2144), F16, weight=NF4)),
-        ("stream", Linear((2, 70, 64))),
-        ("stream", Linear((7, 70, 1048), BF16, weight=Format(24))),
-        ("stream", Matmul((3, 70, 100), (3, 100, 3))),
-        ("tiles", Matmul((1, 70), (70, 132), F16)),
-        ("tiles", Linear((13, 132, 1000), F16, weight=INT8)),
-        ("tiles", Linear((30, 132, 68), BF16)),
-        ("tiles", Linear((60, 132, 68))),
-        ("tiles", Linear((130, 132, 68), F16, weight=NF4, **FUSED)),
+        ("gemv", Linear((1, 70, 1100), F32, weight=A(BF16), **FUSED)),
+        ("gemv", Linear((1, 70, 1096), F16, pitched)),
+        ("gemv", Linear((1, 70, 2064), F16, weight=INT8)),
+        ("gemv", Linear((1, 70, 2144), F16, weight=NF4)),
+        ("gemv", Linear((2, 70, 64))),
+        ("gemv", Linear((7, 70, 1048), BF16, weight=Format(24))),
+        ("gemv", Matmul((3, 70, 100), (3, 100, 3))),
+        ("gemm", Matmul((1, 70), (70, 132), F16)),
+        ("gemm", Linear((13, 132, 1000), F16, weight=INT8)),
+        ("gemm", Linear((30, 132, 68), BF16)),
+        ("gemm", Linear((60, 132, 68))),
+        ("gemm", Linear((130, 132, 68), F16, weight=NF4, **FUSED)),
     ],
     ids=str,
 )
@@ -62,7 +62,7 @@ def test_the_kernels_of_a_hardware_adapter(device, gpu, shaders, monkeypatch, te
 
 
 @pytest.mark.parametrize("weight", [A(), INT8, Format(6)], ids=["dense", "int8", "nf4"])
-@pytest.mark.parametrize(("template", "heights"), [("stream", (4,)), ("tiles", ())])
+@pytest.mark.parametrize(("template", "heights"), [("gemv", (4,)), ("gemm", ())])
 def test_either_kernel_can_split_any_format(device, gpu, shaders, dispatches, monkeypatch, template, heights, weight):
     eager = gpu.tuning._replace(gemv_heights=heights, matmul_threads=1 << 20, least_terms=1)
     monkeypatch.setattr(gpu, "tuning", eager)

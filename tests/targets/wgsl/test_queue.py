@@ -72,7 +72,7 @@ def test_cutting_a_product_changes_no_bit(device, gpu, monkeypatch, request):
 def test_a_large_gpu_gets_pieces_that_fill_it(device, gpu, monkeypatch, sizes, count):
     (rows, columns, depth), steps = sizes, []
     monkeypatch.setattr(gpu, "tuning", tuning.HARDWARE._replace(most_work=work.MOST_IF_DISCRETE))
-    monkeypatch.setattr(gpu.runtime, "prepare", lambda more: steps.extend(more) or (lambda addresses, stream: None))
+    monkeypatch.setattr(gpu.runtime, "prepare", lambda plan, step: steps.append(step) or (lambda words, stream: None))
     nk.linear(*(nk.empty((size, depth), dtype=F16, device=device) for size in (rows, columns)))
     assert [step.workgroups for step in steps] == [1024 // count] * count
 
@@ -135,7 +135,7 @@ def queued(kind, device):
         "uploads": lambda _: nk.asarray(host, device=device),
         "small uploads": lambda _: nk.asarray(host[:1], device=device),
         "zeros": lambda _: nk.zeros(4, device=device),
-        "uniforms": lambda count: nk.add(x, count + 0.125, out=x),
+        "uniforms": lambda count: [nk.add(x, count + step / 64, out=x) for step in range(64)],
         "ops": lambda _: [nk.add(x, 1, out=x) for _ in range(64)],
         "replays": lambda _: graph.replay(),
         "profiles": profiled,
