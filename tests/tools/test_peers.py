@@ -1,5 +1,8 @@
 """The comparison with other libraries, and the pages that it writes."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 pytest.importorskip("torch")
@@ -100,3 +103,21 @@ def test_a_peer_that_lacks_an_op_or_gets_it_wrong_is_left_out(problem, monkeypat
     assert list(libraries.checked(problem, WORKLOADS["blend"], ["eager", "jax"])) == ["eager"]
     monkeypatch.setattr(eager, "relu", eager.tanh)
     assert list(libraries.checked(problem, WORKLOADS["relu"], ["eager", "jax"])) == ["jax"]
+
+
+def test_each_librarys_step_is_timed_and_ligers_globals_reach_no_other(monkeypatch):
+    theirs = pytest.importorskip("transformers.models.llama.modeling_llama")
+    training, rotary, calls = sections.named("training"), theirs.apply_rotary_pos_emb, []
+
+    def apply_liger_kernel_to_llama(model):
+        theirs.apply_rotary_pos_emb = lambda *given: calls.append(model) or rotary(*given)
+
+    liger = SimpleNamespace(apply_liger_kernel_to_llama=apply_liger_kernel_to_llama)
+    monkeypatch.setitem(sys.modules, "liger_kernel.transformers", liger)
+    monkeypatch.setitem(training.MODELS, "cpu", ((1, 200, 200, 1, 1), 50, torch.float32, (2, 5)))
+    for name, step in training.steps("cpu", ["liger", "eager"]).items():
+        assert step() > 0 and len(calls) == 1 and theirs.apply_rotary_pos_emb is rotary, name
+    case = training.Case("cpu", "step", 0)
+    figures = training.measure(case, ["eager", "liger"])
+    assert figures["peers"].keys() == {"eager", "liger"} and min(figures["seconds"], figures["logits"]) > 0
+    assert list(training.report({case: figures}))[-1].title == "A Llama's step"
