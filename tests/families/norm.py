@@ -134,7 +134,8 @@ EXTREME_SHAPES = [
     Norm("fused_add_rms_norm_bwd", (35, 50257), F16, grad_pre_norm=A()),
     Norm("layer_norm_bwd", (3, 9001), BF16),
     Norm("rms_norm_bwd", (3, 131072)),
-    *(Norm(op, shape) for op in ("rms_norm", "layer_norm_bwd") for shape in [(1_000_000, 8), (1, 2**20)]),
+    Norm("rms_norm", (1_000_000, 8)),
+    *(Norm(op, (1, 2**20)) for op in ("rms_norm", "layer_norm_bwd")),
 ]
 
 LAYOUTS = [
@@ -186,6 +187,8 @@ EMPTY = [
 ]
 
 CASES = DTYPES + SHAPES + EXTREME_SHAPES + LAYOUTS + IN_PLACE + MAGNITUDES + EMPTY
+
+LARGE = [Norm("layer_norm_bwd", (1_000_000, 8))]
 
 
 def cross_product():

@@ -237,7 +237,8 @@ IN_PLACE = [
 ]
 
 # More than a grid's second axis holds, and more turns than Mesa lets a shader's loops take.
-COUNTS = [narrow(op, batch) for op in ("token_shift", V4, V6, V7) for batch in ([0, 0, 0, 0, 1] * 14_000, [70_000, 2])]
+_MANY = [0, 0, 0, 0, 1] * 14_000
+COUNTS = [*(narrow(op, [70_000, 2]) for op in ("token_shift", V4, V7)), narrow("token_shift", _MANY)]
 
 TINY = [
     narrow("token_shift", [2, 0, 1]),
@@ -251,6 +252,8 @@ TINY = [
 CASES = BATCHES + MIXES + DTYPES + SIZES + EMPTY + MAGNITUDES + LAYOUTS + IN_PLACE + COUNTS
 
 LARGE = [
+    *(narrow(op, _MANY) for op in (V4, V6, V7)),
+    narrow(V6, [70_000, 2]),
     *(usual(op, LENGTHS, F64) for op in CHANNELS),
     *(Scan(op, LENGTHS, (3, size)) for op in (V6, V7) for size in (1, 3, 16, 32, 48, 100, 128)),
     *(usual(op, batch, dtype) for op in CHANNELS for batch in (LENGTHS, (5, 1)) for dtype in (F16, BF16)),

@@ -78,6 +78,7 @@ def test_seeded_logits_match_transformers(device):
     assert_same_logits(gpt2.GPT2(config, weights, device), theirs, tokens, device)
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("webgpu", marks=pytest.mark.thorough), "cuda"])
 def test_distilgpt2_matches_transformers(device, distilgpt2, capsys):
     config, weights, tokenizer, theirs = distilgpt2
     tokens = tokenizer.encode(PROMPT).ids

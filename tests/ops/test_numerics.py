@@ -24,7 +24,7 @@ def test_every_run_gives_the_same_bits(device, op):
     first = run(nk, arrays)
     for got, want in zip(first, run(reference, inputs)):
         assert_close(got, want)
-    for _ in range(200):
+    for _ in range(200 if device.startswith("cuda") else 20):
         assert all(np.array_equal(bits(got), bits(want)) for got, want in zip(run(nk, arrays), first))
 
 

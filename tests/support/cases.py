@@ -8,7 +8,7 @@ from tests import families
 from tests.support.checking import F64
 
 _FAMILIES = [importlib.import_module(f"tests.families.{each.name}") for each in pkgutil.iter_modules(families.__path__)]
-_SMALL = 20_000  # Elements. The simulator takes a second a launch.
+_SMALL, _SMALLER = 20_000, 8000  # Elements. The simulator takes up to half a minute for some between the two.
 
 
 def _listed(*names, among=_FAMILIES):
@@ -19,7 +19,7 @@ EVERY_OP, OPTIONS, CASES = _listed("EVERY_OP"), _listed("OPTIONS"), _listed("EVE
 QUICK = EVERY_OP + [family.TINY[0] for family in _FAMILIES if hasattr(family, "TINY")]
 
 
-def is_one_in(count, case):
+def _is_one_in(count, case):
     """A share of cases that is chosen by name, so that adding a case changes no other's lot."""
     return zlib.crc32(case.name.encode()) % count == 0
 
@@ -38,4 +38,4 @@ def _simulated(family, thorough):
     if hasattr(family, "TINY"):
         return family.TINY
     small = (case for case in _listed("EVERY_OP", "OPTIONS", "CASES", among=[family]) if case.size <= _SMALL)
-    return [case for case in small if thorough or is_one_in(3, case)]
+    return [case for case in small if thorough or (case.size <= _SMALLER and _is_one_in(3, case))]

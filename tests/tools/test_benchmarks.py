@@ -236,7 +236,7 @@ def test_records_of_two_machines_join_one_dashboard(tmp_path):
     ("arguments", "message"),
     [
         ("compare no-such-commit", "cannot find the commit 'no-such-commit'"),
-        ("compare docs", "or a folder of that name that holds nkern"),
+        ("compare ./docs", "or a folder of that name that holds nkern"),  # No branch can have this name.
         ("compare HEAD -b no_such_op", "no benchmark matches no_such_op"),
         ("compare HEAD -b (", "not a regular expression"),
         ("compare HEAD -b track_flops", "choose track_time"),

@@ -9,7 +9,7 @@ import nkern as nk
 from nkern.cuda.params.views import FastDivmod
 from tests.families.matmul import FUSED, Linear, Matmul
 from tests.families.rope import LOOKED_UP, Q, Rope
-from tests.support.cases import EVERY_OP, is_one_in
+from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.matrices import INT8, NF4
 from tests.support.targets import as_older
@@ -36,9 +36,9 @@ PATHS = [
 
 
 def builds():
-    """What differs between the two lies in the templates, so by default few of the plain cases are built for both."""
+    """By default sm_80 gets only what has code of its own there: matrix products, and a row too wide for one block."""
     for case in EVERY_OP + PATHS:
-        is_for_both = case in PATHS or is_one_in(6, case)
+        is_for_both = case in PATHS and (case.op in ("linear", "matmul") or case.shape == (2, 50257))
         yield pytest.param(case, 80, id=f"{case}-sm_80", marks=() if is_for_both else pytest.mark.thorough)
         yield pytest.param(case, 90, id=f"{case}-sm_90")
 

@@ -96,7 +96,12 @@ def time_mixes(dtype):
         case.run(blanks(case.inputs()))
 
 
-@pytest.mark.parametrize("capability", SHARED_KIB, ids="sm_{}".format)
+@pytest.mark.parametrize(
+    "capability",
+    # Of those that have the same instructions, the one with the least.
+    [pytest.param(each, marks=() if each in (75, 86, 90, 120) else pytest.mark.thorough) for each in SHARED_KIB],
+    ids="sm_{}".format,
+)
 @pytest.mark.parametrize("family", [row_kernels, products, time_mixes])
 def test_every_kernel_fits_in_shared_memory(family, capability):
     with planning(capability) as blocks:
