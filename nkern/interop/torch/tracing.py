@@ -58,6 +58,8 @@ def traced(op: Schema, arrays: tuple[Any, ...], options: tuple[Any, ...], out: A
         return _between_graphs(op, arrays, options, out)
     for name, x in zip(op.inputs, arrays):
         if op.vjp is None and is_tracked(x):
+            if torch.compiler.is_dynamo_compiling():  # Dynamo answers an error by tracing all that the call calls.
+                return _between_graphs(op, arrays, options, out)
             raise gradient_lost(f"{op.name}: {name}")
     return getattr(torch.ops.nkern, op.key).default(*arrays, *to_torch(op, options))
 
