@@ -18,7 +18,8 @@ def _normed(x: Array, eps: float, centre: bool) -> tuple[Array, Array]:
     x = wide(x)
     for _ in range(2 * centre):  # The second time takes off what rounding left of a large mean.
         x = x - _mean(x)
-    scale = 1 / np.sqrt(_mean(x * x) + eps)
+    squares = _mean(x * x)
+    scale = np.where(squares < np.inf, 1 / np.sqrt(squares + eps), np.nan)
     return x * scale, scale
 
 

@@ -41,13 +41,13 @@ class Loss(Case, family="loss"):
                 assert_close(got, want, f"result {number}", slack=slack)
 
     def slacks(self, inputs):
-        """What comes of rounding a linear layer's logits and their gradient to 16 bits."""
-        if "x" not in inputs or inputs["x"].itemsize > 2:
+        """What comes of rounding a linear layer's logits and their gradient, which counts where an element's terms cancel."""
+        if "x" not in inputs or not self.size:
             return 0, 0, 0
         x, weight, unit = wide(inputs["x"]), wide(inputs["weight"]), float(ml_dtypes.finfo(inputs["x"].dtype).eps) / 2
         logits, target = reference.linear(x, weight, inputs.get("bias")), inputs["target"]
         shift = 2 * unit * np.abs(logits).max(-1, initial=0)
-        counted = target != -100
+        counted = target != self.options.get("ignore_index", -100)
         share = counted / (counted.sum() if self.options.get("reduction", "mean") == "mean" else 1)
         if "grad" not in inputs:
             return [shift * share if self.options.get("reduction") == "none" else (shift * share).sum()]

@@ -77,11 +77,16 @@ def batch(device="cpu", seed=0):
 
 
 def with_rounding(model):
-    """A copy each of whose products is off at random, by the 8 float32 roundings that one may be."""
+    """A copy each of whose products, and each one's gradient, is off at random by 8 float32 roundings, as it may be."""
     model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
 
-    def disturb(module, inputs, y):
+    def rounded(y):
         return y + 8 * 2**-24 * y.detach().square().mean().sqrt() * torch.randn(y.shape, generator=generator)
+
+    def disturb(module, inputs, y):
+        if y.requires_grad:
+            y.register_hook(rounded)
+        return rounded(y)
 
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
@@ -97,7 +102,8 @@ def assert_near(got, want, moved, subject=""):
     float64 when the products are rounded.
     """
     allowed = max(1e-5 * want.norm(), 3 * (moved - want).norm())
-    assert (got.cpu() - want).norm() < allowed < 2e-4 * want.norm(), subject
+    error, size = (got.cpu() - want).norm(), want.norm()
+    assert error < allowed < 2e-4 * size, f"{subject} is off by {error / size:.1e}, and may be by {allowed / size:.1e}"
 
 
 def learned(model, device="cpu", call=None, **arguments):

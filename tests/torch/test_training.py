@@ -92,7 +92,8 @@ def test_a_users_own_loss_or_rotary_embedding_is_kept(device, monkeypatch):
 
 def test_less_is_kept_for_the_backward_pass(device):
     def kept(model):
-        found, nodes = {}, [model.train()(**batch(device)).loss.grad_fn]
+        loss = model.train()(**batch(device)).loss
+        found, nodes = {}, [loss.grad_fn]
         for node in nodes:
             nodes += [each for each, _ in node.next_functions if each and each not in nodes]
             saved = [getattr(node, name) for name in dir(node) if name.startswith("_saved_")]
