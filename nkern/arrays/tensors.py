@@ -68,10 +68,10 @@ class Torch(Library):
         return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
 
     def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
-        empty, dtype, device = torch.empty_strided, _DTYPES[layout.dtype], torch.device(layout.device.name)
+        empty, dtype = torch_compat.allocator(torch.device(layout.device.name)), _DTYPES[layout.dtype]
 
         def allocate(request: tuple[Shape, Shape], stream: int) -> tuple[Any, int]:
-            array = empty(*request, dtype=dtype, device=device)
+            array = empty(*request, dtype)
             address = array.data_ptr()
             if not address and array.numel():
                 raise RuntimeError("torch is making tensors without memory, expected no mode that rewrites its ops")

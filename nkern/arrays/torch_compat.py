@@ -27,6 +27,21 @@ def current_stream(index: int) -> int:
     return _C._cuda_getCurrentRawStream(index)
 
 
+def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Any]:
+    """`torch.empty_strided(shape, strides, dtype=dtype)` there, past the dispatcher, as Inductor calls it."""
+    guards: Any = _C._dynamo.guards
+    if device.type == "cpu":
+        return guards._empty_strided_cpu
+    on_current, current, index = guards._empty_strided_cuda, _C._cuda_getDevice, device.index
+
+    def empty(shape: Any, strides: Any, dtype: torch.dtype) -> Any:
+        if current() == index:
+            return on_current(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return empty
+
+
 def is_dual(tensor: Any) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 

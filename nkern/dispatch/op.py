@@ -11,9 +11,10 @@ from nkern.arrays.adapters import LIBRARIES, PROBES
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
 from nkern.core import scalars, symbolic
+from nkern.core.bounded import BoundedDict
 from nkern.core.symbolic import Symbol
-from nkern.dispatch import overlap
 from nkern.dispatch.cache import Geometry, ProgramCache
+from nkern.dispatch.overlap import Watch
 from nkern.dispatch.program import Program, bind
 from nkern.errors import DeviceError, gradient_lost, kind_of
 from nkern.ir.operand import Operand
@@ -23,6 +24,7 @@ from nkern.ir.schema import SCALARS, Axes, Schema
 _Found = list[tuple[Library, Layout] | None]
 
 _programs = ProgramCache()
+_watches: BoundedDict[Hashable, Watch] = BoundedDict(4096)
 
 
 class Op(Schema):
@@ -31,6 +33,7 @@ class Op(Schema):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._names = self.inputs + (["out"] if self.results == 1 else [f"out[{i}]" for i in range(self.results)])
+        self._written = [*self.updated, *range(len(self.inputs), len(self._names))]
         static = [place for place, kind in enumerate(self.options.values()) if kind not in SCALARS]
         self._static: Callable[[Any], Hashable] = itemgetter(*static) if static else len
 
@@ -38,7 +41,7 @@ class Op(Schema):
         if "torch.compiler" in modules and getattr(modules["torch.compiler"], "is_dynamo_compiling", bool)():
             return self._run_traced(arrays, options, out)
         given = arrays if out is None else arrays + self._outs(out)
-        descriptions: list[Any] = [self, self._static(options), ()]
+        descriptions: list[Any] = [self, self._static(options)]
         words = []
         try:
             for array in given:
@@ -49,10 +52,12 @@ class Op(Schema):
             pass
         else:
             writes = out is not None or self.updated
-            if writes:
-                descriptions[2] = overlap.find(self, given, descriptions[3:], words)
-            key = tuple(descriptions)
+            key: Hashable = tuple(descriptions)
+            overlaps: Overlaps = ()
             try:
+                if writes:
+                    watch = _watches.get(key) or _watches.put(key, Watch(self, given, descriptions[2:]))
+                    key = watch, (overlaps := watch.overlaps(words))
                 found = _programs.get(key)
             except TypeError:
                 self._refuse_unhashable(given, words, options)
@@ -60,7 +65,7 @@ class Op(Schema):
             if found and (values := found[1](options)) is not None:
                 program = found[0]
             else:
-                program, values = self._find(key, given, words, options)
+                program, values = self._find(key, descriptions, overlaps, given, words, options)
             if writes:
                 self._claim_outs(given)
             words += values
@@ -83,7 +88,7 @@ class Op(Schema):
 
     def _claim_outs(self, given: tuple[Any, ...]) -> None:
         """The last check, as it tells torch that they were written."""
-        for arg in (*self.updated, *range(len(self.inputs), len(given))):
+        for arg in self._written if len(given) > len(self.inputs) else self.updated:
             if given[arg] is not None and not LIBRARIES[type(given[arg])].claim(given[arg]):
                 raise ValueError(f"{self.name}: {self._names[arg]} is read-only, expected a writable array")
 
@@ -130,12 +135,14 @@ class Op(Schema):
             found.append((library, layout))
         return found
 
-    def _find(self, key: Any, given: tuple[Any, ...], addresses: list[int], options: Any) -> tuple[Program, Any]:
-        """The program for a new key, and its values."""
-        descriptions = key[3:]
-        kind = key[:3], *[each and (len(each[0]), each[2:]) for each in descriptions]
+    def _find(
+        self, key: Hashable, call: list[Any], overlaps: Overlaps, given: Any, addresses: list[int], options: Any
+    ) -> tuple[Program, Any]:
+        """The program for a new key, and its values. `call` has the op, its static options and the descriptions."""
+        descriptions = call[2:]
+        kind = self, call[1], overlaps, *[each and (len(each[0]), each[2:]) for each in descriptions]
         return _programs.adapted(key, kind, descriptions, options) or _programs.planned(
-            key, kind, descriptions, options, functools.partial(self._prepare, given, addresses, key[2])
+            key, kind, descriptions, options, functools.partial(self._prepare, given, addresses, overlaps)
         )
 
     def _prepare(

@@ -3,21 +3,25 @@
 from typing import Any
 
 from nkern.arrays.adapters import LIBRARIES
-from nkern.core.bounded import BoundedDict
 from nkern.ir.plan import Overlaps
 from nkern.ir.schema import Schema
 
 _Collision = tuple[int, int, int, int]
 """Two arguments, and the distances between which their ranges of bytes meet."""
 
-_collisions: BoundedDict[Any, list[_Collision]] = BoundedDict(4096)
 
+class Watch:
+    """The pairs of arrays to watch in the calls that have one key. It stands for that key, and is faster to hash."""
 
-def find(op: Schema, given: tuple[Any, ...], descriptions: list[Any], addresses: list[int]) -> Overlaps:
-    collisions = _collisions.get(key := (op, *descriptions))
-    if collisions is None:
-        collisions = _collisions.put(key, _find_collisions(op, given, descriptions))
-    return tuple([(a, b, gap) for a, b, low, high in collisions if low < (gap := addresses[a] - addresses[b]) < high])
+    def __init__(self, op: Schema, given: tuple[Any, ...], descriptions: list[Any]) -> None:
+        self._collisions = _find_collisions(op, given, descriptions)
+
+    def overlaps(self, addresses: list[int]) -> Overlaps:
+        found: Overlaps = ()
+        for a, b, low, high in self._collisions:
+            if low < (gap := addresses[a] - addresses[b]) < high:
+                found += ((a, b, gap),)
+        return found
 
 
 def _find_collisions(op: Schema, given: tuple[Any, ...], descriptions: list[Any]) -> list[_Collision]:

@@ -41,7 +41,7 @@ class Loss(Case, family="loss"):
                 assert_close(got, want, f"result {number}", slack=slack)
 
     def slacks(self, inputs):
-        """What comes of rounding a linear layer's logits and their gradient, which counts where an element's terms cancel."""
+        """What comes of rounding a linear layer's logits and their gradient. It counts where terms cancel."""
         if "x" not in inputs or not self.size:
             return 0, 0, 0
         x, weight, unit = wide(inputs["x"]), wide(inputs["weight"]), float(ml_dtypes.finfo(inputs["x"].dtype).eps) / 2

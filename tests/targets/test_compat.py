@@ -72,6 +72,15 @@ def test_torch_tells_of_its_modes_and_special_tensors():
 
 
 @pytest.mark.gpu
+@pytest.mark.on("cpu", "cuda")
+def test_torch_allocates_past_its_dispatcher(device):
+    torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
+    with torch.inference_mode():
+        x = compat.allocator(torch.device(device))((2, 3), (3, 1), torch.bfloat16)
+    assert (x.shape, x.stride(), x.dtype, str(x.device)) == ((2, 3), (3, 1), torch.bfloat16, device)
+    assert x.is_inference()
+
+
 def test_torch_names_its_current_stream():
     torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
     if not torch.cuda.is_available():

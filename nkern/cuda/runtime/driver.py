@@ -74,6 +74,7 @@ class Context:
                 f"for this GPU use {way}"
             )
         self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
+        self._is_default = ordinal == 0
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
 
     def attribute(self, name: str) -> int:
@@ -82,8 +83,11 @@ class Context:
         )
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call `function` with this context current, and leave the thread's own as it was."""
-        if cu.cuCtxGetCurrent()[1] == self.handle:
+        """Call `function` with this context current, and leave the thread's GPU as it was."""
+        if (current := cu.cuCtxGetCurrent()[1]) == self.handle:
+            return function(*arguments)
+        if self._is_default and not int(current):  # As in autograd's thread, where cuBLAS would warn of it.
+            check(cu.cuCtxSetCurrent(self.handle))
             return function(*arguments)
         check(cu.cuCtxPushCurrent(self.handle))
         try:

@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from nkern.core import polynomials, symbolic
 from nkern.core.bounded import BoundedDict
@@ -20,19 +21,24 @@ from nkern.wgsl.runtime.memory import Pool, number_of
 from nkern.wgsl.runtime.queue import Queue
 
 _REMEMBERED = 8192  # Sets of addresses kept; the pool hands the same ones out again and again.
-_WORD = struct.Struct("I")
+_WORD, _WINDOW = struct.Struct("I"), struct.Struct("=qq")
 
 BINDING_SLACK = 2 * OFFSET_ALIGNMENT
 """How much larger than its operand a binding may be, with both ends aligned."""
 
 
-class _Binding(NamedTuple):
+@dataclass(slots=True)
+class _Binding:
+    """A step on one set of addresses, and the dispatch for the uniform that it last had."""
+
     pipeline: Any
     bind_group: Any
     uniforms: Any
     """The buffer that it has them in."""
     starts: list[tuple[int, int]]
     """For each operand that does not start where its binding does: the place in the uniform, and how far in."""
+    contents: bytes = b""
+    dispatch: Any = None
 
 
 class Runtime:
@@ -43,7 +49,6 @@ class Runtime:
         self.queue = Queue(gpu, most_work)
         self.pool = Pool(gpu, self._let_go)
         self.pipelines: dict[Variant, tuple[Any, Any]] = {}
-        self._dispatches: BoundedDict[Any, Dispatch] = BoundedDict(_REMEMBERED)
         self._bindings: BoundedDict[Any, _Binding] = BoundedDict(_REMEMBERED)
 
     def prepare(self, plan: Plan, step: Step) -> Launch:
@@ -52,28 +57,28 @@ class Runtime:
         assert plan.device.max_binding_size
         start_places, most = step.start_places(), plan.device.max_binding_size + BINDING_SLACK
         reaches = [operand.reach for operand in step.present]
-        windows = plan.value(tuple((operand.offset, low) for operand, (low, _) in zip(step.present, reaches)))
+        firsts = [number for operand, (low, _) in zip(step.present, reaches) for number in (operand.offset, low)]
+        windows = plan.value(symbolic.packed(("q", number) for number in firsts))  # Bytes keep their hash.
         layers = ceil_div(step.workgroups, MOST_WORKGROUPS) if step.workgroups > MOST_WORKGROUPS else 1
         moving = work.BYTE * sum(high - low for low, high in reaches)
         effort = symbolic.apply(max, step.work, moving, work.DISPATCH)
         size, uniform = plan.value(((ceil_div(step.workgroups, layers), layers), effort)), plan.value(step.uniform())
-        pick, identity = itemgetter(windows, *shader.args), object()
-        dispatches, bindings, queue = self._dispatches, self._bindings, self.queue
-        uniforms = queue.uniforms
+        pick, bindings, queue = itemgetter(plan.value(object()), windows, *shader.args), self._bindings, self.queue
+        uniforms, lock, add = queue.uniforms, queue.lock, queue.add
 
         def launch(words: Words, stream: int) -> None:
             refuse_forked()
-            place, contents = (identity, pick(words)), words[uniform]
-            with queue.lock:
-                dispatch = dispatches.get(key := (place, contents))
-                if dispatch is None:
+            place, contents = pick(words), words[uniform]
+            with lock:
+                binding = bindings.get(place)
+                if binding is None or binding.contents != contents:
                     uniforms.make_room(len(contents))
-                    binding = bindings.get(place)
                     if binding is None or binding.uniforms is not uniforms.buffer:
-                        binding = bindings.put(place, self._bind(shader, place[1], start_places, len(contents), most))
+                        binding = bindings.put(place, self._bind(shader, place[1:], start_places, len(contents), most))
                     offset = uniforms.add(_with_starts(contents, binding.starts) if binding.starts else contents)
-                    dispatch = dispatches.put(key, Dispatch(binding.pipeline, binding.bind_group, offset, *words[size]))
-                queue.add(dispatch)
+                    binding.dispatch = Dispatch(binding.pipeline, binding.bind_group, offset, *words[size])
+                    binding.contents = contents
+                add(binding.dispatch)
 
         return launch
 
@@ -99,7 +104,7 @@ class Runtime:
         variant, uniforms = shader.among([number_of(address) for address in addresses]), self.queue.uniforms.buffer
         resources, starts = [{"buffer": uniforms, "offset": 0, "size": uniform_bytes}], []
         present = [spec for spec in variant.specs if spec.dtype]
-        for spec, address, (offset, low), place in zip(present, addresses, windows, start_places):
+        for spec, address, (offset, low), place in zip(present, addresses, _WINDOW.iter_unpack(windows), start_places):
             buffer, first = self.pool.locate(address)
             first += offset
             # The columns of an operand with no entries reach past its buffer, but a binding cannot be empty.
@@ -127,7 +132,6 @@ class Runtime:
 
     def _let_go(self) -> None:
         with self.queue.lock:
-            self._dispatches.clear()
             self._bindings.clear()
         self.queue.wait()
 
