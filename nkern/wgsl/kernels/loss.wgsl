@@ -23,19 +23,29 @@ fn cross_entropy() {
   let is_counted = load_counted(0u).x > 0.0;
   var z: Tile;
   var peaks = vec4f(-HIGHEST);
-  var picked = vec4f();
-  var shares = vec4f();
   for (var j = 0u; j < QUADS; j++) {
     z[j] = capped(load_logits(j));
-    picked += select(ZERO, z[j], is_at(j, label));
-    shares += inside(j, z[j] * task.reciprocal, 0.0);
-    z[j] = with_floor(z[j]);
-    peaks = max(peaks, inside(j, z[j], -HIGHEST));
+  }
+  var picked = vec4f();
+  if (may_hold(label)) {
+    for (var j = 0u; j < QUADS; j++) {
+      picked += select(ZERO, z[j], is_at(j, label));
+    }
+  }
+  var shares = vec4f();
+  if (is_counted & (task.smoothing > 0.0)) {
+    for (var j = 0u; j < QUADS; j++) {
+      shares += inside(j, z[j] * task.reciprocal, 0.0);
+    }
+  }
+  for (var j = 0u; j < QUADS; j++) {
+    z[j] = inside(j, with_floor(z[j]), -HIGHEST);
+    peaks = max(peaks, z[j]);
   }
   let own_peak = quad_max(peaks);
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    masses += inside(j, unless_nan(z[j], decay(z[j] - own_peak)), 0.0);
+    masses += unless_nan(z[j], decay(z[j] - own_peak));
   }
   let totals = row_mass(0u, own_peak, masses, picked, shares);
   let peak = totals.x;
@@ -51,7 +61,10 @@ fn cross_entropy() {
   let share = weight * (1.0 + 2.0 * task.z_loss * lse) / mass;
   let floor = weight * task.smoothing * task.reciprocal;
   for (var j = 0u; j < QUADS; j++) {
-    let hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
+    var hit = vec4f();
+    if (may_hold(label)) {
+      hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
+    }
     store_d_logits(j, if_counted(is_counted, capped_grad(z[j], decay(z[j] - peak) * share - floor - hit)));
   }
 }

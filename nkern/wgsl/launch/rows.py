@@ -57,7 +57,8 @@ def tiling(task: RowTask, tuning: Tuning) -> Tiling:
         most = min(most, _RAGGED_QUADS)
     if quads <= max(most, usual):
         return Tiling(threads_per_row, quads, 1)
-    return Tiling(threads_per_row, tuning.row_quads, ceil_div(quads, tuning.row_quads))
+    each = max(min(tuning.split_quads // _tiles(task), most), tuning.row_quads)
+    return Tiling(threads_per_row, each, ceil_div(quads, each))
 
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:

@@ -110,6 +110,11 @@ fn row_mass(pass_index: u32, peak: f32, masses: vec4f, c: vec4f, d: vec4f) -> ve
   return row_reduce(pass_index, vec4f(peak, quad_sum(masses), quad_sum(c), quad_sum(d)), 4u, MASS);
 }
 
+// False in most of a wide row's splits.
+fn may_hold(column: u32) -> bool {
+  return column + lead - task.first_column - split_index * LENGTH < LENGTH;
+}
+
 fn is_at(j: u32, column: u32) -> vec4<bool> {
   let at = readable(j);
   return (task.first_column + at.column + COMPONENTS == vec4u(column)) & (COMPONENTS < vec4u(at.count));
