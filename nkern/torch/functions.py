@@ -1,4 +1,4 @@
-"""Two pairs of ops that need less memory or fewer passes over it when autograd takes each pair as one."""
+"""Pairs of ops that need less memory or fewer passes over it when autograd takes each pair as one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +38,20 @@ class NormAndSkip(torch.autograd.Function):
     @_with_saved("rms_norm")
     def backward(ctx: Any, grad: Tensor, skipped: Tensor, x: Tensor, weight: Tensor) -> Any:
         return *nk.fused_add_rms_norm_bwd(grad, x, weight, grad_pre_norm=skipped, **ctx.options), None, None, None
+
+
+class ProjectTwice(torch.autograd.Function):
+    """`linear(x, first), linear(x, second)`. The second product of the backward pass adds to the first."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, first: Tensor, second: Tensor) -> Any:
+        ctx.save_for_backward(x, first, second)
+        return F.linear(x, first), F.linear(x, second)
+
+    @_with_saved("gated_mlp")
+    def backward(ctx: Any, d_a: Tensor, d_b: Tensor, x: Tensor, first: Tensor, second: Tensor) -> Any:
+        d_a, d_b, rows = map(as_matrix, (d_a, d_b, x))
+        return (d_a @ first).addmm_(d_b, second).view(x.shape), d_a.T @ rows, d_b.T @ rows
 
 
 class GateAndProject(torch.autograd.Function):

@@ -8,8 +8,8 @@ from torch import Tensor
 from nkern.arrays import torch_compat
 from nkern.errors import kind_of
 from nkern.ops.gate import MLP_GATES
-from nkern.torch.functions import GateAndProject
-from nkern.torch.products import projected
+from nkern.torch.functions import GateAndProject, ProjectTwice
+from nkern.torch.products import are_ours, projected
 from nkern.torch.support import Fused, is_eager, is_plain_linear, takes
 
 _ACTIVATIONS = {
@@ -28,7 +28,7 @@ class MLP(Fused):
     _activation = "act_fn"
 
     def forward(self: Any, x: Tensor) -> Tensor:
-        return _gated(self.act_fn, projected(self.gate_proj, x), projected(self.up_proj, x), self.down_proj)
+        return _gated(self.act_fn, *_factors(self.gate_proj, self.up_proj, x), self.down_proj)
 
     @classmethod
     def _obstacle(cls, module: Any) -> str | None:
@@ -44,6 +44,14 @@ class JoinedMLP(MLP):
 
     def forward(self: Any, hidden_states: Tensor) -> Tensor:
         return _gated(self.activation_fn, projected(self.gate_up_proj, hidden_states), None, self.down_proj)
+
+
+def _factors(gate: Any, up: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    if is_eager(x) and x.requires_grad and not are_ours(x) and is_plain_linear(gate) and is_plain_linear(up):
+        first, second = _trained(gate, x), _trained(up, x)
+        if first and second and first[1] is second[1] is None:
+            return ProjectTwice.apply(x, first[0], second[0])
+    return projected(gate, x), projected(up, x)
 
 
 def _gated(activation: Any, a: Tensor, b: Tensor | None, down: Any) -> Tensor:
