@@ -44,7 +44,7 @@ from nkern.cuda.primitives.threads import (
     warp_index,
 )
 from nkern.cuda.primitives.tile import cut, static_reduce
-from nkern.cuda.templates.epilogue import fetch_residual, finish
+from nkern.cuda.templates.epilogue import finish
 from nkern.cuda.templates.scheduler import work_tile
 
 _CHUNK_VECTORS = CHUNK_COLUMNS // 4
@@ -134,7 +134,6 @@ def _consumer(
     x_offset, leads = warp_index() * WARP // WARPGROUP * BOX_BYTES, thread_index() % WARP == 0
     while number < scheduler.count:
         work = work_tile(scheduler, number)
-        fetch_residual(epilogue, scheduler, work)
         sums = blank(shape)
         for k in range(work.start, work.stop, BOX):
             mbarrier_wait(_full(pipeline, stage), phase)
