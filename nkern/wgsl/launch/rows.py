@@ -57,8 +57,7 @@ def tiling(task: RowTask, tuning: Tuning) -> Tiling:
         most = min(most, _RAGGED_QUADS)
     if quads <= max(most, usual):
         return Tiling(threads_per_row, quads, 1)
-    each = max(min(tuning.split_quads // _tiles(task), most), tuning.row_quads)
-    return Tiling(threads_per_row, each, ceil_div(quads, each))
+    return Tiling(threads_per_row, tuning.row_quads, ceil_div(quads, tuning.row_quads))
 
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:

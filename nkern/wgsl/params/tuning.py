@@ -45,8 +45,6 @@ class Tuning(NamedTuple):
     """Quads of a row that a thread takes while there are threads to spare."""
     light_row_quads: int
     """The same, for a forward op on 16-bit rows, whose quads put half the bytes in flight."""
-    split_quads: int
-    """The same for a split of a wider row, shared among all that a thread holds."""
     registers: int
     """The most quads that a thread may hold, over all its operands and sums. Wider rows are cut into splits."""
     summing_threads: int
@@ -74,7 +72,6 @@ HARDWARE = Tuning(
     map_quads=4,
     row_quads=4,
     light_row_quads=8,
-    split_quads=16,
     registers=72,
     summing_threads=1 << 16,
     one_row={32: GemvShape(128, 4, 1), 16: GemvShape(128, 4, 2), 8: GemvShape(128, 8, 2), 4: GemvShape(64, 4, 8)},
@@ -98,7 +95,6 @@ SOFTWARE = Tuning(
     map_quads=1,
     row_quads=2,
     light_row_quads=2,
-    split_quads=2,
     registers=16,
     summing_threads=1 << 13,
     one_row={32: GemvShape(16, 4, 1), 16: GemvShape(16, 4, 2), 8: GemvShape(16, 4, 2), 4: GemvShape(16, 4, 2)},
