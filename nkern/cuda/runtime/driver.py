@@ -13,6 +13,8 @@ from nkern.errors import DeviceError
 
 _VOLTA, _TURING = 70, 75
 
+_NO_CONTEXT = cu.CUcontext(0)
+
 
 def check(returned: tuple[Any, ...]) -> Any:
     """The value that a driver function returned after its status, if it succeeded."""
@@ -86,7 +88,7 @@ class Context:
         """Call `function` with this context current, and leave the thread's GPU as it was."""
         if (current := cu.cuCtxGetCurrent()[1]) == self.handle:
             return function(*arguments)
-        if self._is_default and not int(current):  # As in autograd's thread, where cuBLAS would warn of it.
+        if self._is_default and current == _NO_CONTEXT:  # As in autograd's thread, where cuBLAS would warn of it.
             check(cu.cuCtxSetCurrent(self.handle))
             return function(*arguments)
         check(cu.cuCtxPushCurrent(self.handle))
