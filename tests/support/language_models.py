@@ -1,6 +1,8 @@
 """Small seeded models from transformers."""
 
+import contextlib
 import copy
+import importlib
 
 import pytest
 
@@ -111,9 +113,12 @@ def learned(model, device="cpu", call=None, **arguments):
     given = batch() | arguments
     model.train().zero_grad()
     torch.manual_seed(0)
-    loss = (model if call is None else call)(
-        **{name: x.to(device) if torch.is_tensor(x) else x for name, x in given.items()}
-    ).loss
+    # The fused float32 attention of CUDA has errors of its own, in the gradients that cancel.
+    backends = importlib.import_module("torch.nn.attention")
+    with backends.sdpa_kernel(backends.SDPBackend.MATH) if device != "cpu" else contextlib.nullcontext():
+        loss = (model if call is None else call)(
+            **{name: x.to(device) if torch.is_tensor(x) else x for name, x in given.items()}
+        ).loss
     loss.backward()
     return {"loss": loss.detach()} | {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
 
