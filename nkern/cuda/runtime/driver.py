@@ -12,7 +12,6 @@ from nkern.core.process import FIRST_PROCESS
 from nkern.errors import DeviceError
 
 _VOLTA, _TURING = 70, 75
-
 _NO_CONTEXT = cu.CUcontext(0)
 
 

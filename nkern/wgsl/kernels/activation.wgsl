@@ -45,7 +45,7 @@ fn scaled(x: vec4f, factor: f32) -> vec4f {
 
 // `x * sigmoid(u)`, where `u` has the sign of `x`.
 fn damped(x: vec4f, u: vec4f) -> vec4f {
-  return select(-size_within(x, FAR), x, is_positive(x)) * sigmoid(u);
+  return at_least_minus(x, FAR) * sigmoid(u);
 }
 
 fn relu(x: vec4f) -> vec4f {

@@ -22,9 +22,10 @@ fn cross_entropy() {
   let label = index.low.x;
   let is_counted = load_counted(0u).x > 0.0;
   var z: Tile;
-  var peaks = vec4f(-HIGHEST);
+  var ends = NO_EXTREMES;
   for (var j = 0u; j < QUADS; j++) {
     z[j] = capped(load_logits(j));
+    ends = with_terms(ends, inside(j, z[j], -HIGHEST));
   }
   var picked = vec4f();
   if (may_hold(label)) {
@@ -38,20 +39,16 @@ fn cross_entropy() {
       shares += inside(j, z[j] * task.reciprocal, 0.0);
     }
   }
-  for (var j = 0u; j < QUADS; j++) {
-    z[j] = inside(j, with_floor(z[j]), -HIGHEST);
-    peaks = max(peaks, z[j]);
-  }
-  let own_peak = quad_max(peaks);
+  let own_peak = quad_max(peaks_of(ends));
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    masses += unless_nan(z[j], decay(z[j] - own_peak));
+    masses += inside(j, mass_of(z[j], own_peak), 0.0);
   }
   let totals = row_mass(0u, own_peak, masses, picked, shares);
   let peak = totals.x;
   let mass = totals.y;
-  let is_valid = (index.high.x == 0u) & (label < task.all_columns) & is_peak(peak) & !is_nan(totals).y;
-  let log_mass = select(not_a_number(), precise_log(mass), is_valid);
+  let is_valid = (index.high.x == 0u) & (label < task.all_columns);
+  let log_mass = select(not_a_number(), if_peaked(peak, mass, precise_log(mass)), is_valid);
   let lse = peak + log_mass;
   let above = opt_barrier(peak - totals);
   let gap = select(above.z, (1.0 - task.smoothing) * above.z + task.smoothing * above.w, task.smoothing > 0.0);
@@ -65,7 +62,7 @@ fn cross_entropy() {
     if (may_hold(label)) {
       hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
     }
-    store_d_logits(j, if_counted(is_counted, capped_grad(z[j], decay(z[j] - peak) * share - floor - hit)));
+    store_d_logits(j, if_counted(is_counted, capped_grad(z[j], mass_of(z[j], peak) * share - floor - hit)));
   }
 }
 

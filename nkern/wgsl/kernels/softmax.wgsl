@@ -1,35 +1,29 @@
 // Softmax, its logarithm, and their gradients. A thread reads its quads before it stores to them, so it can run in place.
 
-// Those that are ruled out are -HIGHEST.
 fn logits(j: u32) -> vec4f {
   let x = load_x(j);
   let mask = load_mask_or(j, -0.0);
   // Rounded here for good: merged with the subtraction of the peak, a huge logit would not cancel with itself.
   let sum = bitcast<vec4u>(opt_barrier(x * task.scale + mask));
   let masked = (bitcast<vec4u>(mask) == NEGATIVE_INFINITY_BITS) & is_finite(x);
-  return with_floor(bitcast<vec4f>(select(sum, NEGATIVE_INFINITY_BITS, masked)));
-}
-
-// A row with no finite peak is NaN.
-fn if_peaked(peak: f32, result: f32) -> f32 {
-  return select(not_a_number(), result, is_peak(peak));
+  return bitcast<vec4f>(select(sum, NEGATIVE_INFINITY_BITS, masked));
 }
 
 fn softmax() {
   var v: Tile;
-  var peaks = vec4f(-HIGHEST);
+  var ends = NO_EXTREMES;
   for (var j = 0u; j < QUADS; j++) {
     v[j] = logits(j);
-    peaks = max(peaks, inside(j, v[j], -HIGHEST));
+    ends = with_terms(ends, inside(j, v[j], -HIGHEST));
   }
-  // `max` may drop a NaN, but then the mass carries it to the whole row.
-  let peak = row_max(0u, peaks);
+  let peak = row_max(0u, peaks_of(ends));
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    v[j] = unless_nan(v[j], decay(v[j] - peak));
+    v[j] = mass_of(v[j], peak);
     masses += inside(j, v[j], 0.0);
   }
-  let share = if_peaked(peak, 1.0 / row_sum(1u, masses));
+  let mass = row_sum(1u, masses);
+  let share = if_peaked(peak, mass, 1.0 / mass);
   for (var j = 0u; j < QUADS; j++) {
     store_y(j, v[j] * share);
   }
@@ -52,19 +46,19 @@ fn softmax_bwd() {
 
 fn log_softmax() {
   var v: Tile;
-  var peaks = vec4f(-HIGHEST);
+  var ends = NO_EXTREMES;
   for (var j = 0u; j < QUADS; j++) {
     v[j] = load_x(j);
-    peaks = max(peaks, inside(j, with_floor(v[j]), -HIGHEST));
+    ends = with_terms(ends, inside(j, v[j], -HIGHEST));
   }
-  let peak = row_max(0u, peaks);
+  let peak = row_max(0u, peaks_of(ends));
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
     v[j] = opt_barrier(v[j] - peak);
-    masses += inside(j, unless_nan(v[j], decay(v[j])), 0.0);
+    masses += inside(j, mass_of(v[j], 0.0), 0.0);
   }
   let mass = row_sum(1u, masses);
-  let log_mass = if_peaked(peak, unless_nan(vec4f(mass), vec4f(precise_log(mass))).x);
+  let log_mass = if_peaked(peak, mass, precise_log(mass));
   for (var j = 0u; j < QUADS; j++) {
     store_y(j, v[j] - log_mass);
   }

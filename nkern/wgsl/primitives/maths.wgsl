@@ -39,9 +39,14 @@ fn size_within(x: vec4f, limit: f32) -> vec4f {
   return bitcast<vec4f>(min(bitcast<vec4u>(x) & vec4u(0x7fffffffu), vec4u(bitcast<u32>(limit))));
 }
 
+// `max(x, -limit)`. A NaN may become `-limit`.
+fn at_least_minus(x: vec4f, limit: f32) -> vec4f {
+  return bitcast<vec4f>(min(bitcast<vec4u>(x), vec4u(bitcast<u32>(-limit))));
+}
+
 // `clamp(x, -limit, limit)`.
 fn clamped(x: vec4f, limit: f32) -> vec4f {
-  return bitcast<vec4f>(bitcast<vec4u>(size_within(x, limit)) | (bitcast<vec4u>(x) & vec4u(0x80000000u)));
+  return bitcast<vec4f>(min(bitcast<vec4i>(at_least_minus(x, limit)), vec4i(bitcast<i32>(limit))));
 }
 
 // With -HIGHEST for -inf. The number that it displaces moves up a step.
@@ -50,9 +55,35 @@ fn with_floor(x: vec4f) -> vec4f {
   return bitcast<vec4f>(bits - vec4u(NEGATIVE_INFINITY_BITS - bits < vec4u(2u)));
 }
 
-// Whether the greatest of some numbers `with_floor` stands for a finite one.
-fn is_peak(peak: f32) -> bool {
-  return is_finite(vec4f(peak)).x & (peak > -HIGHEST);
+// The ends of some numbers' bits, which give their greatest and any NaN in three integer steps each.
+struct Extremes {
+  signed_max: vec4i,
+  unsigned_min: vec4u,
+  unsigned_max: vec4u,
+}
+
+const NO_EXTREMES = Extremes(vec4i(-0x800000), NEGATIVE_INFINITY_BITS, vec4u());
+
+fn with_terms(old: Extremes, x: vec4f) -> Extremes {
+  let bits = bitcast<vec4u>(x);
+  return Extremes(max(old.signed_max, bitcast<vec4i>(x)), min(old.unsigned_min, bits), max(old.unsigned_max, bits));
+}
+
+// At least -HIGHEST. A NaN counts as +inf, which spoils a row just as well.
+fn peaks_of(ends: Extremes) -> vec4f {
+  let greatest = select(ends.unsigned_min, bitcast<vec4u>(ends.signed_max), ends.signed_max >= vec4i());
+  let has_nan = (ends.signed_max > vec4i(0x7f800000)) | (ends.unsigned_max > NEGATIVE_INFINITY_BITS);
+  return at_least_minus(bitcast<vec4f>(select(greatest, vec4u(0x7f800000u), has_nan)), HIGHEST);
+}
+
+// `exp(x - peak)`, for an x that is at most the peak.
+fn mass_of(x: vec4f, peak: f32) -> vec4f {
+  return exp(at_least_minus(x - peak, 200.0));
+}
+
+// `result`, but NaN for a row that has a NaN or +inf, or only -inf.
+fn if_peaked(peak: f32, mass: f32, result: f32) -> f32 {
+  return select(not_a_number(), result, is_finite(vec4f(peak)).x & is_positive(vec4f(mass)).x);
 }
 
 // `exp(-abs(x))`, which is 0 for NaN.
