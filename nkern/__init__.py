@@ -11,6 +11,7 @@ from nkern.dispatch.profiler import profile
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
 from nkern.matrices import Int8Matrix, NF4Matrix
 from nkern.ops.activation import *
+from nkern.ops.attention import *
 from nkern.ops.elementwise import *
 from nkern.ops.gate import *
 from nkern.ops.matmul import *

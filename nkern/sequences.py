@@ -76,17 +76,21 @@ class Sequences:
 
     def _tables_for(self, state: Any, op: str, name: str) -> tuple[Array, Array]:
         """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot."""
-        layout, (count, tokens, slots) = adapters.layout_of(state, f"{op}: {name}"), self._sizes
+        layout, slots = adapters.layout_of(state, f"{op}: {name}"), self._sizes[2]
         if layout.shape and layout.shape[0] < slots:
             raise ShapeError(f"{op}: slot {slots - 1} is out of range for {name} of shape {layout.shape}")
         if (recorder := hooks.recorder()) and layout.shape:
             limits = self._recorded_slots
             limits[recorder.graph] = min(layout.shape[0], limits.get(recorder.graph, _MOST))
-        if layout.device not in self._tables:
-            self._upload(both := Array._allocate(Layout.packed(layout.device, INT32, (4 * count + 2 * tokens,))))
+        return self._tables_on(layout.device)
+
+    def _tables_on(self, device: Device) -> tuple[Array, Array]:
+        if device not in self._tables:
+            count, tokens, _ = self._sizes
+            self._upload(both := Array._allocate(Layout.packed(device, INT32, (4 * count + 2 * tokens,))))
             views = both[: 4 * count].reshape(count, 4), both[4 * count :].reshape(tokens, 2)
-            return self._tables.setdefault(layout.device, views)
-        return self._tables[layout.device]
+            return self._tables.setdefault(device, views)
+        return self._tables[device]
 
     def _upload(self, table: Array) -> None:
         """The marks follow the table in its memory."""

@@ -101,6 +101,8 @@ class Op(Schema):
         for array in admitted:
             PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
         results = self.run(admitted[:count], options, outs)
+        if not self.results:
+            return None
         originals = {id(new): old for new, old in zip(admitted, given)}
         returned = tuple(
             originals[id(result)] if id(result) in originals else adapters.hand_back(result, given[0])
@@ -183,7 +185,7 @@ def _resized(library: Library, layout: Layout, geometry: Any) -> tuple[Library, 
 
 def _traced(option: Any, kind: Any) -> Any:
     """An option as its planner sees it. A key takes 1.0 for 1, so where a planner may not, its type is pinned."""
-    if kind in (int, Axes, *SCALARS):
+    if kind in (int, int | None, Axes, *SCALARS):
         symbolic.concrete(symbolic.apply(_types if kind == Axes else type, option))
     return option if kind in SCALARS and scalars.is_number(option.value) else option.value
 

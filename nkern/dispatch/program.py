@@ -20,7 +20,8 @@ def bind(plan: Plan, libraries: list[Library | None]) -> tuple[Program, list[Any
 
     The word of an allocation is its allocator's request, until the program puts its address there.
     """
-    device, launches, pick_results = plan.device, plan.launches(), itemgetter(*plan.results)
+    device, launches = plan.device, plan.launches()
+    pick_results: Callable[[list[Any]], Any] = itemgetter(*plan.results) if plan.results else lambda held: None
     present = [(arg, library) for arg, library in enumerate(libraries) if library]
     lead = next((library for _, library in present if library.has_current_stream), None)
 

@@ -105,6 +105,12 @@ class Operand:
         shape = (*self.shape[:start], math.prod(sizes), *self.shape[stop:])
         return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
 
+    def contiguous_rows(self) -> Self | None:
+        """The same elements with a contiguous last axis, if they lie so."""
+        if self.shape[-1] > 1 and self.access != "contiguous":
+            return None
+        return self.view(self.shape, (*self.strides[:-1], self.dtype.itemsize))
+
     def sliced(self, axis: int, start: int, stop: int) -> Self:
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
         return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])

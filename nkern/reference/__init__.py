@@ -4,6 +4,7 @@ Arguments are NumPy arrays of any dtype, and results are float64 and unrounded. 
 """
 
 from nkern.reference.activation import *  # noqa: F403
+from nkern.reference.attention import *  # noqa: F403
 from nkern.reference.elementwise import *  # noqa: F403
 from nkern.reference.matmul import *  # noqa: F403
 from nkern.reference.norm import *  # noqa: F403

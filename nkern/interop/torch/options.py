@@ -11,6 +11,7 @@ from nkern.ir.schema import Axes, Number, Schema
 
 SPELLINGS = {
     int: "int",
+    int | None: "int?",
     float: "float",
     float | None: "float?",
     bool: "bool",

@@ -1,7 +1,5 @@
 """The planners of `nkern.ops.recurrence`. A dense batch has no `table` and no `marks`."""
 
-from dataclasses import replace
-
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
 from nkern.ir.operand import Operand
@@ -112,7 +110,7 @@ class _Batch:
 
     def kept(self, state: Operand, written: bool) -> Operand:
         """`state` with a contiguous last axis."""
-        if found := _contiguous(state):
+        if found := state.contiguous_rows():
             return found
         if not written:
             return self.plan.contiguous_input(state)
@@ -121,10 +119,4 @@ class _Batch:
 
     def _by_token(self, operand: Operand, first: int) -> Maybe:
         tokens = operand.flattened(first, first + self.axes)
-        return tokens and _contiguous(tokens)
-
-
-def _contiguous(operand: Operand) -> Maybe:
-    if operand.shape[-1] > 1 and operand.access != "contiguous":
-        return None
-    return replace(operand, strides=(*operand.strides[:-1], operand.dtype.itemsize))
+        return tokens and tokens.contiguous_rows()
