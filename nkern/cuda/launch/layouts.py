@@ -1,4 +1,4 @@
-"""Operands and the threads' shares of them, as the tuples that matmul kernels take."""
+"""Operands and the threads' shares of them, as the tuples that matmul and attention kernels take."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,10 +6,12 @@ from nkern.core.dtypes import FLOAT32, DType
 from nkern.core.strides import Shape, ceil_div
 from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
 from nkern.cuda.launch.tuning import check_alignment
-from nkern.cuda.params.hardware import AMPERE
+from nkern.cuda.params.hardware import AMPERE, VECTOR_BYTES
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
 from nkern.cuda.params.matmul import BYTE_BIAS, Coding, Epilogue, TileScheduler, Weights
+from nkern.cuda.params.mma import BOX, TmaOperand
 from nkern.cuda.params.views import AccessSpec, FastDivmod
+from nkern.cuda.runtime.kernel import TensorMap
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
@@ -101,3 +103,16 @@ def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tu
     vec = widest_vec(vec, matmul.sizes[1], *operands)
     matrices = tuple(operand and matrix(operand, real._replace(vec=vec), (0, columns)) for operand in operands)
     return Epilogue(matrices, activation_of(matmul.activation)), vec
+
+
+def tensor_map(operand: Operand, order: Sequence[int], lines: int) -> TensorMap:
+    """With its axes in `order`, from the innermost. One that is broadcast has a size of 1."""
+    sizes = tuple(operand.shape[axis] if operand.strides[axis] else 1 for axis in order)
+    # An axis of one may have any stride, but the driver checks it all the same.
+    steps = tuple(operand.strides[axis] if size > 1 else VECTOR_BYTES for axis, size in zip(order, sizes))
+    return TensorMap(operand.arg, operand.offset, sizes, steps[1:], (BOX, lines, 1, 1))
+
+
+def tma_operand(number: int, found: TensorMap, offset: int, boxes: int, transposed: bool = False) -> TmaOperand:
+    batches, heads = (int(size > 1) for size in found.sizes[:1:-1])
+    return TmaOperand(Tag(number), offset, Const(boxes), Const(transposed), batches, heads)

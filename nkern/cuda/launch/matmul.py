@@ -8,19 +8,19 @@ from nkern.core.strides import ceil_div
 from nkern.cuda.launch import layouts
 from nkern.cuda.launch.layouts import Terms, axis_layout, layout
 from nkern.cuda.launch.matmul_tuning import DECODED_ROWS, Choice, choose, lines_of, widest_vec
-from nkern.cuda.params.hardware import HOPPER, MAP_BYTES, MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
-from nkern.cuda.params.matmul import (
+from nkern.cuda.params.hardware import HOPPER, MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.params.matmul import CHUNK_COLUMNS, QUEUED, GemvLayout, Queue, Residency, SmemOperand, TileScheduler
+from nkern.cuda.params.mma import (
     BOX,
     BOX_BYTES,
-    CHUNK_COLUMNS,
-    QUEUED,
+    LINE_BYTES,
+    QUAD_COLUMNS,
+    QUAD_ROWS,
     WARPGROUP,
-    GemvLayout,
+    Boxes,
     Pipeline,
-    Queue,
-    SmemOperand,
-    TileScheduler,
     TmaOperand,
+    Wgmma,
 )
 from nkern.cuda.params.views import SINK_BYTES, AccessSpec
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, TensorMap, calling, launch
@@ -36,9 +36,6 @@ _EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. Mo
 _WIDEST_TILE = 256
 _PIPELINE_BYTES = 226 << 10
 _MOST_STAGES = 24
-
-# On the tensor cores, each four neighbouring threads share a row, and each has two neighbouring columns of the sums.
-_QUAD_ROWS, _QUAD_COLUMNS = (4, 8, 1), (1, 4, 2)
 
 
 def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
@@ -76,7 +73,7 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
     loader = plan.device.loader
     real, spec = _specs(loader, matmul, choice)
     rows, columns, warps = choice.rows, choice.columns, choice.threads // WARP
-    across, apart, own = (4, 8, [_QUAD_ROWS]) if choice.use_mma else (WARP, 1, [])
+    across, apart, own = (4, 8, [QUAD_ROWS]) if choice.use_mma else (WARP, 1, [])
     piece, row_steps, column_steps = across * choice.vec, range(0, rows, apart), range(0, columns, apart)
     vec, size = 1 + choice.use_mma, matmul.arithmetic.itemsize
     vectors = [(row + element, column) for column in column_steps for row in row_steps for element in range(vec)]
@@ -91,7 +88,7 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         warp_span=Const(piece * choice.pieces),
         sums=Tag((real.arithmetic, len(vectors) // vec, vec)),
         reduce_width=Const(1 if choice.use_mma else WARP),
-        layout=layout([_QUAD_COLUMNS] * choice.use_mma, own, vectors),
+        layout=layout([QUAD_COLUMNS] * choice.use_mma, own, vectors),
         shares=layouts.shared(0, columns * size, real._replace(vec=1), matmul.arithmetic, warp_bytes),
         threads=Const(choice.threads),
         codes_per_byte=Const(matmul.weight.format.codes_per_byte),
@@ -114,7 +111,7 @@ def _queue(weight: Weight, real: AccessSpec, choice: Choice) -> Queue | None:
     # A sink for each vector of scales and each eight rows of x. Only Hopper is sure to have room for them.
     scales = len(weight.per("column"))
     sinks = scales + choice.rows // 8 if scales and real.capability == HOPPER else 0
-    moves = layout([_QUAD_ROWS], [(1, 4, VECTOR_BYTES)], vectors)
+    moves = layout([QUAD_ROWS], [(1, 4, VECTOR_BYTES)], vectors)
     return Queue(stage, Const(code_bytes + sinks * SINK_BYTES), moves, Const(code_bytes if sinks else 0))
 
 
@@ -125,7 +122,7 @@ def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
     dtype = matmul.x.dtype if choice.use_mma else matmul.arithmetic
     if choice.use_mma:  # Two warps by four. Lines of 64 bytes lie in different banks as they are.
         down, along = (4 * WARP, 2, rows // 2), (WARP, 4, columns // 4)
-        row_terms, weight_terms, column_terms = [_QUAD_ROWS, down], [_QUAD_ROWS, along], [_QUAD_COLUMNS, along]
+        row_terms, weight_terms, column_terms = [QUAD_ROWS, down], [QUAD_ROWS, along], [QUAD_COLUMNS, along]
         row_steps, column_steps = range(0, rows // 2, 8), range(0, columns // 4, 8)
         k_terms, step, pitch = [(1, 4, choice.vec)], 4 * choice.vec, span * dtype.itemsize
     else:  # Sixteen threads by sixteen. The padding spreads neighbouring rows over the banks.
@@ -181,14 +178,12 @@ def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sched
     vectors = [
         (row, first + element) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for element in range(0, 2, vec)
     ]
-    sums = layout([_QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [_QUAD_COLUMNS], vectors)
-    kind = Tag((matmul.x.dtype.name, bool(x.transposed.value), bool(weight.transposed.value)))
-    pipeline = Pipeline(
-        stages, stage_bytes, Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX
-    )
+    sums = layout([QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [QUAD_COLUMNS], vectors)
+    kind = Tag(Wgmma(matmul.x.dtype.name, BOX, *(Boxes(BOX, bool(each.transposed.value)) for each in (x, weight))))
+    residency = Residency(Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX)
     shape = Tag((real.arithmetic, choice.columns // 4, 2))
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)
-    tree = scheduler, pipeline, x, weight, kind, shape, sums, epilogue
+    tree = scheduler, Pipeline(Const(0), stages, stage_bytes), residency, x, weight, kind, shape, sums, epilogue
     call = calling("templates.gemm_sm90.run_gemm_sm90", tree, "templates.gemm_sm90.fetch_early")
     launch(plan, call, block, blocks, x_map, weight_map)
 
@@ -196,16 +191,9 @@ def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sched
 def _tma_operand(operand: Operand, number: int, offset: int, rows: int) -> tuple[TmaOperand, TensorMap, int]:
     """Also the bytes that it takes of each stage."""
     transposed = lines_of(operand) == 2
-    order = (2, 3, 1, 0) if transposed else (3, 2, 1, 0)
-    sizes = tuple(operand.shape[axis] if operand.strides[axis] else 1 for axis in order)
-    # An axis of one may have any stride, but the driver checks it all the same.
-    steps = tuple(operand.strides[axis] if size > 1 else VECTOR_BYTES for axis, size in zip(order, sizes))
     boxes, lines = (ceil_div(rows, BOX), BOX) if transposed else (1, rows)
-    tma = TmaOperand(
-        Const(number * MAP_BYTES), offset, Const(boxes), Const(transposed), int(sizes[3] > 1), int(sizes[2] > 1)
-    )
-    tensor_map = TensorMap(operand.arg, operand.offset, sizes, steps[1:], (BOX, lines, 1, 1))
-    return tma, tensor_map, boxes * lines * BOX_BYTES // BOX
+    found = layouts.tensor_map(operand, (2, 3, 1, 0) if transposed else (3, 2, 1, 0), lines)
+    return layouts.tma_operand(number, found, offset, boxes, transposed), found, boxes * lines * LINE_BYTES
 
 
 def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSpec, AccessSpec]:

@@ -9,7 +9,7 @@ from nkern.core.dtypes import FLOAT64
 from nkern.core.strides import Shape, are_multiples, ceil_div, ceil_power
 from nkern.cuda.launch.tuning import is_vectorizable
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
-from nkern.cuda.params.matmul import BOX, WARPGROUP
+from nkern.cuda.params.mma import BOX, WARPGROUP
 from nkern.cuda.runtime.kernel import Loader
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask

@@ -6,8 +6,8 @@ PAIRS = {FLOAT16: "float16x2", BFLOAT16: "bfloat16x2"}
 """As a AccessSpec's arithmetic, these load two elements to a word, as the tensor cores take them."""
 
 MAPS_PARAMETER = "nkern_maps"
-MAP_BYTES, MAP_ALIGNMENT, MAPS = 128, 128, 2
-"""A kernel that uses TMA has this many tensor maps before its words."""
+"""A kernel that uses TMA has its tensor maps before its words."""
+MAP_BYTES, MAP_ALIGNMENT = 128, 128
 
 AMPERE, HOPPER = 80, 90
 """Compute capabilities. The first brought bfloat16; the second clusters, TMA and programmatic dependent launch."""

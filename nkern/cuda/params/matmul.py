@@ -6,13 +6,8 @@ BYTE_BIAS = 2.0**15
 QUEUED = 3
 """Turns' worth of codes that a warp of a GEMV has in shared memory, or on their way there."""
 
-WARPGROUP = 128
-"""The threads that multiply together on Hopper."""
-BOX = 64
-"""How many rows they take, and how deep each of their steps goes."""
-BOX_BYTES = 2 * BOX * BOX
 CHUNK_COLUMNS = 32
-"""They finish their sums this many columns at a time, as they have few registers to spare."""
+"""Hopper's warpgroups finish their sums this many columns at a time, as they have few registers to spare."""
 
 
 class TileScheduler(NamedTuple):
@@ -125,23 +120,9 @@ class SmemOperand(NamedTuple):
     """The ThreadLayout that a thread multiplies in one step."""
 
 
-class TmaOperand(NamedTuple):
-    """An operand of Hopper's GEMM, which TMA brings in `boxes` boxes a stage."""
+class Residency(NamedTuple):
+    """The blocks of Hopper's GEMM, which stay until all the work tiles are done."""
 
-    map: Any
-    offset: Any
-    boxes: Any
-    transposed: Any
-    batches: Any
-    heads: Any
-    """0 where the operand is broadcast, and otherwise 1."""
-
-
-class Pipeline(NamedTuple):
-    """Stages of shared memory, and after them two mbarriers for each: whether it is full, and whether it is free."""
-
-    stages: Any
-    stage_bytes: Any
     warpgroups: Any
     blocks: Any
     early_k: Any

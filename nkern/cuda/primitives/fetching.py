@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.params.hardware import HOPPER, VECTOR_BYTES
+from nkern.cuda.params.hardware import AMPERE, HOPPER, VECTOR_BYTES
 from nkern.cuda.params.views import SINK_BYTES
 from nkern.cuda.primitives import ptx
 from nkern.cuda.primitives.memory import Access, spec_of
@@ -62,8 +62,37 @@ def cp_async(typing: Any, source: Any, target: Any) -> Typed:
 
 
 @intrinsic
+def cp_async_zfill(typing: Any, source: Any, target: Any) -> Typed:
+    """`move` to shared memory within one dtype, which goes past the registers where the GPU and the vectors allow."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
+        nbytes = old.count * old.dtype.itemsize
+        if old.spec.capability < AMPERE or nbytes < 4:
+            new.write(old.read())
+            return context.get_dummy_value()
+        text = f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global.L2::128B [$0], [$1], {nbytes}, $2;"
+        for origin, is_read, place, is_written in zip(old.addresses, old.masks, new.addresses, new.masks):
+            ptx.effect(builder, text, place, origin, is_read.choose(place.like(nbytes), 0), when=is_written)
+        return context.get_dummy_value()
+
+    return types.none(source, target), emit
+
+
+@intrinsic
+def cp_async_wait_all(typing: Any, spec: Any) -> Typed:
+    """For this thread's `cp_async_zfill`s, on the GPU that a Tag of an AccessSpec names."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        ptx.effect(builder, "cp.async.wait_all;")
+        return context.get_dummy_value()
+
+    return types.none(spec), emit if spec.value.capability >= AMPERE else nothing
+
+
+@intrinsic
 def cp_async_bytes(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
-    """The same between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
+    """`cp_async` between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         origin, place, length = (Value(builder, values[index]) for index in (0, 1, 3))

@@ -1,23 +1,22 @@
-"""The primitives that only Hopper has: TMA (TMA), and products that read shared memory (wgmma)."""
+"""The primitives that only Hopper has: TMA, products that read shared memory (wgmma), and warps with roles."""
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.params.hardware import MAPS_PARAMETER
-from nkern.cuda.params.matmul import BOX, BOX_BYTES
+from nkern.cuda.params.hardware import MAP_BYTES, MAPS_PARAMETER
+from nkern.cuda.params.mma import BOX, LINE_BYTES, MMA_K, Boxes
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
-from nkern.jit.values import I32, I64, Value
+from nkern.jit.values import F32, I32, I64, Value
 
 _SWIZZLE_128 = 1 << 30
 _ADDRESS_BITS = (1 << 18) - 1
 _COMMIT = "wgmma.commit_group.sync.aligned;"
-_LINE_BYTES = BOX_BYTES // BOX
-_WGMMA_K = 16  # Of one instruction.
 
 mbarrier_arrive = ptx.instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", "r")
 """(mbarrier)"""
@@ -30,6 +29,17 @@ tma_load = ptx.instruction(
 """(to, the mbarrier that counts the bytes, tensor map, four coordinates from the innermost). Outside, it copies 0."""
 tma_prefetch = ptx.instruction("cp.async.bulk.prefetch.tensor.4d.L2.global [$0, {$1, $2, $3, $4}];", "lrrrr")
 """The same into the L2 cache, from (tensor map, four coordinates)."""
+bulk_load = ptx.instruction(
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$2], $3, [$1];", "rrlr"
+)
+"""(to, the mbarrier that counts the bytes, from, how many), all multiples of 16."""
+
+take_registers = ptx.instruction("setmaxnreg.inc.sync.aligned.u32 $0;", "n")
+give_registers = ptx.instruction("setmaxnreg.dec.sync.aligned.u32 $0;", "n")
+"""(how many each thread of the warpgroup is to have)"""
+barrier_sync = ptx.instruction("bar.sync $0, $1;", "rr")
+barrier_arrive = ptx.instruction("bar.arrive $0, $1;", "rr")
+"""(a named barrier from 1 to 15, how many threads arrive or wait at it)"""
 
 
 @intrinsic
@@ -44,40 +54,65 @@ def elect_one(typing: Any) -> Typed:
 
 
 @intrinsic
-def tensor_maps(typing: Any) -> Typed:
-    """The address of the kernel's tensor maps."""
-    text = f"{{ .reg .b64 own; mov.b64 own, {MAPS_PARAMETER}; cvta.param.u64 $0, own; }}"
-    return types.int64(), lambda context, builder, *_: ptx.pure(text, I64, builder=builder).raw
+def tensor_map(typing: Any, number: Any) -> Typed:
+    """The address of one of the kernel's tensor maps, for a Tag of its number."""
+    offset = number.value * MAP_BYTES
+    text = f"{{ .reg .b64 own; mov.b64 own, {MAPS_PARAMETER}; cvta.param.u64 own, own; add.s64 $0, own, {offset}; }}"
+    return types.int64(number), lambda context, builder, *_: ptx.pure(text, I64, builder=builder).raw
 
 
 @intrinsic
-def wgmma(typing: Any, sums: TileType, x: Any, weights: Any, kind: Any) -> Typed:
-    """Four warps start adding 64 rows by 64 deep of `x` times `weights`, which TMA laid out, to `sums`.
+def wgmma(typing: Any, sums: TileType, a: Any, b: Any, kind: Any) -> Typed:
+    """Four warps start adding 64 rows of `a` times `b` to an accumulator. `kind` is a Tag of a Wgmma.
 
-    `kind` is a Tag of their dtype and whether each is transposed, with its lines along M or N and not K.
+    `b` is an address in shared memory, and `a` is one too, or pairs. The vectors of `sums` take turns between a
+    thread's two rows, so a row may be one vector or many.
     """
-    dtype, *transposed = kind.value
-    name, count = formats.NAMES[np.dtype(dtype)], sums.array.count
-    product = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{_WGMMA_K}.f32.{name}.{name} {ptx.registers(0, count)}"
-    flags = ", ".join(str(int(flag)) for flag in transposed)
-    steps = [
-        f"{_describe('a', count, transposed[0], step)} {_describe('b', count + 1, transposed[1], step)} "
-        f"{product}, a, b, 1, 1, 1, {flags};"
-        for step in range(BOX // _WGMMA_K)
-    ]
-    text = f"{{ .reg .b32 low; .reg .b64 a, b; wgmma.fence.sync.aligned; {' '.join(steps)} {_COMMIT} }}"
+    spec, count = kind.value, sums.array.count
+    name, flags = formats.NAMES[np.dtype(spec.dtype)], [int(boxes.transposed) for boxes in (spec.a, spec.b) if boxes]
+    product = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{MMA_K}.f32.{name}.{name} {ptx.registers(0, count)}"
+
+    def step(k: int) -> str:
+        setting = _describe("a", count + 1, spec.a, k) if spec.a else ""
+        left = "a" if spec.a else ptx.registers(count + 1 + 4 * k // MMA_K, 4)
+        options = ", ".join(map(str, [int(spec.accumulates or k > 0), 1, 1, *flags]))
+        return f"{setting} {_describe('b', count, spec.b, k)} {product}, {left}, b, {options};"
+
+    steps = " ".join(map(step, range(0, spec.depth, MMA_K)))
+    text = f"{{ .reg .b32 low; .reg .b64 a, b; wgmma.fence.sync.aligned; {steps} {_COMMIT} }}"
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        starts = [(Value(builder, address).cast("trunc", I32) & _ADDRESS_BITS) >> 4 for address in values[1:3]]
-        return sums.pack(ptx.effect(builder, text, *starts, updated=sums.unpack(builder, values[0])))
+        def start(address: Any) -> Value:
+            return (Value(builder, address).cast("trunc", I32) & _ADDRESS_BITS) >> 4
 
-    return sums(sums, types.int64, types.int64, kind), emit
+        order, numbers = _register_order(sums), sums.unpack(builder, values[0])
+        if not spec.accumulates:
+            numbers = [Value(builder, ir.Constant(F32, ir.Undefined))] * count
+        left = [start(values[1])] if spec.a else [w for two in zip(*a.unpack_vectors(builder, values[1])) for w in two]
+        found = dict(
+            zip(order, ptx.effect(builder, text, start(values[2]), *left, updated=[numbers[i] for i in order]))
+        )
+        return sums.pack([found[index] for index in range(count)])
+
+    return sums(sums, types.int64 if spec.a else a, types.int64, kind), emit
 
 
-def _describe(register: str, start: int, transposed: bool, step: int) -> str:
-    """Sets a descriptor: where a step's elements lie, and how far on the next box and the next eight lines are."""
-    skipped = step * _WGMMA_K * (_LINE_BYTES if transposed else 2)
-    low, high = skipped >> 4 | BOX_BYTES >> 4 << 16, 8 * _LINE_BYTES >> 4 | _SWIZZLE_128
+def _register_order(sums: TileType) -> list[int]:
+    """The instruction takes two columns of the upper row, and then the same two of the lower."""
+    return [
+        (upper + row) * sums.vec + column + element
+        for upper in range(0, sums.vectors, 2)
+        for column in range(0, sums.vec, 2)
+        for row in (0, 1)
+        for element in (0, 1)
+    ]
+
+
+def _describe(register: str, start: int, boxes: Boxes, k: int) -> str:
+    """Sets a descriptor: where the elements from `k` lie, and how far on the next box and the next eight lines are."""
+    box_bytes = boxes.lines * LINE_BYTES
+    skipped = k * LINE_BYTES if boxes.transposed else k // BOX * box_bytes + k % BOX * 2
+    low, high = skipped >> 4 | box_bytes >> 4 << 16, 8 * LINE_BYTES >> 4 | _SWIZZLE_128
     return f"add.s32 low, ${start}, {low}; mov.b64 {register}, {{low, {high}}};"
 
 
@@ -85,12 +120,18 @@ wgmma_wait_previous = ptx.instruction("wgmma.wait_group.sync.aligned 1;")
 """All but the last that was started."""
 
 
-@intrinsic
-def wgmma_wait(typing: Any, sums: TileType) -> Typed:
-    """`sums`, which may be read only once they have come through here."""
+def _passing(text: str) -> Any:
+    """A primitive that returns its Tile, which is worked out before the instruction and read only after it."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        text = "wgmma.wait_group.sync.aligned 0;"
-        return sums.pack(ptx.effect(builder, text, updated=sums.unpack(builder, values[0])))
+    def typed(typing: Any, tile: TileType) -> Typed:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return tile.pack(ptx.effect(builder, text, updated=tile.unpack(builder, values[0])))
 
-    return sums(sums), emit
+        return tile(tile), emit
+
+    return intrinsic(typed)
+
+
+wgmma_wait = _passing("wgmma.wait_group.sync.aligned 0;")
+"""(sums), which may be read only once they have come through here, or through `settled` after a wait."""
+settled = _passing("")

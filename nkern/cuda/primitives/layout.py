@@ -6,7 +6,7 @@ from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Place, Radi
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.cursors import quotient
 from nkern.cuda.primitives.threads import thread_index
-from nkern.cuda.primitives.tile import as_integer, as_tile, below, constants
+from nkern.cuda.primitives.tile import as_integer, as_row, as_tile, below, constants, with_vec
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -47,6 +47,14 @@ def at(matrix: Matrix, rows: Place, columns: Place) -> Cursor:
 def over(matrix: Matrix, layout: ThreadLayout, row: int, column: int) -> Cursor:
     """This thread's vectors of the tile whose corner is given."""
     return at(matrix, placed(layout.rows, row), placed(layout.columns, column))
+
+
+@cuda.jit(device=True, forceinline=True)
+def along_rows(matrix: Matrix, rows: Cursor, columns: Place) -> Cursor:
+    """A vector at each of `columns`, row after row, for rows that may start anywhere."""
+    address = rows.address + columns.first * matrix.step + as_row(columns.steps) * matrix.step
+    mask = rows.mask & as_row(_within(columns, matrix.columns))
+    return Cursor(with_vec(address, 1), with_vec(mask, 1), 1, 0, matrix.spec)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -25,6 +25,11 @@ exp = elementwise(_exp)
 
 
 @elementwise
+def exp2(x: Value) -> Value:
+    return libdevice("exp2", x) if x.element == F64 else _exp2(x)
+
+
+@elementwise
 def expm1(x: Value) -> Value:
     if x.element == F64:
         return libdevice("expm1", x)

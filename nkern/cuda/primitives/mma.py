@@ -1,16 +1,20 @@
-"""Multiplying Tiles, on the tensor cores or without."""
+"""Multiplying Tiles, on the tensor cores or without. `nkern.cuda.params.mma` describes an accumulator."""
 
 import itertools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda.params.hardware import AMPERE, PAIRS
+from nkern.cuda.params.mma import QUAD
 from nkern.cuda.primitives import formats, ptx
+from nkern.cuda.primitives.memory import Access, spec_of, tile_of
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
-from nkern.jit.values import Value
+from nkern.jit.values import I32, Value
 
 Vectors = list[list[Value]]
 
@@ -26,15 +30,16 @@ def blank(typing: Any, shape: Any) -> Typed:
 
 @intrinsic
 def mma(typing: Any, sums: TileType, a: TileType, b: TileType) -> Typed:
-    """Add the product of each vector of `a` with each vector of `b` to `sums`, whose vectors go by those of `a` first.
+    """Add the product of each vector of `a` with each vector of `b` to `sums`, whose numbers go by those of `a` first.
 
     If `b` holds pairs, the whole warp multiplies on the tensor cores, and `a` is rounded to pairs if need be. Four
     neighbouring threads then share K of a row, so that a vector stands for eight rows. A sum has two elements, for
-    rows `2 * (thread % 4)` and the next of `b`.
+    rows `2 * (thread % 4)` and the next of `b`. With as many vectors as `a`, `sums` is an accumulator.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        totals, left, right = (kind.unpack_vectors(builder, value) for kind, value in zip(signature.args, values))
+        each = TileType(sums.dtype, a.vectors * b.vectors, 2 if b.dtype in _PAIRED else 1)
+        totals, left, right = (kind.unpack_vectors(builder, value) for kind, value in zip((each, a, b), values))
         if b.dtype in _PAIRED:
             left = (
                 left if a.dtype == b.dtype else [formats.encoded(vector, _PAIRED[b.dtype], AMPERE) for vector in left]
@@ -64,3 +69,67 @@ def _mma_sync(totals: Vectors, a: Vectors, b: Vectors, name: str) -> None:
         upper, lower = row * len(b) + column, (row + 1) * len(b) + column
         found = ptx.effect(words[0].builder, text, *words, updated=totals[upper] + totals[lower])
         totals[upper], totals[lower] = found[:2], found[2:]
+
+
+@intrinsic
+def ldmatrix(typing: Any, cursor: Any, role: Any) -> Typed:
+    """An operand of `mma`, 16 deep, from shared memory. For each vector of `cursor` the warp loads 16 by 16 elements.
+
+    Each eight threads point to the rows of one quarter. `role` is a Tag: for "a" the quarters go across K last, and for
+    "b" first. "b.T" is like "b", but the rows in memory run across K.
+    """
+    tile = TileType(spec_of(cursor).arithmetic, 2 * tile_of(cursor).vectors, 2)
+    text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (role.value == 'b.T')}.shared.b16 {ptx.registers(0, 4)}, [$4];"
+    order = (0, 2, 1, 3) if role.value == "a" else range(4)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        unset, addresses = (
+            [Value(builder, ir.Constant(I32, ir.Undefined))] * 4,
+            Access(builder, cursor, values[0]).addresses,
+        )
+        loaded = [ptx.effect(builder, text, address, updated=unset) for address in addresses]
+        return tile.pack([words[quarter] for words in loaded for quarter in order])
+
+    return tile(cursor, role), emit
+
+
+@intrinsic
+def paired(typing: Any, sums: TileType, kind: Any) -> Typed:
+    """An accumulator, rounded to be the left operand of a product. `kind` is a Tag of what has its `dtype`."""
+    dtype = np.dtype(kind.value.dtype)
+    tile = TileType(PAIRS[dtype], sums.vectors, sums.vec // 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return tile.pack(formats.encoded(sums.unpack(builder, values[0]), dtype, AMPERE))
+
+    return tile(sums, kind), emit
+
+
+@intrinsic
+def store_accumulator(typing: Any, cursor: Any, sums: TileType) -> Typed:
+    """Round and write an accumulator, row after row. The whole warp must call it.
+
+    For vectors of eight, each quad first trades its pairs so that a thread holds eight neighbours of every 32 columns.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, cursor, values[0])
+        numbers = access.tile.unpack_vectors(builder, values[1])
+        vectors = [formats.encoded(vector, access.dtype, access.spec.capability) for vector in numbers]
+        access.write([_traded(words) if access.spec.vec == 2 * QUAD else words for words in vectors])
+        return context.get_dummy_value()
+
+    return types.none(cursor, sums), emit
+
+
+def _traded(words: list[Value]) -> list[Value]:
+    """Transposes four words among the four threads of a quad."""
+    builder, words = words[0].builder, list(words)
+    lane = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder)
+    for distance, pairs in (1, [(0, 1), (2, 3)]), (2, [(0, 2), (1, 3)]):
+        is_upper = (lane & distance) > 0
+        for low, high in pairs:
+            text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
+            theirs = ptx.convergent(text, I32, is_upper.choose(words[low], words[high]))
+            words[low], words[high] = is_upper.choose(theirs, words[low]), is_upper.choose(words[high], theirs)
+    return words

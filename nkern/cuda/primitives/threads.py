@@ -44,6 +44,28 @@ def warp_index(typing: Any) -> Typed:
 
 
 @intrinsic
+def warp_uniform(typing: Any, number: Any) -> Typed:
+    """A 32-bit integer that the whole warp holds, from a shuffle for the same reason."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        own = Value(builder, values[0]).cast("trunc", I32)
+        return ptx.convergent("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def take_ticket(typing: Any, counter: Any) -> Typed:
+    """Add 1 to the uint32 at an address, atomically, and return what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        text, address = "atom.global.inc.u32 $0, [$1], -1;", Value(builder, values[0])
+        return ptx.effect(builder, text, address, updated=[Value(builder, I32(0))])[0].cast("zext", I64).raw
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def shared_memory(typing: Any) -> Typed:
     """The address of the block's shared memory, whose size is set at the launch."""
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -215,3 +216,39 @@ def with_vec(typing: Any, tile: Any, vec: Any) -> Typed | None:
         return None
     result = TileType(tile.dtype, tile.array.count // vec.literal_value, vec.literal_value)
     return result(tile, vec), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def cut_columns(typing: Any, tile: Any, vec: Any) -> Typed | None:
+    """A tuple of Tiles with `vec` numbers of each vector, which must be a constant."""
+    if not hasattr(vec, "literal_value"):
+        return None
+    piece = TileType(tile.dtype, tile.vectors, vec.literal_value)
+    result = types.UniTuple(piece, tile.vec // piece.vec)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors, firsts = tile.unpack_vectors(builder, values[0]), range(0, tile.vec, piece.vec)
+        pieces = [piece.pack([x for vector in vectors for x in vector[first : first + piece.vec]]) for first in firsts]
+        return context.make_tuple(builder, result, pieces)
+
+    return result(tile, vec), emit
+
+
+@intrinsic
+def as_row(typing: Any, tile: Any) -> Typed:
+    """The same numbers in one vector."""
+    return TileType(tile.dtype, 1, tile.array.count)(tile), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def any_of(typing: Any, mask: Any) -> Typed:
+    return types.boolean(
+        mask
+    ), lambda context, builder, _, values: reduce(operator.or_, mask.unpack(builder, values[0])).raw
+
+
+@intrinsic
+def rows_like(typing: Any, tile: Any, model: Any) -> Typed:
+    """The same numbers in as many vectors as `model` has."""
+    result = TileType(tile.dtype, model.vectors, tile.array.count // model.vectors)
+    return result(tile, model), lambda context, builder, _, values: values[0]

@@ -9,7 +9,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.params.hardware import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS, MAPS_PARAMETER
+from nkern.cuda.params.hardware import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS_PARAMETER
 from nkern.cuda.primitives.lookahead import fetch_span
 from nkern.cuda.primitives.threads import pdl_launch_dependents, pdl_wait
 from nkern.cuda.primitives.tile import TileType, static_map
@@ -54,7 +54,8 @@ def _assembled(ptx: str, capability: int) -> bytes:
 
 def _for_hopper_alone(ptx: str) -> str:
     """Numba cannot declare an aligned parameter, and only its PTX shows that a kernel needs this target."""
-    parameter = f".param .align {MAP_ALIGNMENT} .b8 {MAPS_PARAMETER}[{MAPS * MAP_BYTES}],"
+    last = max(map(int, re.findall(rf"{MAPS_PARAMETER};[^}}]*, (\d+); }}", ptx)))
+    parameter = f".param .align {MAP_ALIGNMENT} .b8 {MAPS_PARAMETER}[{last + MAP_BYTES}],"
     ptx, entries = re.subn(r"\.entry \S+\(", rf"\g<0>{parameter}", ptx.replace(".target sm_90", ".target sm_90a"))
     assert entries == 1
     return ptx

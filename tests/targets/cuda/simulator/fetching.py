@@ -23,6 +23,9 @@ def cp_async(source, target):
     move(source, target._replace(mask=source.mask))
 
 
+cp_async_zfill = move
+
+
 def cp_async_bytes(source, target, steps, nbytes):
     shared = threading.current_thread().state.shared
     for step in map(int, steps[steps < nbytes]):
@@ -39,3 +42,7 @@ def cp_async_commit():
 
 def cp_async_wait(pending):
     assert pending >= 0
+
+
+def cp_async_wait_all(spec):
+    """Moves finish as they start."""

@@ -10,11 +10,11 @@ import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 from nkern.jit.arguments import Const, Function, Word, transformed
-from tests.targets.cuda.simulator import codes, fetching, maths, memory, mma, threads, tile
+from tests.targets.cuda.simulator import codes, fetching, hopper, maths, memory, mma, threads, tile
 
 _TWINS = {
     f"nkern.cuda.primitives.{twin.__name__.rpartition('.')[2]}": twin
-    for twin in (codes, fetching, maths, memory, mma, threads, tile)
+    for twin in (codes, fetching, hopper, maths, memory, mma, threads, tile)
 }
 
 _NUMBA = types.SimpleNamespace(cuda=types.SimpleNamespace(jit=lambda **options: lambda function: function))
@@ -72,14 +72,16 @@ class SimulatedKernel:
     def resident(self):
         return 2
 
-    def bind(self, plan, blocks, arguments):
+    def bind(self, plan, blocks, arguments, *maps):
+        layouts = [(each.arg, plan.value((each.offset, each.sizes, each.strides, each.box))) for each in maps]
         signature, (_, pick), grid = arguments.signature, arguments.packing(plan), plan.value(blocks)
 
         def launch(words, stream):
             (given, template, _, spans), blocks = _unpacked(signature, *pick(words)), words[grid]
             for span in spans:
                 memory.check_bounds(span.address, span.nbytes)
-            states = [threads.BlockState(self.block) for _ in range(blocks)]
+            found = [(words[arg] + words[word][0], *words[word][1:]) for arg, word in layouts]
+            states = [threads.BlockState(self.block, found) for _ in range(blocks)]
 
             def entry():
                 with threads.running(states), np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 exp, expm1, plus, greater = np.exp, np.expm1, np.add, np.fmax
-log, log1p_near_zero = np.log, np.log1p
+exp2, log, log1p_near_zero = np.exp2, np.log, np.log1p
 
 
 def normal_tail(a):

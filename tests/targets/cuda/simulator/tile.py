@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-where, filled, below = np.where, np.full_like, np.less
+where, filled, below, any_of = np.where, np.full_like, np.less, np.any
 
 
 def static_map(function, items, arguments):
@@ -53,3 +53,15 @@ def cut(tile, vectors):
 
 def with_vec(tile, vec):
     return tile.reshape(-1, vec)
+
+
+def cut_columns(tile, vec):
+    return tuple(np.hsplit(tile, tile.shape[1] // vec))
+
+
+def as_row(tile):
+    return tile.reshape(1, -1)
+
+
+def rows_like(tile, model):
+    return tile.reshape(len(model), -1)

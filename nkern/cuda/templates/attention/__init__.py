@@ -1,0 +1,1 @@
+"""Attention: the loops of its kernels, and the parts that they share."""
