@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -104,16 +105,21 @@ def indices(plan: Plan, operand: Operand, limit: int, ignored: int | None = None
     has_dtype(plan, operand, INTEGERS)
     if plan.device.name != "cpu":
         return
-    subject, arg, dtype = f"{plan.op}: {operand.name}", operand.arg, operand.dtype
-    sizes = plan.value((operand.shape, operand.strides, operand.offset, limit))
+    subject, found_in, place = f"{plan.op}: {operand.name}", on_host(plan, operand), plan.value(limit)
+    if operand.size:
+        plan.guards.append(lambda words: in_range(subject, found_in(words), words[place], ignored))
 
-    def guard(words: Words) -> None:
-        shape, steps, offset, limit = words[sizes]
-        if all(shape):
-            view = SimpleNamespace(dtype=dtype, shape=shape, strides=steps)
-            in_range(subject, strides.fake_ndarray(view, words[arg] + offset).view(dtype), limit, ignored)
 
-    plan.guards.append(guard)
+def on_host(plan: Plan, operand: Operand) -> Callable[[Words], np.ndarray]:
+    """For a guard: what finds an operand on the CPU from a call's words."""
+    arg, dtype, sizes = operand.arg, operand.dtype, plan.value((operand.shape, operand.strides, operand.offset))
+
+    def found_in(words: Words) -> np.ndarray:
+        shape, steps, offset = words[sizes]
+        view = SimpleNamespace(dtype=dtype, shape=shape, strides=steps)
+        return strides.fake_ndarray(view, words[arg] + offset).view(dtype)
+
+    return found_in
 
 
 def in_range(subject: str, found: np.ndarray, limit: int, ignored: int | None = None) -> None:

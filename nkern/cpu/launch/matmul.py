@@ -23,14 +23,14 @@ from nkern.jit.arguments import Const, Function, Real, activation_of
 _FEW_ROWS = 16  # Beyond this, packing a weight costs less than decoding it for each tile of rows.
 _FEW_TILE_ROWS = 4
 _SHALLOW = 256  # Shorter dot products spend much of their time on the sum across lanes.
-_TILE_ROWS = 6  # Of a Vector each: three quarters of the registers.
+TILE_ROWS = 6  # Of a Vector each: three quarters of the registers.
 _STEP_BYTES = 1024  # Of each row of inputs, in one step along K.
 _BAND_ROWS = 264  # A step of these is half of a small second-level cache.
 _BLOCK_COLUMNS = 512
 _SPAN_BYTES = 512  # Packed from each row of a weight that is stored along N: shorter runs waste memory's bandwidth.
 _DIRECT_COLUMNS = 4096  # So few sums fit in cache all the same, and long runs stream faster.
 _DIRECT_STEP = 8  # Rows of a weight that are streamed side by side.
-_PADDING = 16  # Elements, which keep the rows of scratch out of one set of the cache.
+PADDING = 16  # Elements, which keep the rows of scratch out of one set of the cache.
 CHUNK_TERMS = 1 << 17  # Multiplications that are worth a thread's while.
 _EXCHANGED = [0, 1, 3, 2]
 
@@ -64,7 +64,7 @@ class _Blocked:
         heads, widest = matmul.y.shape[1], breadth // grain
         self.cut = Blocking(heads, rows, columns, size_k, band, grain, widest, strips, share, Const(lanes))
         self.chunks = ceil_div(strips, share)
-        self.sums = self.scratch(band, breadth + _PADDING)
+        self.sums = self.scratch(band, breadth + PADDING)
         zero = Real(0.0, matmul.arithmetic)
         down, across = (tuple(map(Const, range(size))) for size in (height, width))
         self.tile = RegisterTile(down, across, Const(lanes), (zero,) * (height * width), None)
@@ -119,8 +119,8 @@ def _packed(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
         pack, side, span, ahead = "templates.gemm.pack_columns", lanes, _SPAN_BYTES // size, 0
     else:
         pack, side, span, ahead = "templates.gemm.pack_rows", register_lanes(matmul.arithmetic), lanes, lanes
-    blocked = _Blocked(plan, matmul, _TILE_ROWS, 1, lanes, _BLOCK_COLUMNS)
-    inputs, panels = blocked.scratch(blocked.cut.height, step + _PADDING), blocked.scratch(span // lanes * step, lanes)
+    blocked = _Blocked(plan, matmul, TILE_ROWS, 1, lanes, _BLOCK_COLUMNS)
+    inputs, panels = blocked.scratch(blocked.cut.height, step + PADDING), blocked.scratch(span // lanes * step, lanes)
     packing = Packing(
         inputs=operands.scratch(inputs, lanes),
         numbers=operands.scratch(inputs, lanes, "broadcast"),

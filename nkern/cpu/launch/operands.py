@@ -12,10 +12,10 @@ from nkern.ir.scan import VarlenBatch
 from nkern.jit.arguments import Address, Const, Function, Tag
 
 
-def matrices(operand: Operand, lanes: int, access: Access | None = None) -> Line:
+def matrices(operand: Operand, lanes: int, access: Access | None = None, real: DType | None = None) -> Line:
     """An operand of (batches, heads, rows, columns), or of the last of those axes.
 
-    With "broadcast" access, a load gives the one element at its column.
+    With "broadcast" access, a load gives the one element at its column. It is widened to `real`, if that is given.
     """
     missing = 4 - len(operand.shape)
     shape, steps = (1,) * missing + operand.shape, (0,) * missing + operand.strides
@@ -23,13 +23,14 @@ def matrices(operand: Operand, lanes: int, access: Access | None = None) -> Line
     # A stride of 0 counts as any other, so that the lanes past a row's end are 0.
     access = access or ("contiguous" if adjacent else "strided")
     step = Const(operand.dtype.itemsize) if adjacent else steps[3]
-    return _line(operand, strides.jumps(shape[:2], steps[:2]), steps[2], step, _spec(operand.dtype, access, lanes))
+    spec = AccessSpec(operand.dtype.name, access, lanes, arithmetic(operand.dtype if real is None else real).name)
+    return _line(operand, strides.jumps(shape[:2], steps[:2]), steps[2], step, spec)
 
 
 def scratch(operand: Operand, lanes: int, access: Access = "contiguous") -> Line:
     """Scratch of (chunks, rows, columns). With its pitch compiled in, a tile's rows are at constant offsets."""
     jump, pitch, step = operand.strides
-    spec = _spec(operand.dtype, access, lanes)._replace(padded=True)
+    spec = AccessSpec(operand.dtype.name, access, lanes, arithmetic(operand.dtype).name, padded=True)
     return _line(operand, (jump, Const(0)), Const(pitch), Const(step), spec)
 
 
@@ -50,10 +51,6 @@ def _block_scales(scales: Operand, block_size: int, lanes: int) -> Line:
     if block_size >= lanes and block_size.bit_count() == 1:
         return matrices(scales, lanes, "broadcast")._replace(shift=block_size.bit_length() - 1)
     return matrices(scales, lanes, "repeated")._replace(repeat=block_size)
-
-
-def _spec(dtype: DType, access: Access, lanes: int) -> AccessSpec:
-    return AccessSpec(dtype.name, access, lanes, arithmetic(dtype).name)
 
 
 def _line(operand: Operand, jumps: object, pitch: int | Const, step: int | Const, spec: AccessSpec) -> Line:

@@ -21,7 +21,8 @@ def _vector_of(line: Any) -> VectorType:
 
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = Access(builder, signature.args[0], *values[:2])
-    return access.read(lambda stored: widen(stored, access.dtype)).raw
+    real = np.dtype(access.spec.arithmetic)
+    return access.read(lambda stored: convert(stored, access.dtype, real, widen, narrow)).raw
 
 
 @intrinsic
@@ -115,6 +116,20 @@ def first_lanes(typing: Any, count: Any, vector: Any, fill: Any) -> Typed:
         return either(left >= vector.lanes, lambda: whole, ragged).raw
 
     return vector(types.int64, vector, vector.scalar), emit
+
+
+@intrinsic
+def lanes_between(typing: Any, start: Any, stop: Any, vector: Any, fill: Any) -> Typed:
+    """`vector`, with `fill` in the lanes before `start` and from `stop` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        *ends, whole, filler = (Value(builder, value) for value in values)
+        ends = [(end < 0).choose(0, (end > vector.lanes).choose(vector.lanes, end)) for end in ends]
+        early, inside = (lanes_before(end, vector.lanes) for end in ends)
+        filler = splat(filler, vector.lanes)
+        return early.choose(filler, inside.choose(whole, filler)).raw
+
+    return vector(types.int64, types.int64, vector, vector.scalar), emit
 
 
 def _emit_fetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -53,12 +53,13 @@ def gemm(block: Block, x: Line, weight: Stored, sums: Line, tile: RegisterTile, 
                 for turn in range(tiles):
                     for i in range(turn, packing.ahead, tiles):
                         _fetch_run(weight, next_left + i, next_start, tile.step + 1)
-                    totals = _tile_sums(tile, entry(numbers, turn * height, 0), panel, stop - start)
+                    totals = tile_sums(tile, entry(numbers, turn * height, 0), panel, stop - start)
                     _add_to(entry(sums, turn * height, 0), n - block.left, totals, start == 0)
 
 
 @njit(**INLINE)
-def _tile_sums(tile: RegisterTile, numbers: Line, panel: Line, size_k: int) -> Vectors:
+def tile_sums(tile: RegisterTile, numbers: Line, panel: Line, size_k: int) -> Vectors:
+    """A tile of `numbers @ panel`."""
     totals = tile.zeros
     for k in range(size_k):
         weights = (load_at(k, 0, 0, panel),)

@@ -133,7 +133,7 @@ def paged_attention(
     nor have their entries in the table. `lengths` is read on the device, so one recorded graph serves every length.
 
     >>> v_pages = np.array([1.0, 3.0, np.nan]).reshape(1, 3, 1, 1)
-    >>> nk.paged_attention(np.zeros((1, 1, 1, 1)), 0 * v_pages, v_pages, np.array([[0]]), np.array([2])).ravel()
+    >>> nk.paged_attention(np.zeros((1, 1, 1, 1)), v_pages, v_pages, np.array([[0]]), np.array([2])).ravel()
     array([2.])
     """
     arrays = q, k_pages, v_pages, page_table, lengths, _table(_PAGED, seqs, "q", q, page_table)

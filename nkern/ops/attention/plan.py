@@ -25,6 +25,7 @@ from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear
 from nkern.ir.task import MapTask
 from nkern.ops import checks
+from nkern.ops.attention.guards import guard_pages
 
 Maybe = Operand | None
 
@@ -77,6 +78,7 @@ def paged(
     for pages in k_pages, v_pages:  # A profile cannot know the lengths, so it counts full slots.
         plan.moves(pages, min(batch.count * page_table.shape[1], paging.pages))
     if q.size:
+        guard_pages(plan, paging, q, sequences, scores.before)
         operands = batch.read(q), _readable(plan, k_pages), _readable(plan, v_pages), batch.written(y)
         plan.add(AttentionTask(*operands, scores, sequences, None, paging))
 
@@ -96,6 +98,7 @@ def append(
     plan.moves(k_pages, 0)
     plan.moves(v_pages, 0)
     if math.prod(k.shape[:-2]):
+        guard_pages(plan, paging, k, sequences, None)
         pools = _updatable(plan, k_pages), _updatable(plan, v_pages)
         plan.add(AppendTask(batch.read(k), batch.read(v), *pools, paging, sequences))
 

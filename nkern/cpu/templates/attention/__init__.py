@@ -1,0 +1,1 @@
+"""What the attention kernels share: sequences, paging, the band of keys, masks, and blocks in scratch."""
