@@ -184,8 +184,9 @@ class Layouts:
             )
             summed = reader(2, None, [], [QUAD_COLUMNS], [(0, column) for column in range(0, width, 8)])
         steps = tuple(map(Const, range(0, span, step)))
+        add = Function(f"templates.attention.staging.{'add_by_mma' if tiles.engine == 'mma' else 'add_plainly'}")
         source = self.by_head(operand, vec, width)
-        return Staged(source, place, copying, dotted, steps, Const(span), Const(width), summed, self.accumulator(width))
+        return Staged(source, place, copying, dotted, steps, Const(span), Const(width), summed, self.accumulator(width), add)
 
 
 def columns_of(width: int, vec: int) -> AxisLayout:

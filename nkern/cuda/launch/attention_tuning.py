@@ -90,7 +90,7 @@ def _for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, T
     is_small, shrink = max(widths) <= 64, 1 + _is_busy(task)
     if engine == "sm90":
         queries = Tiles(engine, 8, 16, 128 // shrink, 2, 1 + is_small)
-        return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 3, 2)
+        return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 2, 2)
     if engine == "plain":
         both = Tiles(engine, 4, _plain_rows(task, widths[0]), 16), Tiles(engine, 4, _plain_rows(task, sum(widths)), 16)
     else:

@@ -154,7 +154,7 @@ class Reader(NamedTuple):
     matrix: Any
     layout: Any
     role: Any
-    """For `ldmatrix`, or None without the tensor cores."""
+    """For `load_operand`, or None without the tensor cores."""
 
 
 class Staged(NamedTuple):
@@ -171,7 +171,8 @@ class Staged(NamedTuple):
     summed: Any
     """The Reader for a weighted sum of the rows."""
     sums: Any
-    """A Tag of that sum's shape."""
+    add: Any
+    """A Tag of that sum's shape, and the function that adds to it."""
 
 
 class Piped(NamedTuple):

@@ -100,14 +100,14 @@ def tile_of(cursor: Any) -> TileType:
     return TileType(spec.arithmetic, vectors, spec.vec // 2 if spec.arithmetic in PAIRS.values() else spec.vec)
 
 
-def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = Access(builder, signature.args[0], values[0])
     return access.tile.pack(access.read_numbers())
 
 
 @intrinsic
 def load(typing: Any, cursor: Any) -> Typed:
-    return tile_of(cursor)(cursor), _emit_load
+    return tile_of(cursor)(cursor), emit_load
 
 
 @intrinsic
@@ -115,7 +115,7 @@ def load_or(typing: Any, cursor: Any, default: Any) -> Typed:
     """`load`, or `default` for an absent operand."""
     if cursor == types.none:
         return types.unliteral(default)(cursor, types.unliteral(default)), lambda *call: call[3][1]
-    return tile_of(cursor)(cursor, default), _emit_load
+    return tile_of(cursor)(cursor, default), emit_load
 
 
 @intrinsic

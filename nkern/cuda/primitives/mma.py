@@ -11,7 +11,7 @@ from numba.cuda.extending import intrinsic
 from nkern.cuda.params.hardware import AMPERE, PAIRS
 from nkern.cuda.params.mma import QUAD
 from nkern.cuda.primitives import formats, ptx
-from nkern.cuda.primitives.memory import Access, spec_of, tile_of
+from nkern.cuda.primitives.memory import Access, emit_load, spec_of, tile_of
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
 from nkern.jit.values import I32, Value
@@ -72,12 +72,15 @@ def _mma_sync(totals: Vectors, a: Vectors, b: Vectors, name: str) -> None:
 
 
 @intrinsic
-def ldmatrix(typing: Any, cursor: Any, role: Any) -> Typed:
-    """An operand of `mma`, 16 deep, from shared memory. For each vector of `cursor` the warp loads 16 by 16 elements.
+def load_operand(typing: Any, cursor: Any, role: Any) -> Typed:
+    """An operand of `mma`, from shared memory: by `load` if it has no `role`, and otherwise by `ldmatrix`.
 
-    Each eight threads point to the rows of one quarter. `role` is a Tag: for "a" the quarters go across K last, and for
-    "b" first. "b.T" is like "b", but the rows in memory run across K.
+    For each vector of `cursor` the warp then loads 16 by 16 elements, and each eight threads point to the rows of one
+    quarter. `role` is a Tag: for "a" the quarters go along K last, and for "b" first. "b.T" is like "b", but with a row
+    in memory for each k.
     """
+    if role == types.none:
+        return tile_of(cursor)(cursor, role), emit_load
     tile = TileType(spec_of(cursor).arithmetic, 2 * tile_of(cursor).vectors, 2)
     text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (role.value == 'b.T')}.shared.b16 {ptx.registers(0, 4)}, [$4];"
     order = (0, 2, 1, 3) if role.value == "a" else range(4)

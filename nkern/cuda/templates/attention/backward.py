@@ -21,7 +21,7 @@ from nkern.cuda.templates.attention.gradients import (
 )
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.staging import add_weighted, await_fetches, dots, fetch_step, fetch_tile
-from nkern.cuda.templates.attention.work import kv_head, work_of
+from nkern.cuda.templates.attention.work import kv_head, next_step, work_of
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -76,9 +76,7 @@ def run_keys(
             d_weights = dots(v, grad, shape) - column_statistic(statistics, shared_memory(), 1)
             key_sums = add_weighted(key_sums, weights * slope * d_weights, q)
             sync_block()
-        column += schedule.tile_columns
-        if column >= work.stop:
-            head, column = head + 1, work.start
+        head, column = next_step(schedule, work, head, column)
         if head < beyond:
             _fetch_queries(q, statistics, copying, schedule, work, head, column)
         if d_v is not None:

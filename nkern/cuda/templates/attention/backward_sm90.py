@@ -9,8 +9,9 @@ from nkern.cuda.params.mma import Turn
 from nkern.cuda.primitives.hopper import settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
 from nkern.cuda.templates.attention.gradients import column_statistic, query_statistics, store_gradient, weights_of
-from nkern.cuda.templates.attention.roles import own_rows
+from nkern.cuda.templates.attention.roles import own_rows, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
+from nkern.cuda.templates.attention.work import next_step
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
 
 
@@ -28,7 +29,7 @@ def by_queries(
         d_weights = wgmma(blank(shape), grads, values, v.dotted)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, work.head, column)
-        weights = settled(weights_of(logits, lse, scoring) * slope)
+        weights = worked_out(weights_of(logits, lse, scoring) * slope, k.pipeline, step)
         d_weights = wgmma_wait(d_weights)
         release(v.pipeline, step.stage)
         column += schedule.tile_columns
@@ -58,7 +59,7 @@ def by_keys(
         lse = column_statistic(statistics, memory, 0)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, head, column)
-        weights = settled(weights_of(logits, lse, scoring))
+        weights = worked_out(weights_of(logits, lse, scoring), q.pipeline, step)
         delta = column_statistic(statistics, memory, 1)
         d_scores = settled(paired(weights * slope * (wgmma_wait(d_weights) - delta), q.summed))
         value_sums = wgmma(value_sums, paired(weights, grad.summed), grads, grad.summed)
@@ -68,9 +69,8 @@ def by_keys(
         value_sums = settled(value_sums)
         release(grad.pipeline, step.stage)
         release(q.pipeline, step.stage)
-        step, column = next_turn(q.pipeline, step), column + schedule.tile_columns
-        if column >= work.stop:
-            head, column = head + 1, work.start
+        step = next_turn(q.pipeline, step)
+        head, column = next_step(schedule, work, head, column)
     release(k.pipeline, tile.stage)
     release(v.pipeline, tile.stage)
     store_gradient(d_k, key_sums, scoring.scale, scoring, schedule, work)

@@ -10,7 +10,7 @@ from nkern.cuda.params.mma import WARPGROUP, Turn
 from nkern.cuda.primitives.hopper import barrier_arrive, barrier_sync, settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
 from nkern.cuda.primitives.threads import warp_index
-from nkern.cuda.templates.attention.roles import own_rows
+from nkern.cuda.templates.attention.roles import own_rows, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.softmax import absorb, decayed, store_results, unseen
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
@@ -40,7 +40,7 @@ def forward(
         release(k.pipeline, step.stage)
         logits = logits_of(products, scoring, schedule, work, work.head, column)[0]
         softmax, weights, decay = absorb(softmax, logits, scoring)
-        weights = settled(weights)
+        weights = worked_out(weights, v.pipeline, last)
         sums = wgmma_wait(sums)
         release(v.pipeline, last.stage)
         sums, pairs = decayed(sums, decay), paired(weights, v.summed)

@@ -12,13 +12,14 @@ from nkern.cuda.params.attention import Batch, Piped, Roles, Schedule, Statistic
 from nkern.cuda.params.hardware import WARP
 from nkern.cuda.params.layout import Matrix
 from nkern.cuda.params.mma import BOX, BOX_BYTES, WARPGROUP, Pipeline, Turn
-from nkern.cuda.params.views import Cursor
+from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.hopper import (
     barrier_arrive,
     bulk_load,
     elect_one,
     give_registers,
     mbarrier_arrive,
+    settled,
     take_registers,
     tensor_map,
     tma_load,
@@ -28,7 +29,7 @@ from nkern.cuda.primitives.memory import load_index, store_index
 from nkern.cuda.primitives.threads import block_index, sync_block, take_ticket, thread_index, warp_index, warp_uniform
 from nkern.cuda.primitives.tile import as_integer, as_tile, static_map
 from nkern.cuda.templates.attention.gradients import statistics_of
-from nkern.cuda.templates.attention.work import kv_head, work_of
+from nkern.cuda.templates.attention.work import kv_head, next_step, work_of
 from nkern.cuda.templates.pipeline import acquire, await_empty, await_full, full, next_turn, open_pipeline, release
 
 
@@ -37,7 +38,7 @@ def run_roles(
     roles: Roles, schedule: Schedule, held: tuple[Piped, Piped | None], streamed: tuple[Piped, Piped],
     statistics: tuple[Statistics, Pipeline] | None, pipelines: tuple[Pipeline, ...], consume: Any, given: Any,
 ) -> None:  # fmt: skip
-    """Consumers call `consume(work, held turn, streamed turn, ...)` on each work tile, which returns the next step's turn.
+    """On each work tile, consumers call `consume(work, tile's turn, step's turn, ...)` for the next step's turn.
 
     The `held` operands have the tile's rows, and the `streamed` ones and any statistics have those of each step. A
     tile has at least one step, even if its rows see nothing.
@@ -59,7 +60,7 @@ def run_roles(
             ticket, tile = next_turn(roles.tickets, ticket), next_turn(held[0].pipeline, tile)
     else:
         give_registers(roles.producer_registers)
-        if warp_index() == consumer_warps and elect_one():
+        if warp_index() == consumer_warps:
             _produce(roles, schedule, held, streamed, statistics)
 
 
@@ -70,31 +71,47 @@ def own_rows(memory: int) -> int:
 
 
 @cuda.jit(device=True, forceinline=True)
+def worked_out(tile: Tile, pipeline: Pipeline, turn: Turn) -> Tile:
+    """`tile`, before the wait for a product that follows. `turn` must be a stage that this warp still holds.
+
+    The assembler would move that wait above the arithmetic, but does not move it past the loop of an mbarrier.
+    """
+    tile = settled(tile)
+    await_full(pipeline, turn)
+    return tile
+
+
+@cuda.jit(device=True, forceinline=True)
 def _produce(roles: Roles, schedule: Schedule, held: Any, streamed: Any, statistics: Any) -> None:
+    """The whole warp runs this, and one thread acts. Its numbers can then stay in the warp's uniform registers."""
     number, ticket, tile, step = block_index(), Turn(0, 0), Turn(0, 0), Turn(0, 0)
-    count, batch = schedule.order.count, schedule.batch
+    count, batch, heads = schedule.order.count, schedule.batch, schedule.group.size if schedule.by_keys else 1
     while number < count:
         work = work_of(schedule, number)
         if work.row < work.row_stop:
             ticket = _announce(roles, ticket, number)
             static_map(_load, held, (tile, batch, work, work.head, work.row))
-            tile, heads = next_turn(held[0].pipeline, tile), schedule.group.size if schedule.by_keys else 1
-            first = work.head * heads if schedule.by_keys else kv_head(schedule, work)
-            for head in range(first, first + heads):
-                column = work.start
-                while column < max(work.stop, work.start + 1):
-                    _load(streamed[0], step, batch, work, head, column)
-                    _load_statistics(statistics, step, work, head, column)
-                    _load(streamed[1], step, batch, work, head, column)
-                    step, column = next_turn(streamed[0].pipeline, step), column + schedule.tile_columns
-        number = roles.blocks + take_ticket(roles.counter) if roles.blocks < count else count
+            head, column = work.head * heads if schedule.by_keys else kv_head(schedule, work), work.start
+            tile, beyond = next_turn(held[0].pipeline, tile), head + heads
+            while head < beyond:
+                _load(streamed[0], step, batch, work, head, column)
+                _load(streamed[1], step, batch, work, head, column)
+                _load_statistics(statistics, step, work, head, column)
+                step = next_turn(streamed[0].pipeline, step)
+                head, column = next_step(schedule, work, head, column)
+        number = count
+        if roles.blocks < count and thread_index() % WARP == 0:
+            number = roles.blocks + take_ticket(roles.counter)
+        number = warp_uniform(number)
     _announce(roles, ticket, count)
 
 
 @cuda.jit(device=True, forceinline=True)
 def _announce(roles: Roles, turn: Turn, number: int) -> Turn:
-    store_index(_ticket(roles.ticket, await_empty(roles.tickets, turn)), as_tile(number))
-    mbarrier_arrive(full(roles.tickets, turn.stage))
+    memory = await_empty(roles.tickets, turn)
+    if elect_one():
+        store_index(_ticket(roles.ticket, memory), as_tile(number))
+        mbarrier_arrive(full(roles.tickets, turn.stage))
     return next_turn(roles.tickets, turn)
 
 
@@ -106,11 +123,12 @@ def _ticket(matrix: Matrix, memory: int) -> Cursor:
 @cuda.jit(device=True, forceinline=True)
 def _load(operand: Piped, turn: Turn, batch: Batch, work: Work, head: int, token: int) -> None:
     tma, pipeline = operand.tma, operand.pipeline
-    memory, mbarrier = acquire(pipeline, turn), full(pipeline, turn.stage)
     row, outer = _coordinates(batch.table, batch, work, token)
-    for box in range(tma.boxes):
-        target = memory + box * (pipeline.stage_bytes // tma.boxes)
-        tma_load(target, mbarrier, tensor_map(tma.map), box * BOX, row, head * tma.heads, outer * tma.batches)
+    if elect_one():
+        memory, mbarrier = acquire(pipeline, turn), full(pipeline, turn.stage)
+        for box in range(tma.boxes):
+            target = memory + box * (pipeline.stage_bytes // tma.boxes)
+            tma_load(target, mbarrier, tensor_map(tma.map), box * BOX, row, head * tma.heads, outer * tma.batches)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -126,13 +144,11 @@ def _coordinates(table: Matrix | None, batch: Batch, work: Work, token: int) -> 
 def _load_statistics(piped: tuple[Statistics, Pipeline] | None, turn: Turn, work: Work, head: int, query: int) -> None:
     if piped is not None:
         statistics, pipeline = piped
-        memory, source, nbytes = (
-            acquire(pipeline, turn),
-            statistics_of(statistics, work, head, query),
-            statistics.shared.pitch,
-        )
-        for row in range(2):
-            bulk_load(memory + row * nbytes, full(pipeline, turn.stage), source.address + row * source.pitch, nbytes)
+        source, nbytes = statistics_of(statistics, work, head, query), statistics.shared.pitch
+        if elect_one():
+            memory, mbarrier = acquire(pipeline, turn), full(pipeline, turn.stage)
+            for row in range(2):
+                bulk_load(memory + row * nbytes, mbarrier, source.address + row * source.pitch, nbytes)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -24,11 +24,12 @@ def logits_of(
         _mask_at, (scoring.bias, scoring.allowed), (scoring.layout, schedule, work, head, column)
     )
     logits = _masked(logits, bias, allowed)
-    if column < work.clear_start or column + schedule.tile_columns > work.clear_stop:
-        rows, columns = placed(scoring.layout.rows, work.row), placed(scoring.layout.columns, column)
-        tokens, steps = quotient(rows.first + rows.steps, schedule.stacked.divisor), as_row(columns.steps)
-        start, stop = tokens + work.low - columns.first, clamp_max(tokens + work.high, work.columns) - columns.first
-        logits = where(below(steps, stop) & ~below(steps, start), logits, -math.inf)
+    rows, columns = placed(scoring.layout.rows, work.row), placed(scoring.layout.columns, column)
+    tokens, steps = quotient(rows.first + rows.steps, schedule.stacked.divisor), as_row(columns.steps)
+    if column < work.clear_start:
+        logits = where(below(steps, tokens + work.low - columns.first), -math.inf, logits)
+    if column + schedule.tile_columns > work.clear_stop:
+        logits = where(below(steps, clamp_max(tokens + work.high, work.columns) - columns.first), logits, -math.inf)
     return logits, slope
 
 

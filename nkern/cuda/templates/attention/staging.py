@@ -11,8 +11,8 @@ from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.cursors import only
 from nkern.cuda.primitives.fetching import cp_async_wait_all, cp_async_zfill
 from nkern.cuda.primitives.layout import along_rows, at, moved, over, placed, single
-from nkern.cuda.primitives.memory import load, store
-from nkern.cuda.primitives.mma import blank, ldmatrix, mma
+from nkern.cuda.primitives.memory import store
+from nkern.cuda.primitives.mma import blank, load_operand, mma
 from nkern.cuda.primitives.threads import shared_memory, shfl_xor, sync_block, thread_index
 from nkern.cuda.primitives.tile import any_of, as_row, cut_columns, static_reduce
 from nkern.cuda.templates.attention.rows import step_rows, tile_rows
@@ -61,42 +61,43 @@ def dots(a: Staged, b: Staged, shape: Any) -> Tile:
 
 @cuda.jit(device=True, forceinline=True)
 def _add_dots(step: int, sums: Tile, first: int, a: Reader, b: Reader) -> Tile:
-    return mma(sums, _read(a, a.role, 0, first + step), _read(b, b.role, 0, first + step))
+    return mma(sums, _read(a, 0, first + step), _read(b, 0, first + step))
 
 
 @cuda.jit(device=True, forceinline=True)
-def _read(reader: Reader, role: Any, row: int, column: int) -> Tile:
-    cursor = over(moved(reader.matrix, shared_memory()), reader.layout, row, column)
-    if role is None:
-        return load(cursor)
-    return ldmatrix(cursor, role)
+def _read(reader: Reader, row: int, column: int) -> Tile:
+    return load_operand(over(moved(reader.matrix, shared_memory()), reader.layout, row, column), reader.role)
 
 
 @cuda.jit(device=True, forceinline=True)
 def add_weighted(sums: Tile, weights: Tile, rows: Staged) -> Tile:
     """`sums + weights @ rows`, for two accumulators."""
-    return _add_weighted(sums, weights, rows, rows.summed.role)
+    return rows.add(sums, weights, rows.summed, rows.sums)
 
 
 @cuda.jit(device=True, forceinline=True)
-def _add_weighted(sums: Tile, weights: Tile, rows: Staged, role: Any) -> Tile:
-    if role is not None:
-        return static_reduce(_add_piece, cut_columns(weights, _PIECE), (sums, 0), (rows.summed,))[0]
-    own = blank(rows.sums)  # Summed apart, so that the chain of roundings is short.
-    for distance in range(QUAD):
-        first = (thread_index() ^ distance) % QUAD * 2
-        own = static_reduce(_add_row, cut_columns(shfl_xor(weights, distance), 1), (own, first), (rows.summed,))[0]
-    return sums + own
+def add_by_mma(sums: Tile, weights: Tile, reader: Reader, shape: Any) -> Tile:
+    return static_reduce(_add_piece, cut_columns(weights, _PIECE), (sums, 0), (reader,))[0]
 
 
 @cuda.jit(device=True, forceinline=True)
 def _add_piece(weights: Tile, state: tuple[Tile, int], reader: Reader) -> tuple[Tile, int]:
     sums, row = state
-    return mma(sums, weights, _read(reader, reader.role, row, 0)), row + MMA_K
+    return mma(sums, weights, _read(reader, row, 0)), row + MMA_K
+
+
+@cuda.jit(device=True, forceinline=True)
+def add_plainly(sums: Tile, weights: Tile, reader: Reader, shape: Any) -> Tile:
+    """A thread takes the weights of each thread of its quad in turn."""
+    own = blank(shape)  # Summed apart, so that the chain of roundings is short.
+    for distance in range(QUAD):
+        first = (thread_index() ^ distance) % QUAD * 2
+        own = static_reduce(_add_row, cut_columns(shfl_xor(weights, distance), 1), (own, first), (reader,))[0]
+    return sums + own
 
 
 @cuda.jit(device=True, forceinline=True)
 def _add_row(weights: Tile, state: tuple[Tile, int], reader: Reader) -> tuple[Tile, int]:
-    """A thread has the weights of two neighbouring rows in every eight."""
+    """They are for two neighbouring rows of every eight."""
     sums, row = state
-    return sums + weights * as_row(_read(reader, None, row, 0)), row + 1 + (row & 1) * 6
+    return sums + weights * as_row(_read(reader, row, 0)), row + 1 + (row & 1) * 6

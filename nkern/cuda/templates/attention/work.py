@@ -62,3 +62,10 @@ def _keys(pages: Pages | None, sequence: Sequence) -> int:
 @cuda.jit(device=True, forceinline=True)
 def kv_head(schedule: Schedule, work: Work) -> int:
     return divided(work.head, schedule.group)[0]
+
+
+@cuda.jit(device=True, forceinline=True)
+def next_step(schedule: Schedule, work: Work, head: int, column: int) -> tuple[int, int]:
+    """Its head and column. After a head's last step comes the next head's first."""
+    column += schedule.tile_columns
+    return (head, column) if column < work.stop else (head + 1, work.start)

@@ -26,8 +26,10 @@ def mma(sums, a, b):
     return sums + np.stack(products, 1).reshape(sums.shape)
 
 
-def ldmatrix(cursor, role):
+def load_operand(cursor, role):
     """From each quarter's eight rows, a thread gets the pair that it would hold of an accumulator."""
+    if role is None:
+        return load(cursor)
     row, quarter = divmod(thread_index() % WARP, QUAD)
     lines = np.stack(pooled(load(cursor)), 1).reshape(-1, 2, 2, 8, 8)
     lines = {"a": lines.swapaxes(1, 2), "b": lines, "b.T": lines.swapaxes(3, 4)}[role.value]
