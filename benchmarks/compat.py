@@ -1,10 +1,12 @@
-"""All that the benchmarks take from nkern's internals. Each holds for every commit from f8b40e7 on."""
+"""All that the benchmarks take from nkern's internals. Unless it says so, each holds from commit f8b40e7 on."""
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import nkern as nk
 from nkern.bench.timer import Call
@@ -38,6 +40,17 @@ def allocated_bytes(device: str, call: Call) -> int:
         sys.setprofile(before)
     nk.synchronize(device)
     return sum(sizes)
+
+
+@contextlib.contextmanager
+def before_hopper(device: str) -> Iterator[None]:
+    """Have a CUDA device take the kernels of an sm_80 GPU, assembled for its own. This needs a later commit."""
+    from nkern.dispatch import cache, op
+
+    loader = _device(device).loader
+    older = mock.patch.object(loader, "capability", min(loader.capability, 80))
+    with older, mock.patch.object(op, "_programs", cache.ProgramCache()):
+        yield
 
 
 def wgpu_buffer(x: nk.Array) -> tuple[Any, Any]:

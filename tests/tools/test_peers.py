@@ -19,6 +19,7 @@ from nkern.bench.problem import Problem
 from nkern.bench.workloads import WORKLOADS
 
 SMALL = {
+    "attention": "--device cpu --work training query --tokens 40 --sequences 1 --heads 2 --sizes 8 --groups 2",
     "bandwidth": "--device webgpu --ops softmax_bwd --dtypes float32 --widths 64 --elements 128",
     "row_counts": "--device cpu --peers eager --ops softmax --dtype float32 --widths 200 --rows 3",
     "calls": "--device cpu --ops softmax silu_mul",

@@ -96,7 +96,7 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
                 dense.check(theirs(), libraries.SLACK)
                 calls[name], layers[name] = theirs, dense
     if case.device == "webgpu":
-        calls["copy"], copied = _fastest_copy(ours.timer)
+        calls["copy"], copied = fastest_copy(ours.timer)
     lengths = {name: _graph_length(layer) for name, layer in layers.items() if case.device != "cpu"}
     seconds = ours.timer.compare(calls, lengths)
     ours.check(y)
@@ -149,7 +149,7 @@ _weights = functools.lru_cache(2)(Weights)
 
 
 @functools.cache
-def _fastest_copy(timer: Timer) -> tuple[Call, int]:
+def fastest_copy(timer: Timer) -> tuple[Call, int]:
     """A copy too large for the caches, and the bytes that it reads and writes."""
     row = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
     x = timer.gather(row, np.zeros(timer.uncached_bytes // row.nbytes, np.int64))

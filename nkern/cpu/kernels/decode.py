@@ -1,7 +1,7 @@
 """Attention for sequences of a few rows, with lanes along the channels, and then along a Vector of keys.
 
-The keys are cut into splits for the threads, and `merge` joins those in a fixed order. Each key is read once for a whole
-group of heads.
+The keys are cut into splits for the threads, and `merge` joins those in a fixed order. Each key is read once for a
+whole group of heads.
 """
 
 import math

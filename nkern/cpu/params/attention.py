@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 KEYS = 96
-"""In a block: a multiple of a register tile's rows and of a register's lanes, whose scores fit the first-level cache."""
+"""In a block: a multiple of a register tile's rows and a register's lanes. Their scores fit the first-level cache."""
 MARGIN = 16
 """Rows to leave after those of a matrix in scratch, for a register tile or a square that hangs over its edge."""
 FEW_ROWS = 16
