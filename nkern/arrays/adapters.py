@@ -13,7 +13,7 @@ from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Description, Library
 from nkern.core import process, strides
 from nkern.core.device import Device
-from nkern.core.dtypes import BFLOAT16, as_dtype, element_type
+from nkern.core.dtypes import BFLOAT16, HELD, as_dtype, element_type
 from nkern.errors import kind_of
 
 AnyArray = Any
@@ -110,7 +110,7 @@ def share(array: Any, subject: str) -> Array:
     library = library_of(array)
     array = library.detached(array, subject)
     layout = library.layout(array, subject)
-    as_dtype(layout.dtype, subject)
+    as_dtype(layout.dtype, subject, HELD)
     if isinstance(array, Array):
         return array
     device = layout.device

@@ -18,6 +18,7 @@ _TYPE_CODES = {
     dtypes.FLOAT32: 2,
     dtypes.FLOAT64: 2,
     dtypes.BFLOAT16: 4,
+    dtypes.BOOL: 6,
 }
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 

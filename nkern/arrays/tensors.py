@@ -11,13 +11,13 @@ from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Allocator, Description, Library
 from nkern.arrays.torch_compat import has_dispatch_mode, has_function_mode, is_dual, is_jit_tracing, is_transforming
 from nkern.core import registry, strides
-from nkern.core.dtypes import STORED, DTypeLike, element_type
+from nkern.core.dtypes import HELD, DTypeLike, element_type
 from nkern.core.strides import Shape
 from nkern.errors import DeviceError
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
-_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in STORED}
+_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in HELD}
 _LARGEST_OFFSET = 1 << 40
 
 

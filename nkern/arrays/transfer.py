@@ -10,7 +10,7 @@ from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.core import hooks, registry, strides
 from nkern.core.device import Device
-from nkern.core.dtypes import FLOAT32, FLOAT64, STORED, UINT8, DType, DTypeLike, as_dtype
+from nkern.core.dtypes import FLOAT32, FLOAT64, HELD, STORED, UINT8, DType, DTypeLike, as_dtype
 from nkern.errors import ShapeError, kind_of
 
 
@@ -101,7 +101,7 @@ def _storable(obj: Any, wanted: DType | None) -> Any:
         if host.dtype.kind not in "biuf" and host.dtype not in STORED:
             raise TypeError(f"asarray: obj is {kind_of(obj)} of {host.dtype}, expected an array or numbers")
         obj = host.astype(FLOAT32) if wanted is None and host.dtype == FLOAT64 and _is_untyped(obj) else host
-    if isinstance(obj, np.ndarray) and obj.dtype not in STORED and obj.dtype.kind in "biuf":
+    if isinstance(obj, np.ndarray) and obj.dtype not in HELD and obj.dtype.kind in "biuf":
         native = obj.dtype.newbyteorder("=")
         return obj.astype(native if wanted is None or native in STORED else wanted)
     return obj

@@ -23,6 +23,8 @@ INT64: DType = np.dtype(np.int64)
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
 INTEGERS = (INT32, INT64, UINT8)
 STORED = FLOATS + INTEGERS
+HELD = (*STORED, BOOL)
+"""What an Array may hold. To a kernel a bool is a uint8, and no cast makes one."""
 
 
 def as_dtype(spec: DTypeLike, subject: str, allowed: tuple[DType, ...] = STORED, reason: str = "") -> DType:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 from nkern.core import strides
-from nkern.core.dtypes import DType
+from nkern.core.dtypes import BOOL, UINT8, DType
 from nkern.core.strides import Shape
 
 Access = Literal["contiguous", "broadcast", "strided", "repeated"]
@@ -72,6 +72,10 @@ class Operand:
 
     def view(self, shape: Shape, strides: Shape) -> Self:
         return replace(self, shape=shape, strides=strides)
+
+    def stored(self) -> Self:
+        """With the dtype that a kernel sees."""
+        return replace(self, dtype=UINT8) if self.dtype == BOOL else self
 
     def broadcast(self, shape: Shape) -> Self:
         own = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))

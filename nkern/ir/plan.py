@@ -108,7 +108,7 @@ class Plan(Generic[_D]):
         return stand_in
 
     def copy(self, x: Operand, y: Operand) -> None:
-        self.map(MapTask("movement.copy", y.shape, {"x": x}, {"y": y}))
+        self.map(MapTask("movement.copy", y.shape, {"x": x.stored()}, {"y": y.stored()}))
 
     def add(self, task: Task) -> None:
         self.device.launcher(task.family).prepare(self, task)

@@ -8,7 +8,7 @@ from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.arrays.array import Array, ArrayOps
 from nkern.core import dtypes, hooks
-from nkern.core.dtypes import STORED, DType, DTypeLike, as_dtype
+from nkern.core.dtypes import BOOL, HELD, STORED, DType, DTypeLike, as_dtype
 from nkern.core.scalars import is_number
 from nkern.dispatch.op import Op
 from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
@@ -42,7 +42,7 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
     """A contiguous copy of `x`, or `x` written to `out`, which may be any view on any device.
 
     Casts go between any two dtypes. Floats round to nearest even. Floats become integers by dropping the
-    fraction and saturating, with NaN as 0; integers narrow by wrapping.
+    fraction and saturating, with NaN as 0; integers narrow by wrapping. Only a bool gives a bool.
 
     >>> nk.copy(np.array([[1.5, 2.5], [3.5, 4.5]]).T, dtype="float16")
     array([[1.5, 3.5],
@@ -111,8 +111,9 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
 
 
 def _plan_copy(plan: Plan, dtype: DTypeLike, *, x: Operand) -> None:
-    as_dtype(x.dtype, "copy: x")
-    allowed = STORED if dtype is None else (as_dtype(dtype, "copy: dtype"),)
+    as_dtype(x.dtype, "copy: x", HELD)
+    casts = HELD if x.dtype == BOOL else STORED
+    allowed = casts if dtype is None else (as_dtype(dtype, "copy: dtype", casts),)
     result = x.dtype if dtype is None else allowed[0]
     plan.device.check_dtype(result, "copy: dtype")
     plan.copy(x, plan.result(x.shape, result, allowed, origin="" if dtype is None else "dtype"))

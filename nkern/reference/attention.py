@@ -18,7 +18,7 @@ def _sequences(x: Array, seqs: Any) -> Iterator[tuple[int, Any]]:
 
 def _by_head(x: Array, heads: int) -> Array:
     """(T, Hkv, D) as (H, T, D)."""
-    return np.repeat(wide(x), heads // max(x.shape[1], 1), 1).swapaxes(0, 1)
+    return np.repeat(wide(x), heads // x.shape[1], 1).swapaxes(0, 1)
 
 
 def _weights(
@@ -43,31 +43,28 @@ def _weights(
         return terms / np.where(total == 0, 1, total), (peak + np.log(total))[..., 0], slope
 
 
-def _mask_of(mask: Maybe, q: Array, k: Array, index: int) -> Maybe:
-    return None if mask is None else np.broadcast_to(mask, (len(q), q.shape[2], q.shape[1], k.shape[1]))[index]
+def by_sequence(q: Array, k: Array, *others: Array, mask: Maybe = None, seqs: Any = None, **options: Any) -> Any:
+    """For each: the index of its rows, its part of each array by head, and what `_weights` gives."""
+    masks = None if mask is None else np.broadcast_to(mask, (len(q), q.shape[2], q.shape[1], k.shape[1]))
+    for _, rows in _sequences(q, seqs) if q.shape[-2] else ():
+        parts = [_by_head(x[rows], q.shape[-2]) for x in (q, k, *others)]
+        yield rows, parts, *_weights(parts[0], parts[1], None if masks is None else masks[rows], **options)
 
 
-def attention(
-    q: Array, k: Array, v: Array, *, mask: Maybe = None, seqs: Any = None, return_lse: bool = False, **options: Any
-) -> Any:
-    y, lse, heads = np.zeros((*q.shape[:-1], v.shape[-1])), np.zeros(q.shape[:-1]), q.shape[-2]
-    for _, rows in _sequences(q, seqs):
-        queries, keys, values = (_by_head(x[rows], heads) for x in (q, k, v))
-        weights, sums, _ = _weights(queries, keys, _mask_of(mask, q, k, rows), **options)
+def attention(q: Array, k: Array, v: Array, *, return_lse: bool = False, **options: Any) -> Any:
+    y, lse = np.zeros((*q.shape[:-1], v.shape[-1])), np.zeros(q.shape[:-1])
+    for rows, (_, _, values), weights, sums, _ in by_sequence(q, k, v, **options):
         y[rows], lse[rows] = (weights @ values).swapaxes(0, 1), sums.T
     return (y, lse) if return_lse else y
 
 
 def attention_bwd(
-    grad: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, *, mask: Maybe = None, seqs: Any = None,
-    grad_lse: Maybe = None, **options: Any,
-) -> tuple[Array, Array, Array]:  # fmt: skip
+    grad: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, *, grad_lse: Maybe = None, **options: Any
+) -> tuple[Array, Array, Array]:
     """The weights are worked out afresh, so `lse` is not read."""
-    d_q, d_k, d_v, heads = np.zeros(q.shape), np.zeros(k.shape), np.zeros(v.shape), q.shape[-2]
+    d_q, d_k, d_v = np.zeros(q.shape), np.zeros(k.shape), np.zeros(v.shape)
     delta = (wide(grad) * wide(y)).sum(-1) - (0 if grad_lse is None else wide(grad_lse))
-    for _, rows in _sequences(q, seqs) if heads else ():
-        grads, queries, keys, values = (_by_head(x[rows], heads) for x in (grad, q, k, v))
-        weights, _, slope = _weights(queries, keys, _mask_of(mask, q, k, rows), **options)
+    for rows, (queries, keys, values, grads), weights, _, slope in by_sequence(q, k, v, grad, **options):
         d_scores = weights * (grads @ values.mT - delta[rows].T[..., None]) * slope
         d_q[rows] = (d_scores @ keys).swapaxes(0, 1)
         for total, terms in (d_k, d_scores.mT @ queries), (d_v, weights.mT @ grads):

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -181,7 +180,7 @@ def _checked_mask(plan: Plan, q: Operand, k: Operand, mask: Operand) -> Operand:
         raise ShapeError(
             f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to (B, H, Tq, Tk) = {shape}"
         )
-    return replace(mask, dtype=UINT8 if mask.dtype == BOOL else mask.dtype).broadcast(shape)
+    return mask.stored().broadcast(shape)
 
 
 def _scores(plan: Plan, q: Operand, mask: Maybe, causal: Any, scale: Any, window: Any, softcap: Any) -> Scores:

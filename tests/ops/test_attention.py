@@ -1,0 +1,159 @@
+"""Attention's conventions, with the answers written out; drawn cases; and the cases that ONNX publishes."""
+
+import warnings
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import nkern as nk
+from nkern import reference
+from tests.families.attention import HEADS, Attention, Paged
+from tests.support.checking import BF16, F32, A, assert_close, assert_reads, check, noise, on
+from tests.support.targets import HARDWARE
+
+SIZE = HEADS[2]
+
+
+def tokens(device, values, size=SIZE, dtype=F32):
+    """One sequence of one head, with each token's number in every channel. All sizes would compile on a GPU."""
+    return on(device, np.reshape(values, (1, -1, 1, 1)).repeat(size, -1), dtype)
+
+
+def means(device, queries, values, **options):
+    """With q = k = 0, a query gets the mean of the values that it sees."""
+    zeros = tokens(device, [0] * queries), tokens(device, [0] * len(values))
+    return nk.to_numpy(nk.attention(*zeros, tokens(device, values), **options))[0, :, 0, -1]
+
+
+@pytest.mark.parametrize(
+    ("queries", "values", "options", "want"),
+    [
+        (2, [1, 2, 3, 4], {"causal": True}, [2, 2.5]),
+        (3, [2, 4], {"causal": True}, [0, 2, 3]),
+        (4, [1, 2, 3, 4], {"causal": True, "window": 2}, [1, 1.5, 2.5, 3.5]),
+        (4, [1, 2, 3, 4], {"window": 2}, [1.5, 2, 3, 3.5]),
+        (2, [1, 100], {"causal": True, "softcap": 1}, [1, 50.5]),
+    ],
+    ids=["fewer queries than keys", "a query that sees nothing", "a window", "a window both ways", "a masked cap"],
+)
+def test_which_keys_a_query_sees(device, queries, values, options, want):
+    assert_reads(means(device, queries, values, **options), want, places=5)
+
+
+def test_a_query_that_sees_nothing_has_no_gradient(device):
+    q, k, v = tokens(device, [1, 0, 0]), tokens(device, [0, 0]), tokens(device, [2, 4])
+    y, lse = nk.attention(q, k, v, causal=True, return_lse=True)
+    assert_close(lse[0, :, 0], [-np.inf, 0, np.log(2)])
+    d_q, d_k, d_v = nk.attention_bwd(tokens(device, [1, 1, 1]), q, k, v, y, lse, causal=True)
+    assert not nk.to_numpy(d_q).any() and not nk.to_numpy(d_k).any()
+    assert_reads(d_v[0, :, 0, 0], [1.5, 0.5])
+
+
+def test_neighbouring_heads_share_their_keys(device):
+    v = on(device, np.array([10, 20]).reshape(1, 1, 2, 1).repeat(SIZE, -1))
+    y = nk.attention(on(device, np.zeros((1, 1, 6, SIZE))), v, v)
+    assert_reads(y[0, 0, :, 0], [10, 10, 10, 20, 20, 20], places=5)
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("size", [64, 256, *(pytest.param(size, marks=pytest.mark.thorough) for size in (1, 80, 128))])
+def test_empty_sequences_take_no_rows(device, size):
+    zeros, v = (tokens(device, values, size)[0] for values in ([0, 0], [1, 3]))
+    assert_reads(nk.attention(zeros, zeros, v, seqs=nk.Sequences([0, 2, 0]))[:, 0], np.full((2, size), 2))
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_mask_of_the_least_number_hides_a_key_only_beside_others(device, queries):
+    least = np.finfo(F32).min
+    for mask, want in ([least, 0, least, 0], 3), ([least] * 4, 2.5), ([-np.inf, least] * 2, 3), ([-np.inf] * 4, 0):
+        assert_reads(means(device, queries, [1, 2, 3, 4], mask=on(device, mask)), [want] * queries, places=5)
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("queries", [1, 40])
+def test_scores_far_from_zero(device, queries):
+    q, v = tokens(device, [1] * queries), tokens(device, [1, 2, 6])
+    for keys, want in ([1e30, -1e30, 1e30], 3.5), ([-1e30] * 3, 3), ([-1e4, -2e4, -3e4], 1):
+        assert_reads(nk.attention(q, tokens(device, keys), v)[0, :, 0, 0], [want] * queries, places=5)
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("name", ["q", "k", "v"])
+@pytest.mark.parametrize(("heads", "dtype"), [(HEADS, F32), ((4, 1, 128), BF16)], ids=str)
+def test_a_nan_spoils_its_own_sequence_and_no_other(device, name, heads, dtype):
+    for op in "attention", "attention_bwd":
+        case = Attention(op, [70, 3, 5, 70], heads, dtype)
+        inputs = case.inputs()
+        clean = case.expected(inputs)
+        inputs[name][70:73] = np.nan
+        if op == "attention_bwd":
+            inputs["y"][70:73] = np.nan
+        results = case.run({name: on(device, x, x.dtype) for name, x in inputs.items()})
+        assert np.isnan(nk.to_numpy(results[0])[70:73].astype(F32)).all()
+        for got, want in zip(results, clean):
+            others = np.delete(nk.to_numpy(got), [70, 71, 72], 0)
+            assert_close(others, np.delete(want, [70, 71, 72], 0), slack=0.03 * (dtype == BF16))
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize("queries", [2, 40])
+def test_a_nan_in_a_hidden_key_has_no_effect(device, queries):
+    q, k, v = tokens(device, [0] * queries), tokens(device, [0, 0, np.nan]), tokens(device, [1, 3, 7])
+    assert_close(nk.attention(q, k, v, causal=True)[0, -2:, 0, 0], [2, np.nan])
+    assert_close(nk.attention(q, k, v, mask=on(device, [True, True, False], bool))[0, -2:, 0, 0], [2, 2])
+
+
+@pytest.mark.on(*HARDWARE)
+def test_a_graph_follows_new_sequences(device):
+    q, k, v = (noise((90, heads, SIZE), seed=seed) / 2 for seed, heads in enumerate((4, 2, 2)))
+    arrays, seqs = [on(device, x) for x in (q, k, v)], nk.Sequences([30, 30, 30])
+    with nk.capture(device) as graph:
+        y, lse = nk.attention(*arrays, causal=True, seqs=seqs, return_lse=True)
+        d_k = nk.attention_bwd(arrays[0], *arrays, y, lse, causal=True, seqs=seqs)[1]
+    for lengths in [1, 89, 0], [2, 3, 85]:
+        seqs.update(lengths)
+        graph.replay()
+        want = reference.attention(q, k, v, causal=True, seqs=seqs, return_lse=True)
+        assert_close(y, want[0])
+        assert_close(d_k, reference.attention_bwd(q, q, k, v, *want, causal=True, seqs=seqs)[1])
+
+
+@st.composite
+def drawn_cases(draw, dtype, size):
+    """All that varies here is a run-time value, on every target."""
+    kv_heads, counts = draw(st.integers(1, 3)), st.integers(1, 9) | st.integers(1, 200)
+    heads = kv_heads * draw(st.sampled_from([1, 2, 3, 8])), kv_heads, size
+    lengths = draw(st.lists(st.just(0) | counts, min_size=1, max_size=4).filter(any))
+    options = {"window": draw(st.none() | counts), "scale": draw(st.none() | st.floats(-0.25, 0.25, width=16))}
+    options |= {"softcap": draw(st.none() | st.sampled_from([0.5, 30.0]))}
+    op, is_packed = draw(st.sampled_from(["attention", "attention_bwd", "paged_attention"])), draw(st.booleans())
+    if op == "paged_attention":
+        old = [draw(st.integers(0, 600)) for _ in lengths]
+        new = lengths if is_packed else (len(lengths), max(lengths))
+        return Paged(op, new, old, heads, dtype, page_size=draw(st.integers(1, 70)), **options)
+    batch = lengths if is_packed else (draw(st.integers(1, 2)), draw(counts), draw(counts))
+    if not is_packed and dtype == F32 and draw(st.booleans()):
+        full = batch[0], heads[0], *batch[1:]
+        options["mask"] = A("bool", (*(draw(st.sampled_from([size, 1])) for size in full[:3]), full[3]))
+    return Attention(op, batch, heads, dtype, causal=draw(st.booleans()), **options)
+
+
+@pytest.mark.on(*HARDWARE)
+@pytest.mark.parametrize(("dtype", "size"), [(F32, SIZE), pytest.param(BF16, 128, marks=pytest.mark.thorough)])
+def test_drawn_cases(device, dtype, size, request):
+    @hypothesis.seed(size)
+    @hypothesis.settings(
+        max_examples=request.config.getoption("examples"),
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(drawn_cases(dtype, size))
+    def check_one(case):
+        case.may_be_zero = True
+        check(case, device)
+
+    check_one()
