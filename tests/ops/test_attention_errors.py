@@ -27,7 +27,10 @@ def cache():
 
 
 SCORES = [
-    *(({"window": window}, ValueError, f"window is {window!r}, expected an integer of at least 1") for window in (0, -3, 2.0, True)),
+    *(
+        ({"window": window}, ValueError, f"window is {window!r}, expected an integer of at least 1")
+        for window in (0, -3, 2.0, True)
+    ),
     *(({"softcap": cap}, ValueError, "softcap is .*, expected a") for cap in (0, -1.0, 1e-60, np.nan, np.inf, "1")),
     *(({"scale": scale}, ValueError, "scale is .*, expected a") for scale in (np.nan, np.inf, 1e39, "1")),
     ({"seqs": [2, 3]}, TypeError, "seqs is a list, expected an nkern.Sequences"),
@@ -46,7 +49,10 @@ DENSE = [
     ({"v": ones(2, 4, 2, 8)}, nk.ShapeError, r"v has shape \(2, 4, 2, 8\), expected \(2, 5, 2, 8\)"),
     ({"v": ones(2, 5, 2, 300)}, nk.ShapeError, "v has shape .*, expected heads of 1 to 256"),
     ({"k": ones(2, 5, 2, 8, dtype=F16)}, nk.DTypeError, "k is float16, expected float32 like q"),
-    *(({"mask": ones(*shape)}, nk.ShapeError, r"mask has .* = \(2, 4, 3, 5\)") for shape in [(2, 3, 5), (4,), (1,) * 5]),
+    *(
+        ({"mask": ones(*shape)}, nk.ShapeError, r"mask has .* = \(2, 4, 3, 5\)")
+        for shape in [(2, 3, 5), (4,), (1,) * 5]
+    ),
     ({"mask": ones(5, dtype="int64")}, nk.DTypeError, "mask is int64, expected bool"),
     ({"mask": ones(5, dtype=F64)}, nk.DTypeError, "mask is float64"),
     (packed(mask=ones(5)), ValueError, "mask is an array, expected None with seqs"),
@@ -109,5 +115,7 @@ def test_append_kv(changes, error, message):
 @pytest.mark.parametrize("bad", [{"window": 2.0}, {"window": True}, {"softcap": 0.0}, {"softcap": -2.0}])
 def test_a_bad_option_is_refused_whatever_came_before(bad):
     for good in 1, 2:
-        nk.attention(**dense(), **{name: type(value)(good) if name == "softcap" else good for name, value in bad.items()})
+        nk.attention(
+            **dense(), **{name: type(value)(good) if name == "softcap" else good for name, value in bad.items()}
+        )
     refused("attention", dense(), bad, ValueError, "expected")

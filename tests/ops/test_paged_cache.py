@@ -38,9 +38,13 @@ class Cache:
 
 
 def test_what_lies_past_the_length_has_no_effect(device):
-    k, v = (on(device, np.reshape(x, (1, 4, 1, 1)).repeat(SIZE, -1)) for x in ([0, 0, *[np.nan] * 2], [1, 3, *[np.nan] * 2]))
+    k, v = (
+        on(device, np.reshape(x, (1, 4, 1, 1)).repeat(SIZE, -1)) for x in ([0, 0, *[np.nan] * 2], [1, 3, *[np.nan] * 2])
+    )
     table, lengths = on(device, [[0, -5]], "int32"), on(device, [2], "int32")
-    assert_reads(nk.paged_attention(on(device, np.zeros((1, 1, 1, SIZE))), k, v, table, lengths).reshape(-1), [2] * SIZE)
+    assert_reads(
+        nk.paged_attention(on(device, np.zeros((1, 1, 1, SIZE))), k, v, table, lengths).reshape(-1), [2] * SIZE
+    )
 
 
 @pytest.mark.on(*HARDWARE)

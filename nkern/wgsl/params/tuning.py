@@ -63,6 +63,8 @@ class Tuning(NamedTuple):
     """Whether a tile's terms are written out."""
     loads_ahead: int
     """Quads that a thread loads at once, on its way along a sequence or a row of logits."""
+    decoding_groups: int
+    """Workgroups enough to read a cache of keys at full speed. With fewer, each sequence's keys are split."""
     packs_halves: bool = False
     most_work: int = work.MOST
     """Of one dispatch."""
@@ -88,6 +90,7 @@ HARDWARE = Tuning(
     least_terms=256,
     unrolls=True,
     loads_ahead=8,
+    decoding_groups=2048,
 )
 
 # A software driver has no latency to hide, and takes seconds to compile what is unrolled far.
@@ -105,4 +108,5 @@ SOFTWARE = Tuning(
     least_terms=1024,
     unrolls=False,
     loads_ahead=1,
+    decoding_groups=16,
 )
