@@ -14,6 +14,7 @@ from nkern.ops.activation import *
 from nkern.ops.attention import *
 from nkern.ops.elementwise import *
 from nkern.ops.gate import *
+from nkern.ops.loss import *
 from nkern.ops.matmul import *
 from nkern.ops.matrix_files import *
 from nkern.ops.movement import *
@@ -21,6 +22,8 @@ from nkern.ops.norm import *
 from nkern.ops.quantize import *
 from nkern.ops.recurrence import *
 from nkern.ops.reduction import *
+from nkern.ops.rope import *
+from nkern.ops.rope_tables import *
 from nkern.ops.sample import *
 from nkern.ops.softmax import *
 from nkern.sequences import Sequences
