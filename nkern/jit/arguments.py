@@ -15,9 +15,8 @@ from nkern.core import symbolic
 from nkern.core.device import Words
 from nkern.core.dtypes import FLOAT64, DType
 from nkern.core.scalars import storable
-from nkern.core.symbolic import Symbol
+from nkern.core.symbolic import Symbol, is_integer
 from nkern.ir.operand import Operand
-from nkern.ir.plan import Plan
 from nkern.ir.task import GridTask
 
 
@@ -99,10 +98,13 @@ class Arguments:
     args: tuple[int, ...]
     """Whose addresses follow them."""
 
-    def packing(self, plan: Plan) -> tuple[struct.Struct, Callable[[Words], Sequence[Any]]]:
-        """The layout of a kernel's words, and what picks its fields from a call's."""
+    def packing(self, place: Callable[[Any], int]) -> tuple[struct.Struct, Callable[[Words], Sequence[Any]]]:
+        """The layout of a kernel's words, and what picks its fields from a call's.
+
+        `place` is a plan's `value`. Importing Plan here would have each edit to it recompile every kernel.
+        """
         layout = struct.Struct(f"{8 * self.signature.constants}s{len(self.args)}Q")
-        return layout, itemgetter(plan.value(self.constants), *self.args)
+        return layout, itemgetter(place(self.constants), *self.args)
 
 
 def split(tree: Any) -> Arguments:
@@ -136,7 +138,7 @@ def transformed(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 def extras(task: GridTask) -> tuple[Any, ...]:
     """What a kernel takes after its arrays: its scalars; or a tuple of them, and the activations that take them."""
-    scalars = tuple(Real(value, task.arithmetic) for value in task.scalars.values())
+    scalars = tuple(x if x is None or is_integer(x) else Real(x, task.arithmetic) for x in task.scalars.values())
     return (scalars, *map(activation_of, task.activations)) if task.activations else scalars
 
 

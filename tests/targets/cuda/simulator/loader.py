@@ -74,7 +74,7 @@ class SimulatedKernel:
 
     def bind(self, plan, blocks, arguments, *maps):
         layouts = [(each.arg, plan.value((each.offset, each.sizes, each.strides, each.box))) for each in maps]
-        signature, (_, pick), grid = arguments.signature, arguments.packing(plan), plan.value(blocks)
+        signature, (_, pick), grid = arguments.signature, arguments.packing(plan.value), plan.value(blocks)
 
         def launch(words, stream):
             (given, template, _, spans), blocks = _unpacked(signature, *pick(words)), words[grid]

@@ -27,6 +27,14 @@ def ramp(vectors):
     return np.arange(len(vectors) if isinstance(vectors, np.ndarray) else vectors.value)[:, None]
 
 
+def positions(model):
+    return np.arange(model.size).reshape(model.shape)
+
+
+def number_at(tile, position):
+    return tile.reshape(-1, 1, 1)[position]
+
+
 def constants(numbers):
     return np.array(numbers.value)[:, None]
 
