@@ -96,8 +96,17 @@ def time_mixes(dtype):
         case.run(blanks(case.inputs()))
 
 
+def attention(dtype):
+    sizes = [(8, 8), (64, 64), (100, 100), (128, 128), (192, 128), (64, 256), (256, 256)]
+    for (size, value_size), tokens in itertools.product(sizes, (1, 40, 300)):
+        q, v = blank(dtype, 2, tokens, 2, size), blank(dtype, 2, tokens, 2, value_size)
+        nk.attention_bwd(v, q, q, v, *nk.attention(q, q, v, return_lse=True))
+        pages = (blank(F32 if dtype == BF16 and tokens == 40 else dtype, 9, 64, 1, x.shape[-1]) for x in (q, v))
+        nk.paged_attention(q, *pages, blank("int32", 2, 9), blank("int32", 2))
+
+
 @pytest.mark.parametrize("capability", SHARED_KIB, ids="sm_{}".format)
-@pytest.mark.parametrize("family", [row_kernels, products, time_mixes])
+@pytest.mark.parametrize("family", [row_kernels, products, time_mixes, attention])
 def test_every_kernel_fits_in_shared_memory(family, capability):
     with planning(capability) as blocks:
         for dtype in (BF16, F32, F64):

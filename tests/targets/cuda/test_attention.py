@@ -1,0 +1,111 @@
+"""Each of CUDA's attention kernels, whichever the GPU at hand would choose."""
+
+import contextlib
+import re
+from unittest import mock
+
+import pytest
+
+import nkern as nk
+from nkern.core import registry
+from nkern.cuda.launch import attention_tuning
+from nkern.cuda.params.hardware import HOPPER
+from nkern.dispatch import op as dispatch
+from nkern.dispatch.cache import ProgramCache
+from tests.families.attention import HEADS, LENGTHS, WIDE, Attention, Paged, both
+from tests.support.checking import BF16, F16, F64, A, assert_reads, check, on
+from tests.support.layouts import same_rows
+
+pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
+
+from tests.support.ptx import compiled
+from tests.targets.cuda.simulator.loader import SimulatedLoader
+
+CAPABILITIES = {"plain": 75, "mma": 80, "sm90": HOPPER}
+
+
+@contextlib.contextmanager
+def forced(device, kernel):
+    """For 16-bit heads that it can take. The simulator can stand in for any GPU."""
+    loader, capability = registry.resolve(device).loader, CAPABILITIES[kernel]
+    is_older = loader.capability != HOPPER if kernel == "sm90" else loader.capability < capability
+    if is_older and not isinstance(loader, SimulatedLoader):
+        pytest.skip(f"this GPU cannot run the {kernel} kernel")
+    with (
+        mock.patch.object(loader, "capability", capability),
+        mock.patch.object(attention_tuning, "LEAST_SM90_TOKENS", 1),
+        mock.patch.object(dispatch, "_programs", ProgramCache()),
+    ):
+        yield
+
+
+EDGES = [
+    *both((2, 300, 333), WIDE, BF16, causal=True),
+    *both((1, 400, 130), WIDE, BF16, causal=True),
+    *both((1, 130, 700), WIDE, BF16, causal=True, window=100),
+    *both((2, 260, 390), WIDE, BF16, window=70),
+    *both((2, 3, 5), WIDE, BF16),
+    *both((40, 130, 130), WIDE, BF16, causal=True),  # More work tiles than multiprocessors.
+    *both((2, 200, 200), WIDE, BF16, k=A(layout=same_rows)),
+    *both(LENGTHS, HEADS, F16, causal=True),
+    *both([1, 130, 2] * 20, HEADS, F16, window=20),
+    *both((2, 140, 133), (2, 1, 80, 256), F16, mask=A("bool", (2, 1, 140, 133)), softcap=4.0),
+    Attention("attention", (1, 400, 130), WIDE, BF16, causal=True, return_lse=True),
+]
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("case", EDGES, ids=str)
+@pytest.mark.parametrize("kernel", CAPABILITIES)
+def test_each_kernel(device, kernel, case):
+    with forced(device, kernel):
+        check(case, device)
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("kernel", CAPABILITIES)
+@pytest.mark.parametrize(
+    ("keys", "want"),
+    [({0: 1e18, 299: 1e18}, 2), ({299: 1e18}, 3), ({0: -1e18, 150: -5e17}, 1.5), ({0: 0.25, 150: 0.5, 299: 4}, 3)],
+)
+def test_a_peak_that_rises_from_step_to_step_or_is_huge(device, kernel, keys, want):
+    """Of three keys in different steps, those that are given. All others lie far below."""
+    k = [keys.get(token, -1e19) for token in range(300)]
+    v = [{0: 1, 150: 1.5, 299: 3}.get(token, 100) for token in range(300)]
+    q, k, v = (on(device, [[[[x] * 128] for x in each]], BF16) for each in ([1] * 300, k, v))
+    with forced(device, kernel):
+        assert_reads(nk.attention(q, k, v)[0, :, 0, 0], [want] * 300)
+
+
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("case", both((1, 20, 30), (2, 1, 256), F64, causal=True), ids=str)
+def test_the_largest_heads_in_the_shared_memory_of_sm_75(device, case):
+    with forced(device, "plain"):
+        check(case, device)
+
+
+@pytest.mark.on("simulator")
+@pytest.mark.parametrize(
+    ("kernel", "case"),
+    [
+        ("mma", Paged("paged_attention", (1, 1), 520, (2, 1, 8), BF16, page_size=100)),
+        ("sm90", Attention("attention", [130, 0, 2], (1, 1, 8), BF16, causal=True)),
+        pytest.param("sm90", Attention("attention_bwd", [70, 2], (2, 1, 8), F16), marks=pytest.mark.thorough),
+    ],
+    ids=str,
+)
+def test_split_keys_and_hoppers_pipelines_under_the_simulator(device, kernel, case):
+    with forced(device, kernel):
+        check(case, device)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize(("capability", "instruction"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
+@pytest.mark.parametrize("case", both((1, 130, 130), WIDE, BF16), ids=str)
+def test_the_tensor_cores_multiply_and_no_sum_is_atomic(case, capability, instruction):
+    listings = compiled(case, capability)
+    assert len(listings) == 1 + case.op.endswith("_bwd")
+    for ptx in listings:
+        assert instruction in ptx
+        assert set(re.findall(r"\b(?:atom|red)\.\S+", ptx)) <= {"atom.global.inc.u32"}
+        assert not re.search(r"\.local\b|\bcall\b", ptx)
