@@ -22,8 +22,8 @@ def prepare(plan: Plan[CudaDevice], task: AppendTask) -> None:
 
     def appended(new: Operand, pool: Operand) -> Appended:
         vec = widest_vec(VECTOR_BYTES // max(new.dtype.itemsize, pool.dtype.itemsize), new.shape[3], new, pool)
-        matrices = (matrix(operand, spec._replace(vec=vec), (0, 1)) for operand in (new, pool))
-        return Appended(*matrices, radix(new.shape[3] // vec), Const(vec))
+        source, target = (matrix(operand, spec._replace(vec=vec), (0, 1)) for operand in (new, pool))
+        return Appended(source, target, radix(new.shape[3] // vec), Const(vec))
 
     batch, tiles = batch_of(spec, task.sequences, tokens, tokens, task.paging), tile_count(task.sequences, tokens, 1)
     is_alone = not task.sequences and tokens == 1

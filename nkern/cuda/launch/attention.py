@@ -5,6 +5,7 @@ from nkern.core.strides import ceil_div
 from nkern.cuda.launch import attention_tuning as tuning
 from nkern.cuda.launch.attention_layouts import Layouts
 from nkern.cuda.launch.attention_sm90 import counters, launch_sm90
+from nkern.cuda.launch.attention_staging import launch_staged, staged
 from nkern.cuda.launch.layouts import axis_layout, matrix, radix
 from nkern.cuda.launch.matmul_tuning import widest_vec
 from nkern.cuda.params.attention import MERGE_LANES, Merge, Results
@@ -29,9 +30,8 @@ def prepare(plan: Plan[CudaDevice], task: AttentionTask) -> None:
         return
     results = Results(kernel.result(task.y), task.lse and kernel.statistic(task.lse), None, None)
     if tiles.engine == "sm90":
-        launch_sm90(
-            plan, kernel, *counters(plan, kernel), "forward_sm90.forward", (task.q,), (task.k, task.v), (results,)
-        )
+        (counter,) = counters(plan, kernel)
+        launch_sm90(plan, kernel, counter, "forward_sm90.forward", (task.q,), (task.k, task.v), (results,))
     else:
         _forward(plan, task, kernel, results, None)
 
@@ -39,11 +39,8 @@ def prepare(plan: Plan[CudaDevice], task: AttentionTask) -> None:
 def _forward(
     plan: Plan[CudaDevice], task: AttentionTask, kernel: Layouts, results: Results, splits: int | None
 ) -> None:
-    schedule, tiles = kernel.schedule(splits, task.paging), kernel.tiles
-    operands = kernel.staged(task.q, is_held=True), kernel.staged(task.k), kernel.staged(task.v)
-    tree = schedule, kernel.scoring(), kernel.accumulator(tiles.columns), *operands, results
-    block = Block(tiles.warps * WARP, 1, kernel.shared_bytes)
-    launch(plan, calling("templates.attention.forward.run_forward", tree), block, schedule.order.count)
+    given = *staged(kernel, (task.q,), (task.k, task.v)), results
+    launch_staged(plan, kernel, "forward.run_forward", kernel.schedule(splits, task.paging), given)
 
 
 def _split(plan: Plan[CudaDevice], task: AttentionTask, kernel: Layouts, splits: int) -> None:
@@ -60,8 +57,7 @@ def _merge(
     plan: Plan[CudaDevice], task: AttentionTask, kernel: Layouts, parts: Operand, peaks: Operand, masses: Operand
 ) -> None:
     def by_query(operand: Operand, vec: int) -> Matrix:
-        found = matrix(operand, kernel.spec._replace(vec=vec))
-        return found._replace(jumps=operand.strides[:3])
+        return matrix(operand, kernel.spec._replace(vec=vec))._replace(jumps=operand.strides[:3])
 
     def one_row(operand: Operand) -> Operand:
         return operand.split(3, 1, operand.shape[3])
@@ -70,16 +66,21 @@ def _merge(
     chunks, vec = ceil_div(width, span), widest_vec(_MERGE_VEC, width, task.y)
     columns = [(MERGE_LANES, WARP // MERGE_LANES, _MERGE_VEC)]
     splits = axis_layout([(1, MERGE_LANES, 1)], range(0, _MERGE_LOADS * MERGE_LANES, MERGE_LANES))
+    count = batches * tokens * heads * chunks
     merge = Merge(
-        batches * tokens * heads * chunks, radix(chunks), radix(heads), radix(tokens), Const(span), Const(_MERGE_THREADS),
-        parts.shape[3], ThreadLayout(splits, axis_layout(columns)), kernel.real(kernel.unit * LOG2_E), kernel.real(kernel.unit),
-    )  # fmt: skip
+        count=count,
+        chunks=radix(chunks),
+        heads=radix(heads),
+        tokens=radix(tokens),
+        span=Const(span),
+        threads=Const(_MERGE_THREADS),
+        splits=parts.shape[3],
+        layout=ThreadLayout(splits, axis_layout(columns)),
+        stored=axis_layout(columns, range(0, _MERGE_VEC, vec)),
+        factor=kernel.real(kernel.unit * LOG2_E),
+        unit=kernel.real(kernel.unit),
+    )
     merged = by_query(one_row(task.y), vec), task.lse and by_query(one_row(task.lse.unsqueezed()), 1)
     matrices = by_query(parts, _MERGE_VEC), by_query(peaks, 1), by_query(masses, 1), *merged
-    tree = merge, matrices, axis_layout(columns, range(0, _MERGE_VEC, vec))
-    launch(
-        plan,
-        calling("templates.attention.merge.run_merge", tree),
-        Block(_MERGE_THREADS),
-        ceil_div(merge.count * WARP, _MERGE_THREADS),
-    )
+    call = calling("templates.attention.merge.run_merge", (merge, matrices))
+    launch(plan, call, Block(_MERGE_THREADS), ceil_div(count * WARP, _MERGE_THREADS))

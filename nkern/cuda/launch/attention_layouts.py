@@ -1,18 +1,15 @@
 """An attention task as the tuples that all its kernels take."""
 
-import math
-from typing import Any
-
 from nkern.core.dtypes import FLOAT32, UINT8
 from nkern.core.polynomials import LOG2_E
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch.attention_tuning import Task, Tiles, vec_of
-from nkern.cuda.launch.layouts import axis_layout, layout, matrix, shared
-from nkern.cuda.params.attention import Batch, Pages, Reader, Rows, Schedule, Scoring, Staged
-from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.launch.layouts import axis_layout, matrix
+from nkern.cuda.params.attention import Batch, Pages, Rows, Schedule, Scoring
+from nkern.cuda.params.hardware import VECTOR_BYTES, WARP
 from nkern.cuda.params.layout import AxisLayout, Matrix, Radix, ThreadLayout
 from nkern.cuda.params.matmul import TileScheduler
-from nkern.cuda.params.mma import MMA_K, QUAD, QUAD_COLUMNS, QUAD_ROWS
+from nkern.cuda.params.mma import QUAD, QUAD_COLUMNS, QUAD_ROWS
 from nkern.cuda.params.views import AccessSpec, FastDivmod
 from nkern.cuda.runtime.kernel import Loader
 from nkern.ir.attention import Paging
@@ -23,7 +20,7 @@ ONE = Radix(Const(1), None)
 
 _CACHED_BYTES = 16 << 20  # Of the keys and values of the heads whose tiles run together, which L2 should hold.
 _SLACK = 8.0  # A weight may reach 2 to this power, which float16 holds with ease.
-_FOLDED_SCALES = 1e-30, 1e30
+_FOLDED_SCALES = 1e-30, 1e30  # Those that can be left to the exponential: they keep the greatest product the greatest.
 
 
 def short_radix(size: int) -> Radix:
@@ -59,13 +56,14 @@ class Layouts:
         self.row_tiles = tile_count(task.sequences, rows, tiles.rows)
         self.work_tiles = task.q.shape[0] * self.heads * self.row_tiles
         scores, (least, most) = task.scores, _FOLDED_SCALES
-        self.is_exact = tiles.engine == "plain" or bool(scores.mask) or scores.softcap is not None
-        self.is_exact = self.is_exact or not least < scores.scale < most
+        can_fold = tiles.engine != "plain" and not scores.mask and scores.softcap is None
+        self.is_exact = not (can_fold and least < scores.scale < most)
         self.unit = 1.0 if self.is_exact else scores.scale
         """What a logit must still be multiplied by."""
         self.shared_bytes = 0
-        self._own_rows = range(0, tiles.warp_rows, 8)
-        self._warps = WARP, tiles.warps, tiles.warp_rows
+        self.own_rows = range(0, tiles.warp_rows, 8)
+        self.warp_term = WARP, tiles.warps, tiles.warp_rows
+        self.scores = self.accumulator(tiles.columns)
 
     def real(self, value: float) -> Real:
         return Real(value, self.task.arithmetic)
@@ -130,13 +128,13 @@ class Layouts:
             bias=None if is_bool else mask,
             allowed=mask if is_bool else None,
             layout=ThreadLayout(
-                axis_layout([QUAD_ROWS, self._warps], self._own_rows), columns_of(self.tiles.columns, 1)
+                axis_layout([QUAD_ROWS, self.warp_term], self.own_rows), columns_of(self.tiles.columns, 1)
             ),
             transform=Function(f"kernels.attention.{transform}"),
         )
 
     def accumulator(self, columns: int) -> Tag:
-        return Tag((self.spec.arithmetic, len(self._own_rows), columns // QUAD))
+        return Tag((self.spec.arithmetic, len(self.own_rows), columns // QUAD))
 
     def by_head(self, operand: Operand, vec: int, width: int) -> Matrix:
         """Of a (B, T, H, D) operand, with tokens for rows. Its columns are masked unless there are `width`."""
@@ -151,42 +149,6 @@ class Layouts:
     def statistic(self, operand: Operand) -> Rows:
         """Of a (B, T, H) operand."""
         return Rows(self.by_head(operand.unsqueezed(), 1, 1), axis_layout([]))
-
-    def staged(self, operand: Operand, *, is_held: bool = False) -> Staged:
-        """With the work tile's rows if it is held, and otherwise with a step's."""
-        tiles, vec = self.tiles, vec_of(operand)
-        count, width, pitch = tiles.rows if is_held else tiles.columns, tiles.padded(operand), tiles.pitch(operand)
-        offset = self.allocate(count * pitch)
-        across = math.gcd(width // vec, 128 // (vec * operand.dtype.itemsize), WARP)
-        down = tiles.warps * WARP // across
-        copying = ThreadLayout(
-            axis_layout([(across, down, 1)], range(0, count, down)),
-            axis_layout([(1, across, vec)], range(0, width, across * vec)),
-        )
-        place = shared(offset, pitch, self.spec._replace(vec=vec), operand.dtype)
-        place = place._replace(rows=Const(count)) if count % down else place
-
-        def reader(vec: int, role: str | None, *arguments: Any) -> Reader:
-            spec = self.spec._replace(vec=vec, arithmetic=PAIRS[operand.dtype] if role else self.spec.arithmetic)
-            return Reader(shared(offset, pitch, spec, operand.dtype), layout(*arguments), role and Tag(role))
-
-        if tiles.engine == "mma":  # Each thread points to eight elements of 16 by 16.
-            step, span, halves = MMA_K, width, [(16, 2, 8)]
-            blocks = [(row, 0) for row in range(0, tiles.warp_rows if is_held else count, 16)]
-            terms = ([(1, 16, 1), self._warps], halves) if is_held else ([(1, 8, 1), *halves], [(8, 2, 8)])
-            dotted = reader(8, "a" if is_held else "b", *terms, blocks)
-            summed = reader(8, "b.T", [(1, 16, 1)], halves, [(0, column) for column in range(0, width, 16)])
-        else:
-            step, span = VECTOR_BYTES // self.task.arithmetic.itemsize, 8
-            rows = self._own_rows if is_held else columns_of(count, 1).steps.value
-            dotted = reader(
-                step, None, [QUAD_ROWS, self._warps] if is_held else [QUAD_COLUMNS], [], [(row, 0) for row in rows]
-            )
-            summed = reader(2, None, [], [QUAD_COLUMNS], [(0, column) for column in range(0, width, 8)])
-        steps = tuple(map(Const, range(0, span, step)))
-        add = Function(f"templates.attention.staging.{'add_by_mma' if tiles.engine == 'mma' else 'add_plainly'}")
-        source = self.by_head(operand, vec, width)
-        return Staged(source, place, copying, dotted, steps, Const(span), Const(width), summed, self.accumulator(width), add)
 
 
 def columns_of(width: int, vec: int) -> AxisLayout:

@@ -15,8 +15,8 @@ from nkern.ir.plan import Plan
 from nkern.jit.arguments import Address, Const, Function, Tag
 
 _SWIZZLE_BYTES = 8 * LINE_BYTES  # The pattern in which TMA lays lines out repeats so often.
-_REGISTERS = {2: (40, 232), 3: (32, 160)}
-"""By the consumer warpgroups: of a producer's thread, and of a consumer's."""
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = {2: 40, 3: 32}, {2: 232, 3: 160}
+"""Of a thread, by the number of consumer warpgroups."""
 
 
 def counters(plan: Plan[CudaDevice], *kernels: Layouts) -> list[Operand]:
@@ -41,18 +41,14 @@ def launch_sm90(
         return pipelines[-1]
 
     def piped(operand: Operand, lines: int, stages: int) -> Piped:
-        found, width, name = (
-            _map_of(operand, lines, bool(kernel.task.sequences)),
-            tiles.padded(operand),
-            operand.dtype.name,
-        )
-        tma = tma_operand(len(maps), found, 0, width // BOX)
-        maps.append(found)
-        dotted = Wgmma(name, width, Boxes(tiles.rows), Boxes(lines), accumulates=False)
-        summed = Wgmma(name, lines, None, Boxes(lines, transposed=True))
-        stage_bytes = lines * width * operand.dtype.itemsize
+        maps.append(_map_of(operand, lines, bool(kernel.task.sequences)))
+        width, name = tiles.padded(operand), operand.dtype.name
         return Piped(
-            tma, pipeline(stages, stage_bytes, _SWIZZLE_BYTES), Tag(dotted), Tag(summed), kernel.accumulator(width)
+            tma=tma_operand(len(maps) - 1, maps[-1], 0, width // BOX),
+            pipeline=pipeline(stages, lines * width * operand.dtype.itemsize, _SWIZZLE_BYTES),
+            dotted=Tag(Wgmma(name, width, Boxes(tiles.rows), Boxes(lines), accumulates=False)),
+            summed=Tag(Wgmma(name, lines, None, Boxes(lines, transposed=True))),
+            sums=kernel.accumulator(width),
         )
 
     rows = (*(piped(operand, tiles.rows, tiles.held_stages) for operand in held), None)[:2]
@@ -60,20 +56,17 @@ def launch_sm90(
     by_step = statistics and (statistics, pipeline(tiles.stages, 2 * statistics.shared.pitch.value, VECTOR_BYTES))
     blocks = symbolic.apply(min, kernel.work_tiles, plan.device.loader.multiprocessors)
     roles = Roles(
-        Const(tiles.warpgroups), *map(Const, _REGISTERS[tiles.warpgroups]), Const(tiles.pingpong), blocks,
-        Address.of(counter), pipeline(2, MBARRIER_BYTES, MBARRIER_BYTES), shared(0, 0, kernel.spec, INT32),
-    )  # fmt: skip
-    given = kernel.scoring(), kernel.accumulator(tiles.columns), *given
-    tree = (
-        roles,
-        kernel.schedule(),
-        rows,
-        columns,
-        by_step,
-        tuple(pipelines),
-        Function(f"templates.attention.{consumer}"),
-        given,
+        warpgroups=Const(tiles.warpgroups),
+        producer_registers=Const(_PRODUCER_REGISTERS[tiles.warpgroups]),
+        consumer_registers=Const(_CONSUMER_REGISTERS[tiles.warpgroups]),
+        pingpong=Const(tiles.pingpong),
+        blocks=blocks,
+        counter=Address.of(counter),
+        tickets=pipeline(2, MBARRIER_BYTES, MBARRIER_BYTES),
+        ticket=shared(0, 0, kernel.spec, INT32),
     )
+    consume, given = Function(f"templates.attention.{consumer}"), (kernel.scoring(), kernel.scores, *given)
+    tree = roles, kernel.schedule(), rows, columns, by_step, tuple(pipelines), consume, given
     block = Block((tiles.warpgroups + 1) * WARPGROUP, 1, kernel.shared_bytes)
     launch(plan, calling("templates.attention.roles.run_roles", tree), block, blocks, *maps)
 

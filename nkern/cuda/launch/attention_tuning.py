@@ -19,9 +19,9 @@ LEAST_SM90_TOKENS = BOX + 1
 
 _SHARED_BYTES = 90 << 10  # With a step's statistics, within the 99 KiB that every GPU since Ampere allows.
 _CHANNELS = 32  # Heads are padded to a multiple.
-_SPLIT_WARPS = 32  # To have on each multiprocessor, in several waves, when keys are split.
+_SPLIT_BLOCKS = {1: 32, 2: 8, 4: 4}
+"""By a block's warps: how many each multiprocessor should get, in a few waves, before keys are no longer split."""
 _LEAST_SPLIT_KEYS, _MOST_SPLITS = 256, 256
-OVERRIDE: dict = {}
 
 
 class Tiles(NamedTuple):
@@ -53,12 +53,7 @@ class Tiles(NamedTuple):
 
 
 def for_forward(task: AttentionTask, loader: Loader) -> Tiles:
-    tiles = _for_forward(task, loader)
-    return tiles._replace(**OVERRIDE.get("forward", {}))
-
-
-def _for_forward(task: AttentionTask, loader: Loader) -> Tiles:
-    engine = _engine(task, loader, task.q, *(() if task.paging else (task.k, task.v)))
+    engine = _engine(task, loader, not task.paging and _suit_tma(task.q, task.k, task.v))
     width = _padded(task.v, engine)
     if engine == "sm90":
         widest = max(width, _padded(task.q, engine))
@@ -77,15 +72,9 @@ def _for_forward(task: AttentionTask, loader: Loader) -> Tiles:
 
 
 def for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Tiles]:
-    a, b = _for_backward(task, loader)
-    return a._replace(**OVERRIDE.get("queries", {})), b._replace(**OVERRIDE.get("keys", {}))
-
-
-def _for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Tiles]:
     """Of the kernel whose rows are queries, and of the one whose rows are keys."""
-    engine = _engine(task, loader, task.q, task.k, task.v, task.grad)
-    if engine == "sm90" and max(task.q.shape[-1], task.v.shape[-1]) > 128:
-        engine = "mma"  # The sums of d_k and d_v would not fit in a warpgroup's registers.
+    has_registers = max(task.q.shape[-1], task.v.shape[-1]) <= 128  # In a warpgroup, for the sums of d_k and d_v.
+    engine = _engine(task, loader, has_registers and _suit_tma(task.q, task.k, task.v, task.grad))
     widths = _padded(task.q, engine), _padded(task.v, engine)
     is_small, shrink = max(widths) <= 64, 1 + _is_busy(task)
     if engine == "sm90":
@@ -111,10 +100,8 @@ def splits_for(task: AttentionTask, tiles: Tiles, work_tiles: int, loader: Loade
     if tiles.engine == "sm90":
         return 1
     keys = task.paging.capacity if task.paging else task.k.shape[1]
-    wanted = loader.multiprocessors * OVERRIDE.get("split_warps", _SPLIT_WARPS) // tiles.warps**2
-    most = symbolic.apply(min, keys, task.scores.before + task.q.shape[1]) // OVERRIDE.get(
-        "split_keys", _LEAST_SPLIT_KEYS
-    )
+    wanted = loader.multiprocessors * _SPLIT_BLOCKS[tiles.warps]
+    most = symbolic.apply(min, keys, task.scores.before + task.q.shape[1]) // _LEAST_SPLIT_KEYS
     return symbolic.apply(min, wanted // work_tiles, most, _MOST_SPLITS)
 
 
@@ -122,15 +109,14 @@ def vec_of(operand: Operand) -> int:
     return widest_vec(VECTOR_BYTES // operand.dtype.itemsize, operand.shape[-1], operand)
 
 
-def _engine(task: Task, loader: Loader, *piped: Operand) -> Engine:
+def _engine(task: Task, loader: Loader, suits_sm90: bool) -> Engine:
     if loader.capability < AMPERE or task.q.dtype not in PAIRS or task.k.dtype != task.q.dtype:
         return "plain"
-    has_tma = loader.capability == HOPPER and len(piped) > 1 and all(map(_suits_tma, piped))
-    return "sm90" if has_tma and _tokens(task) >= LEAST_SM90_TOKENS else "mma"
+    return "sm90" if loader.capability == HOPPER and suits_sm90 and _tokens(task) >= LEAST_SM90_TOKENS else "mma"
 
 
-def _suits_tma(operand: Operand) -> bool:
-    return operand.strides[1] > 0 and lines_of(operand.permuted([0, 2, 1, 3])) == 3
+def _suit_tma(*operands: Operand) -> bool:
+    return all(x.strides[1] > 0 and lines_of(x.permuted([0, 2, 1, 3])) == 3 for x in operands)
 
 
 def _tokens(task: Task) -> int:

@@ -179,7 +179,7 @@ def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sched
         (row, first + element) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for element in range(0, 2, vec)
     ]
     sums = layout([QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [QUAD_COLUMNS], vectors)
-    kind = Tag(Wgmma(matmul.x.dtype.name, BOX, *(Boxes(BOX, bool(each.transposed.value)) for each in (x, weight))))
+    kind = Tag(Wgmma(matmul.x.dtype.name, BOX, Boxes(BOX, x.transposed.value), Boxes(BOX, weight.transposed.value)))
     residency = Residency(Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX)
     shape = Tag((real.arithmetic, choice.columns // 4, 2))
     block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)

@@ -216,6 +216,8 @@ class Merge(NamedTuple):
     splits: Any
     layout: Any
     """Its rows are splits."""
+    stored: Any
+    """The AxisLayout of the same columns in y's vectors."""
     factor: Any
     unit: Any
     """From a peak to an exponent of 2, and to a logit."""

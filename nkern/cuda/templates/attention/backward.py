@@ -54,7 +54,7 @@ def run_queries(
 @cuda.jit(device=True, forceinline=True)
 def run_keys(
     schedule: Schedule, scoring: Scoring, shape: Any, k: Staged, v: Staged, q: Staged, grad: Staged,
-    statistics: Statistics, copying: tuple[Matrix, ThreadLayout], d_k: Rows | None, d_v: Rows | None,
+    statistics: Statistics, target: Matrix, copying: ThreadLayout, d_k: Rows | None, d_v: Rows | None,
 ) -> None:  # fmt: skip
     """It steps through the queries of each head of the group in turn. Large heads take a launch for each gradient."""
     work = work_of(schedule, block_index())
@@ -65,7 +65,7 @@ def run_keys(
     if head < beyond:
         fetch_tile(k, schedule, work)
         fetch_tile(v, schedule, work)
-        _fetch_queries(q, statistics, copying, schedule, work, head, column)
+        _fetch_queries(q, statistics, target, copying, schedule, work, head, column)
     while head < beyond:
         await_fetches(q)
         fetch_step(grad, schedule, work, head, column)
@@ -78,7 +78,7 @@ def run_keys(
             sync_block()
         head, column = next_step(schedule, work, head, column)
         if head < beyond:
-            _fetch_queries(q, statistics, copying, schedule, work, head, column)
+            _fetch_queries(q, statistics, target, copying, schedule, work, head, column)
         if d_v is not None:
             value_sums = add_weighted(value_sums, weights, grad)
     store_gradient(d_k, key_sums, scoring.scale, scoring, schedule, work)
@@ -87,12 +87,10 @@ def run_keys(
 
 @cuda.jit(device=True, forceinline=True)
 def _fetch_queries(
-    q: Staged, statistics: Statistics, copying: tuple[Matrix, ThreadLayout], schedule: Schedule, work: Work, head: int,
+    q: Staged, statistics: Statistics, target: Matrix, copying: ThreadLayout, schedule: Schedule, work: Work, head: int,
     column: int,
 ) -> None:  # fmt: skip
     fetch_step(q, schedule, work, head, column)
-    target, layout = copying
-    own, source = placed(layout.columns, column), over(statistics_of(statistics, work, head, column), layout, 0, 0)
-    cp_async_zfill(
-        only(source, below(own.steps, work.stop - own.first)), over(moved(target, shared_memory()), layout, 0, 0)
-    )
+    own, source = placed(copying.columns, column), over(statistics_of(statistics, work, head, column), copying, 0, 0)
+    wanted = only(source, below(own.steps, work.stop - own.first))
+    cp_async_zfill(wanted, over(moved(target, shared_memory()), copying, 0, 0))

@@ -19,7 +19,7 @@ from nkern.cuda.templates.attention.softmax import normalised
 
 
 @cuda.jit(device=True, forceinline=True)
-def run_merge(merge: Merge, matrices: Any, own: Any) -> None:
+def run_merge(merge: Merge, matrices: Any) -> None:
     """The Matrices have a row for each split: of the splits' y, peak and mass, and of the merged y and any lse."""
     number = (block_index() * merge.threads + thread_index()) // WARP
     if number >= merge.count:
@@ -46,7 +46,7 @@ def run_merge(merge: Merge, matrices: Any, own: Any) -> None:
         mass += reduced(plus, (weights,))
     sums, mass = across_warp(sums, MERGE_LANES, plus), across_warp(mass, MERGE_LANES, plus)
     if thread_index() % MERGE_LANES == 0:
-        target = at(y, single(0), placed(own, chunk * merge.span))
+        target = at(y, single(0), placed(merge.stored, chunk * merge.span))
         store(target, regrouped(normalised(sums, mass), target))
         _store_lse(lse, columns.first, peak * merge.unit + log(mass))
 
