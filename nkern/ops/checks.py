@@ -78,6 +78,10 @@ def finite(plan: Plan, name: str, value: Any, least: float = -math.inf, most: fl
     raise ValueError(f"{plan.op}: {name} is {value!r}, expected a finite number{bound}")
 
 
+def softcap(plan: Plan, value: Any) -> float | None:
+    return None if value is None else finite(plan, "softcap", value, 1e-30)  # Kernels multiply by its reciprocal.
+
+
 def integer(plan: Plan, name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral):
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer")

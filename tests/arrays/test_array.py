@@ -130,7 +130,7 @@ def test_asarray_converts_what_is_not_yet_storage(obj, dtype, want):
     [
         (lambda: nk.asarray("text"), TypeError, "asarray: obj is a str"),
         (lambda: nk.asarray([[1], [2, 3]]), nk.ShapeError, "asarray: obj is a ragged list"),
-        (lambda: nk.asarray([True]), nk.DTypeError, "asarray: obj is bool"),
+        (lambda: nk.asarray(np.ones(1, "int16")), nk.DTypeError, "asarray: obj is int16"),
         (lambda: nk.empty((2, -1)), nk.ShapeError, "empty: shape is"),
         (lambda: nk.zeros(2.0), TypeError, "zeros: shape is 2.0"),
         (lambda: nk.zeros(2, dtype="int8"), nk.DTypeError, "zeros: dtype is int8"),

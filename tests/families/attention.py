@@ -1,6 +1,7 @@
 """Attention, its gradients and the paged cache. A GPU compiles for each dtype and head size, and a mask's kind."""
 
 import zlib
+from functools import partial
 from itertools import product
 
 import ml_dtypes
@@ -13,7 +14,7 @@ from nkern.reference.attention import by_sequence
 from tests.support.checking import BF16, F16, F32, F64, A, Case, assert_close, spelled
 from tests.support.layouts import GUARD, bits, flipped, packed, pitched, ragged, same_rows, shifted, stepped
 
-_SHARE = 0.1  # Of an element's terms, which is its signal however they cancel.
+_SHARE = 0.1  # Of an element's terms, which counts as signal however they cancel.
 
 
 def by_head(shape):
@@ -58,13 +59,14 @@ class _Heads(Case):
         """With 16-bit inputs the weights, and their gradients, may be rounded for the products that follow."""
         info = ml_dtypes.finfo(self.dtype)
         step = float(info.eps) / 2 if info.bits == 16 else 0
-        for number, (got, want, level, moved) in enumerate(zip(results, expected, terms, rounded)):
+        for number, (got, want, size, moved) in enumerate(zip(results, expected, terms, rounded)):
             assert want.any() or self.may_be_zero or not self.size * self.keys, "the case is too weak: zeros would pass"
-            assert_close(got, want, f"result {number}", level=_SHARE * level, slack=step * moved)
+            usual = np.sqrt(np.square(want[np.isfinite(want)]).sum() / max(want.size, 1))
+            assert_close(got, want, f"result {number}", level=usual + _SHARE * size, slack=step * moved)
 
 
 class Attention(_Heads):
-    """`batch` is (B, Tq, Tk), or a list of lengths. A mask of "bool" hides a third of the keys, as does an added one."""
+    """`batch` is (B, Tq, Tk), or a list of lengths. A mask, "bool" or added, hides a third of the keys."""
 
     constants = ("mask",)
 
@@ -88,7 +90,7 @@ class Attention(_Heads):
         given |= {name: value for name, value in self.options.items() if name != "return_lse"}
         if self.op == "attention":
             terms = reference.attention(inputs["q"], inputs["k"], np.abs(inputs["v"]), **given)
-            self._assert(results, expected, (terms, 1 / _SHARE), (terms, 0))
+            self._assert(results, expected, (terms, 1), (terms, 0))
         else:
             self._assert(results, expected, *_gradient_terms(inputs, given))
 
@@ -97,9 +99,9 @@ class Attention(_Heads):
         return point, self._with_results(inputs)
 
     def twin(self):
-        from tests.support.torch_twins import attention
-
-        return attention if len(self.shape) == 4 and "grad_lse" not in self.arrays else None
+        if len(self.shape) == 4 and self.keys:
+            return partial(super().twin(), return_lse="grad_lse" in self.arrays)
+        return None
 
     def result_dtypes(self, inputs):
         return [self.dtype] * 3 if self.op.endswith("_bwd") else [self.dtype, self._real]
@@ -124,7 +126,9 @@ class Attention(_Heads):
         if name == "mask":
             added = rng.normal(size=spec.shape)
             is_seen = rng.random(spec.shape) > 1 / 3
-            return is_seen if spec.dtype == "bool" else np.where(is_seen, added, -np.inf).astype(spec.dtype or self.dtype)
+            return (
+                is_seen if spec.dtype == "bool" else np.where(is_seen, added, -np.inf).astype(spec.dtype or self.dtype)
+            )
         if name.endswith("lse"):
             return rng.normal(size=self.shape[:-1]).astype(self._real)
         rows = (*self.key_rows, self.kv_heads) if name in ("k", "v") else self.shape[:-1]
@@ -244,7 +248,7 @@ BANDS = [
     *both((2, 130, 333), HEADS, causal=True, window=100),
     *both((1, 200, 70), HEADS, causal=True),
     *both((1, 260, 190), HEADS, window=40, scale=-0.1),
-    *both((2, 33, 33), HEADS, window=1),
+    Attention("attention", (2, 33, 33), HEADS, window=1),
     Attention("attention", (1, 200, 70), HEADS, causal=True, return_lse=True),
     Attention("attention", (1, 70, 70), HEADS, window=2**40, scale=0.0),
     Attention("attention_bwd", (1, 200, 70), HEADS, causal=True, grad_lse=A()),

@@ -1,6 +1,5 @@
 """Attention's conventions, with the answers written out; drawn cases; and the cases that ONNX publishes."""
 
-
 import hypothesis
 import numpy as np
 import pytest

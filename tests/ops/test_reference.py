@@ -33,7 +33,8 @@ def assert_same(ours, theirs):
     for mine, other in zip(ours, theirs, strict=True):
         assert (mine is None) == (other is None)
         if mine is not None:
-            np.testing.assert_allclose(mine, other.detach().numpy(), rtol=0, atol=1e-10 * np.abs(mine).max())
+            size = np.abs(mine[np.isfinite(mine)]).max()
+            np.testing.assert_allclose(mine, other.detach().numpy(), rtol=0, atol=1e-10 * size)
 
 
 @pytest.mark.parametrize("case", gradients_among(EVERY_OP + OPTIONS), ids=str)

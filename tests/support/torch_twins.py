@@ -53,8 +53,10 @@ def attention(q, k, v, causal=False, scale=None, window=None, softcap=None, mask
     if mask is not None:
         scores, is_seen = (scores, is_seen & mask) if mask.dtype == torch.bool else (scores + mask, is_seen)
     scores = scores.where(is_seen, -torch.inf)
-    y = (scores.softmax(-1) @ v).transpose(1, 2)
-    return (y, scores.logsumexp(-1).transpose(1, 2)) if return_lse else y
+    sees_any = scores.isfinite().any(-1, keepdim=True)
+    scores = scores.where(sees_any, 0)
+    y, lse = scores.softmax(-1) * sees_any @ v, scores.logsumexp(-1).where(sees_any[..., 0], -torch.inf)
+    return (y.transpose(1, 2), lse.transpose(1, 2)) if return_lse else y.transpose(1, 2)
 
 
 def gate(activation):
@@ -66,6 +68,7 @@ def after_add(norm):
 
 
 TORCH = {op: functional(op) for op in OPS if hasattr(F, op)} | {
+    "attention": attention,
     "squared_relu": lambda x: x.relu().square(),
     "silu_mul": gate(F.silu),
     "gelu_mul": gate(F.gelu),

@@ -4,10 +4,7 @@ import math
 import numbers
 from typing import Any
 
-import numpy as np
-
 from nkern.core.dtypes import BOOL, INT32, INT64, UINT8
-from nkern.core.scalars import as_float, is_number
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
 from nkern.ir.attention import (
@@ -188,10 +185,7 @@ def _scores(plan: Plan, q: Operand, mask: Maybe, causal: Any, scale: Any, window
         raise ValueError(f"{plan.op}: causal is {causal!r}, expected True or False")
     if window is not None and (isinstance(window, bool) or not isinstance(window, numbers.Integral) or window < 1):
         raise ValueError(f"{plan.op}: window is {window!r}, expected an integer of at least 1, or None")
-    if softcap is not None:
-        if not (is_number(softcap) and as_float(softcap) >= float(np.finfo(plan.arithmetic).tiny)):
-            raise ValueError(f"{plan.op}: softcap is {softcap!r}, expected a positive number, or None")
-        softcap = checks.finite(plan, "softcap", softcap)
+    softcap = checks.softcap(plan, softcap)
     scale = int(q.shape[-1]) ** -0.5 if scale is None else checks.finite(plan, "scale", scale)
     reach = UNBOUNDED if window is None else min(int(window) - 1, UNBOUNDED)
     return Scores(scale, softcap, reach, 0 if causal else reach, mask)

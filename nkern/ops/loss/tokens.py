@@ -14,7 +14,6 @@ from nkern.ops.reduction import sum_first_axis
 OPTIONS = {"ignore_index": int, "reduction": str, "label_smoothing": float, "softcap": float | None, "z_loss": float}
 
 _LARGEST_INDEX = 2**31 - 1
-_LEAST_CAP = 1e-30  # The kernels multiply by its reciprocal.
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Tokens:
         checks.one_of(plan, "reduction", reduction, ("mean", "sum", "none"))
         scalars = {
             "smoothing": checks.finite(plan, "label_smoothing", smoothing, 0, 1),
-            "softcap": None if softcap is None else checks.finite(plan, "softcap", softcap, _LEAST_CAP),
+            "softcap": checks.softcap(plan, softcap),
             "z_loss": checks.finite(plan, "z_loss", z_loss),
         }
         checks.indices(plan, target, classes, ignore_index)

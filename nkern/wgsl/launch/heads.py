@@ -78,7 +78,9 @@ class Batch:
         return {name: found[name] for name in names.split()}
 
     def step(self, plan: Plan[WebGpu], template: str, inputs: Operands, outputs: Operands, groups: int) -> Step:
-        constants: dict[str, Any] = dict(zip(("turns", "value_turns"), self.turns), packs_halves=plan.device.tuning.packs_halves)
+        constants: dict[str, Any] = dict(
+            zip(("turns", "value_turns"), self.turns), packs_halves=plan.device.tuning.packs_halves
+        )
         constants |= {"capped": bool(self.scores and self.scores.softcap is not None), "activation": ""}
         absent: Operands = {name: None for name in ("sequences", "table", "lengths") if name not in inputs | outputs}
         return Step(template, constants, (1, 1), inputs | absent, outputs, self.numbers, groups, short_quads=False)
