@@ -9,7 +9,7 @@ from nkern.cuda.params.mma import Turn
 from nkern.cuda.primitives.hopper import settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
 from nkern.cuda.templates.attention.gradients import column_statistic, query_statistics, store_gradient, weights_of
-from nkern.cuda.templates.attention.roles import own_rows, worked_out
+from nkern.cuda.templates.attention.roles import await_tensor_cores, own_rows, pass_tensor_cores, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.work import next_step
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
@@ -25,8 +25,10 @@ def by_queries(
     column, sums = work.start, blank(k.sums)
     while column < max(work.stop, work.start + 1):
         keys, values = await_full(k.pipeline, step), await_full(v.pipeline, step)
+        await_tensor_cores(roles)
         products = wgmma(blank(shape), queries, keys, k.dotted)
         d_weights = wgmma(blank(shape), grads, values, v.dotted)
+        pass_tensor_cores(roles)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, work.head, column)
         weights = worked_out(weights_of(logits, lse, scoring) * slope, k.pipeline, step)
@@ -53,15 +55,16 @@ def by_keys(
     head, column, key_sums, value_sums = work.head * schedule.group.size, work.start, blank(q.sums), blank(grad.sums)
     while head < (work.head + 1) * schedule.group.size:
         queries, grads = await_full(q.pipeline, step), await_full(grad.pipeline, step)
+        await_tensor_cores(roles)
         products = wgmma(blank(shape), keys, queries, q.dotted)
         d_weights = wgmma(blank(shape), values, grads, grad.dotted)
+        pass_tensor_cores(roles)
         memory = await_full(pipeline, step)
-        lse = column_statistic(statistics, memory, 0)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, head, column)
-        weights = worked_out(weights_of(logits, lse, scoring), q.pipeline, step)
-        delta = column_statistic(statistics, memory, 1)
-        d_scores = settled(paired(weights * slope * (wgmma_wait(d_weights) - delta), q.summed))
+        weights = worked_out(weights_of(logits, column_statistic(statistics, memory, 0), scoring), q.pipeline, step)
+        d_weights = wgmma_wait(d_weights) - column_statistic(statistics, memory, 1)
+        d_scores = settled(paired(weights * slope * d_weights, q.summed))
         value_sums = wgmma(value_sums, paired(weights, grad.summed), grads, grad.summed)
         key_sums = wgmma(key_sums, d_scores, queries, q.summed)
         release(pipeline, step.stage)

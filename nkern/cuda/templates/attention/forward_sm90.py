@@ -5,12 +5,10 @@ from typing import Any
 from numba import cuda
 
 from nkern.cuda.params.attention import Roles, Schedule, Work
-from nkern.cuda.params.hardware import WARP
-from nkern.cuda.params.mma import WARPGROUP, Turn
-from nkern.cuda.primitives.hopper import barrier_arrive, barrier_sync, settled, wgmma, wgmma_wait, wgmma_wait_previous
+from nkern.cuda.params.mma import Turn
+from nkern.cuda.primitives.hopper import settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
-from nkern.cuda.primitives.threads import warp_index
-from nkern.cuda.templates.attention.roles import own_rows, worked_out
+from nkern.cuda.templates.attention.roles import await_tensor_cores, own_rows, pass_tensor_cores, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.softmax import absorb, decayed, store_results, unseen
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
@@ -31,10 +29,10 @@ def forward(
         last, step, column = step, next_turn(k.pipeline, step), column + schedule.tile_columns
         keys, values = await_full(k.pipeline, step), await_full(v.pipeline, last)
         sums, pairs = settled(sums), settled(pairs)
-        _await_tensor_cores(roles)
+        await_tensor_cores(roles)
         products = wgmma(products, queries, keys, k.dotted)
         sums = wgmma(sums, pairs, values, v.summed)
-        _pass_tensor_cores(roles)
+        pass_tensor_cores(roles)
         wgmma_wait_previous()
         products = settled(products)
         release(k.pipeline, step.stage)
@@ -49,17 +47,3 @@ def forward(
     release(v.pipeline, step.stage)
     store_results(results, sums, softmax, scoring, schedule, work)
     return next_turn(k.pipeline, step)
-
-
-@cuda.jit(device=True, forceinline=True)
-def _await_tensor_cores(roles: Roles) -> None:
-    """The warpgroups start their products in turn, so that each one's softmax runs under another's products."""
-    if roles.pingpong:
-        barrier_sync(1 + warp_index() * WARP // WARPGROUP, 2 * WARPGROUP)
-
-
-@cuda.jit(device=True, forceinline=True)
-def _pass_tensor_cores(roles: Roles) -> None:
-    if roles.pingpong:
-        following = 1 + warp_index() * WARP // WARPGROUP
-        barrier_arrive(1 + (following if following < roles.warpgroups else 0), 2 * WARPGROUP)

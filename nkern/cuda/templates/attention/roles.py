@@ -15,6 +15,7 @@ from nkern.cuda.params.mma import BOX, BOX_BYTES, WARPGROUP, Pipeline, Turn
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.hopper import (
     barrier_arrive,
+    barrier_sync,
     bulk_load,
     elect_one,
     give_registers,
@@ -68,6 +69,20 @@ def run_roles(
 def own_rows(memory: int) -> int:
     """Where this warpgroup's rows of a held operand start."""
     return memory + warp_index() * WARP // WARPGROUP * BOX_BYTES
+
+
+@cuda.jit(device=True, forceinline=True)
+def await_tensor_cores(roles: Roles) -> None:
+    """The warpgroups start their products in turn, so that each one's softmax runs under another's products."""
+    if roles.pingpong:
+        barrier_sync(1 + warp_index() * WARP // WARPGROUP, 2 * WARPGROUP)
+
+
+@cuda.jit(device=True, forceinline=True)
+def pass_tensor_cores(roles: Roles) -> None:
+    if roles.pingpong:
+        following = 1 + warp_index() * WARP // WARPGROUP
+        barrier_arrive(1 + (following if following < roles.warpgroups else 0), 2 * WARPGROUP)
 
 
 @cuda.jit(device=True, forceinline=True)
