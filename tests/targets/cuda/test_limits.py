@@ -68,7 +68,9 @@ def blank(dtype, *shape):
 
 
 def blanks(arrays):
-    return {name: blank(values.dtype, *values.shape) for name, values in arrays.items()}
+    return {
+        name: blank("uint8" if values.dtype == bool else values.dtype, *values.shape) for name, values in arrays.items()
+    }
 
 
 def row_kernels(dtype):
