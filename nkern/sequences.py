@@ -28,6 +28,8 @@ class Sequences:
 
     def __init__(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
         self._tables: dict[Device, tuple[Array, Array]] = {}
+        self._tensors: dict[Any, Any] = {}
+        """The table again, by torch's device, for autograd to keep."""
         self._recorded_slots: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._set(*_checked("Sequences", lengths, slots))
 
@@ -60,6 +62,8 @@ class Sequences:
         self._set(new_lengths, new_slots)
         for table, _ in self._tables.values():
             self._upload(table)
+        for tensor in self._tensors.values():
+            tensor.copy_(tensor.new_tensor(self._table))
 
     def __len__(self) -> int:
         return len(self._lengths)
@@ -72,19 +76,30 @@ class Sequences:
 
     def _set(self, lengths: np.ndarray, slots: np.ndarray) -> None:
         self._lengths, self._slots = lengths, slots
+        self._table = np.stack([np.cumsum(lengths) - lengths, lengths, slots, 0 * slots], 1).astype(INT32)
         self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
 
-    def _tables_for(self, state: Any, op: str, name: str) -> tuple[Array, Array]:
-        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot."""
-        layout, slots = adapters.layout_of(state, f"{op}: {name}"), self._sizes[2]
-        if layout.shape and layout.shape[0] < slots:
-            raise ShapeError(f"{op}: slot {slots - 1} is out of range for {name} of shape {layout.shape}")
-        if (recorder := hooks.recorder()) and layout.shape:
-            limits = self._recorded_slots
-            limits[recorder.graph] = min(layout.shape[0], limits.get(recorder.graph, _MOST))
-        return self._tables_on(layout.device)
+    def _tables_for(self, state: Any, op: str, name: str, axes: int = 2) -> tuple[Array, Array]:
+        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot.
 
-    def _tables_on(self, device: Device) -> tuple[Array, Array]:
+        One with other than `axes` axes is left for the planner to refuse, which can say what shape it should have.
+        """
+        layout = adapters.layout_of(state, f"{op}: {name}")
+        if len(layout.shape) == axes:
+            self._check_slots(layout.shape, op, name)
+        return self._tables_on(layout.device, *layout.shape[:1])
+
+    def _check_slots(self, shape: tuple[int, ...], op: str, name: str) -> None:
+        if shape[0] < (slots := self._sizes[2]):
+            raise ShapeError(f"{op}: slot {slots - 1} is out of range for {name} of shape {tuple(shape)}")
+
+    def _note_use(self, slots: int = _MOST) -> None:
+        """By an op that has so many slots."""
+        if recorder := hooks.recorder():
+            self._recorded_slots[recorder.graph] = min(slots, self._recorded_slots.get(recorder.graph, _MOST))
+
+    def _tables_on(self, device: Device, slots: int = _MOST) -> tuple[Array, Array]:
+        self._note_use(slots)
         if device not in self._tables:
             count, tokens, _ = self._sizes
             self._upload(both := Array._allocate(Layout.packed(device, INT32, (4 * count + 2 * tokens,))))
@@ -94,10 +109,9 @@ class Sequences:
 
     def _upload(self, table: Array) -> None:
         """The marks follow the table in its memory."""
-        lengths, slots = self._lengths, self._slots
-        starts, marks = np.cumsum(lengths) - lengths, np.tile([-1, 0], (self._sizes[1], 1))
-        marks[starts[lengths > 0]] = np.stack([slots, lengths], 1)[lengths > 0]
-        words = np.concatenate([np.stack([starts, lengths, slots, 0 * slots], 1).ravel(), marks.ravel()])
+        used, marks = self._table[self._lengths > 0], np.tile([-1, 0], (self._sizes[1], 1))
+        marks[used[:, 0]] = used[:, [2, 1]]
+        words = np.concatenate([self._table.ravel(), marks.ravel()])
         if words.size:
             table._layout.device.upload(table._address, words.astype(INT32).view(UINT8))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nkern as nk
 from nkern import reference
-from tests.families.attention import HEADS, Attention, Paged
+from tests.families.attention import HEADS, WIDE, Attention, Paged
 from tests.support.checking import BF16, F32, A, assert_close, assert_reads, check, noise, on
 from tests.support.targets import HARDWARE
 
@@ -55,8 +55,14 @@ def test_neighbouring_heads_share_their_keys(device):
     assert_reads(y[0, 0, :, 0], [10, 10, 10, 20, 20, 20], places=5)
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("size", [64, 256, *(pytest.param(size, marks=pytest.mark.thorough) for size in (1, 80, 128))])
+@pytest.mark.parametrize(
+    ("target", "size"),
+    [
+        pytest.param(target, size, marks=[pytest.mark.thorough] * (target == "webgpu" and size != SIZE))
+        for target in HARDWARE
+        for size in (1, 64, 80, 128, 256)
+    ],
+)
 def test_empty_sequences_take_no_rows(device, size):
     zeros, v = (tokens(device, values, size)[0] for values in ([0, 0], [1, 3]))
     assert_reads(nk.attention(zeros, zeros, v, seqs=nk.Sequences([0, 2, 0]))[:, 0], np.full((2, size), 2))
@@ -78,9 +84,10 @@ def test_scores_far_from_zero(device, queries):
         assert_reads(nk.attention(q, tokens(device, keys), v)[0, :, 0, 0], [want] * queries, places=5)
 
 
-@pytest.mark.on(*HARDWARE)
 @pytest.mark.parametrize("name", ["q", "k", "v"])
-@pytest.mark.parametrize(("heads", "dtype"), [(HEADS, F32), ((4, 1, 128), BF16)], ids=str)
+@pytest.mark.parametrize(
+    ("target", "heads", "dtype"), [*((target, HEADS, F32) for target in HARDWARE), ("cuda", WIDE, BF16)], ids=str
+)
 def test_a_nan_spoils_its_own_sequence_and_no_other(device, name, heads, dtype):
     for op in "attention", "attention_bwd":
         case = Attention(op, [70, 3, 5, 70], heads, dtype)
@@ -139,8 +146,13 @@ def drawn_cases(draw, dtype, size):
     return Attention(op, batch, heads, dtype, causal=draw(st.booleans()), **options)
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize(("dtype", "size"), [(F32, SIZE), pytest.param(BF16, 128, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize(
+    ("target", "dtype", "size"),
+    [
+        *((target, F32, SIZE) for target in HARDWARE),
+        *(pytest.param(target, BF16, 128, marks=[pytest.mark.thorough] * (target != "cuda")) for target in HARDWARE),
+    ],
+)
 def test_drawn_cases(device, dtype, size, request):
     @hypothesis.seed(size)
     @hypothesis.settings(

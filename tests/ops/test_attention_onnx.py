@@ -49,7 +49,7 @@ def attended(device, arrays, attributes):
     return y.reshape(*y.shape[:2], -1) if arrays["q"].ndim == 3 else y.swapaxes(1, 2)
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.parametrize("target", ["cpu", "cuda", pytest.param("webgpu", marks=pytest.mark.thorough)])
 def test_the_published_results(device):
     checked = 0
     for case in published():

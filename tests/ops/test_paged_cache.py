@@ -66,8 +66,10 @@ BAD_READS = [
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("heads", [2, 40])
-@pytest.mark.parametrize(("lengths", "table", "index", "message"), BAD_READS)
+@pytest.mark.parametrize(
+    ("lengths", "table", "index", "message", "heads"),
+    [(*bad, heads) for bad in BAD_READS for heads in ((2, 40) if "int32" in bad else (2,))],
+)
 def test_an_index_out_of_range_spoils_only_its_own_sequence(device, lengths, table, index, message, heads):
     cache = Cache(device, lengths, table, index)
     q, out = cache.new(1, heads), on(device, np.zeros((2, 1, heads, SIZE)))

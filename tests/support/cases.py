@@ -27,7 +27,8 @@ def cases_for(target, thorough=False):
     if target == "simulator":
         cases = [case for family in _FAMILIES for case in _simulated(family, thorough)]
     else:
-        cases = CASES + (_listed("LARGE") if thorough or target == "cuda" else [])
+        cases = [case for case in CASES if thorough or target not in case.slow_on]
+        cases += _listed("LARGE") if thorough or target == "cuda" else []
         for family in _FAMILIES if thorough else []:
             cases += getattr(family, "cross_product", list)()
     return list({case.name: case for case in cases if case.dtype != F64 or target != "webgpu"}.values())

@@ -13,7 +13,8 @@ _LIBRARY = torch.library.Library("nkern", "DEF")
 
 
 def _declare(op: Schema) -> None:
-    arrays = [f"Tensor{'' if name in op.required else '?'} {name}" for name in op.inputs]
+    marks = [f"(a{arg}!)" * (arg in op.updated) + "?" * (name not in op.required) for arg, name in enumerate(op.inputs)]
+    arrays = [f"Tensor{mark} {name}" for mark, name in zip(marks, op.inputs)]
     parameters = arrays + [f"{SPELLINGS[kind]} {name}" for name, kind in op.options.items()]
     results = "Tensor" if op.results == 1 else f"({', '.join(['Tensor'] * op.results)})"
     _LIBRARY.define(f"{op.key}({', '.join(parameters)}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
@@ -27,7 +28,7 @@ def _declare(op: Schema) -> None:
 
         assert op.shapes
         found = op.shapes(**dict(zip([*op.inputs, *op.options], given)))
-        return empty(found) if op.results == 1 else tuple(map(empty, found))
+        return empty(found) if op.results == 1 else tuple(map(empty, found)) or None
 
     for device in ("CPU", "CUDA"):
         _LIBRARY.impl(op.key, run, device)

@@ -39,21 +39,30 @@ _PAGED = Op(
     shapes=lambda q, v_pages, **_: _shapes(q, v_pages)[0],
 )  # fmt: skip
 _APPEND = Op(
-    "append_kv", plans.append, "k v k_pages! v_pages! page_table lengths! sequences?", family="attention", results=0
-)
+    "append_kv", plans.append, "k v k_pages! v_pages! page_table lengths! sequences?", family="attention", results=0,
+    shapes=lambda **_: (),
+)  # fmt: skip
 
 
-def _table(op: Op, seqs: Sequences | None, name: str, packed: AnyArray, page_table: AnyArray = None) -> AnyArray:
-    """The table of `seqs`, which must fill the rows of `packed`."""
-    if seqs is None or packed is None:
+def _table(op: Op, seqs: Sequences | None, packed: tuple[Any, ...], page_table: AnyArray = None) -> AnyArray:
+    """The table of `seqs`, which must fill the rows of the first of `packed`, and have its slots in `page_table`."""
+    first, name = packed[0], "k" if op is _APPEND else "q"
+    if seqs is None or first is None:
         return None
     if not isinstance(seqs, Sequences):
         raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")
-    layout = adapters.layout_of(packed, f"{op.name}: {name}")
-    is_paged = page_table is not None
-    table, marks = seqs._tables_for(page_table, op.name, "page_table") if is_paged else seqs._tables_on(layout.device)
-    if len(layout.shape) == 3 and (rows := layout.shape[0]) != marks.shape[0]:
-        raise ShapeError(f"{op.name}: the lengths of seqs sum to {marks.shape[0]}, expected {name}'s {rows} rows")
+    if adapters.is_tensor(first) and any(map(adapters.is_watched, packed)):
+        from nkern.interop.torch.sequences import table_beside
+
+        shape, table = first.shape, table_beside(seqs, first)
+        if page_table is not None:
+            seqs._check_slots(page_table.shape, op.name, "page_table")
+    else:
+        layout = adapters.layout_of(first, f"{op.name}: {name}")
+        is_paged, shape = page_table is not None, layout.shape
+        table, _ = seqs._tables_for(page_table, op.name, "page_table") if is_paged else seqs._tables_on(layout.device)
+    if len(shape) == 3 and shape[0] != (tokens := seqs._sizes[1]):
+        raise ShapeError(f"{op.name}: the lengths of seqs sum to {tokens}, expected {name}'s {shape[0]} rows")
     return table
 
 
@@ -80,7 +89,7 @@ def attention(
     """
     if mask is not None and adapters.is_tracked(mask):
         raise RuntimeError("attention: mask requires grad, expected one that does not, as it has no gradient")
-    arrays = q, k, v, mask, _table(_ATTENTION, seqs, "q", q)
+    arrays = q, k, v, mask, _table(_ATTENTION, seqs, (q, k, v))
     outs = out if return_lse or out is None else (out, None)
     results = _ATTENTION.run(arrays, (causal, scale, window, softcap), outs)
     return results if return_lse else results[0]
@@ -100,7 +109,7 @@ def attention_bwd(
     >>> nk.attention_bwd(zeros + 1, zeros, zeros, zeros, y, lse, causal=True)[2].ravel()
     array([1.5, 0.5])
     """
-    arrays = grad, q, k, v, y, lse, grad_lse, mask, _table(_BWD, seqs, "q", q)
+    arrays = grad, q, k, v, y, lse, grad_lse, mask, _table(_BWD, seqs, (q,))
     return _BWD.run(arrays, (causal, scale, window, softcap), out)
 
 
@@ -119,7 +128,7 @@ def append_kv(
     >>> pages[0].ravel(), lengths
     (array([7., 0., 0., 7.]), array([3]))
     """
-    _APPEND.run((k, v, k_pages, v_pages, page_table, lengths, _table(_APPEND, seqs, "k", k, page_table)), (), None)
+    _APPEND.run((k, v, k_pages, v_pages, page_table, lengths, _table(_APPEND, seqs, (k,), page_table)), (), None)
 
 
 def paged_attention(
@@ -136,5 +145,5 @@ def paged_attention(
     >>> nk.paged_attention(np.zeros((1, 1, 1, 1)), v_pages, v_pages, np.array([[0]]), np.array([2])).ravel()
     array([2.])
     """
-    arrays = q, k_pages, v_pages, page_table, lengths, _table(_PAGED, seqs, "q", q, page_table)
+    arrays = q, k_pages, v_pages, page_table, lengths, _table(_PAGED, seqs, (q,), page_table)
     return _PAGED.run(arrays, (scale, window, softcap), out)

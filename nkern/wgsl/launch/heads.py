@@ -53,8 +53,9 @@ class Batch:
         if paging := self.paging:
             numbers |= {"pages": paging.pages, "page_size": paging.page_size, "columns": paging.table.shape[1]}
         if scores := self.scores:
-            softcap = 1.0 if scores.softcap is None else scores.softcap
-            return numbers | {"before": scores.before, "after": scores.after, "scale": scores.scale, "softcap": softcap}
+            softcap, reciprocal = (0.0, 0.0) if scores.softcap is None else (scores.softcap, 1 / scores.softcap)
+            numbers |= {"before": scores.before, "after": scores.after, "scale": scores.scale}
+            numbers |= {"softcap": softcap, "over_softcap": reciprocal}
         return numbers
 
     @property
@@ -78,10 +79,8 @@ class Batch:
         return {name: found[name] for name in names.split()}
 
     def step(self, plan: Plan[WebGpu], template: str, inputs: Operands, outputs: Operands, groups: int) -> Step:
-        constants: dict[str, Any] = dict(
-            zip(("turns", "value_turns"), self.turns), packs_halves=plan.device.tuning.packs_halves
-        )
-        constants |= {"capped": bool(self.scores and self.scores.softcap is not None), "activation": ""}
+        constants = {"activation": "", "packs_halves": plan.device.tuning.packs_halves}
+        constants |= zip(("turns", "value_turns"), self.turns)
         absent: Operands = {name: None for name in ("sequences", "table", "lengths") if name not in inputs | outputs}
         return Step(template, constants, (1, 1), inputs | absent, outputs, self.numbers, groups, short_quads=False)
 
