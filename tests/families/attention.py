@@ -232,6 +232,13 @@ def cached(*arguments, window=None, **given):
     return [Paged("append_kv", *arguments, **given), Paged("paged_attention", *arguments, **given, **options)]
 
 
+def slow_on(targets, *cases):
+    """Where they would need kernels of their own, which take seconds to compile."""
+    for case in cases:
+        case.slow_on = targets
+    return cases
+
+
 HEADS, WIDE = (4, 2, 64), (4, 1, 128)
 LENGTHS = [3, 0, 150, 1, 0, 70, 0]
 
@@ -264,18 +271,23 @@ FEW_QUERIES = [
 
 SIZES = [
     *both((1, 90, 90), (6, 2, 64), causal=True),
-    *both((2, 37, 41), (3, 3, 1)),
-    *both((1, 70, 100), (2, 1, 50, 33), causal=True),
-    *both((1, 70, 100), (2, 2, 256), causal=True),
-    Attention("attention", (1, 1, 300), (2, 2, 256)),
+    Attention("attention", (1, 70, 100), (2, 1, 50, 33), causal=True),
     Attention("attention", (2, 1, 300), (22, 11, 50, 33)),
     Attention("attention", (1, 1, 300), (40, 1, 64)),
+    *slow_on(
+        ["webgpu"],
+        *both((2, 37, 41), (3, 3, 1)),
+        Attention("attention_bwd", (1, 70, 100), (2, 1, 50, 33), causal=True),
+        *both((1, 70, 100), (2, 2, 256), causal=True),
+        Attention("attention", (1, 1, 300), (2, 2, 256)),
+    ),
 ]
 
 MASKS = [
     *both((2, 70, 130), HEADS, mask=A("bool", (2, 1, 1, 130)), causal=True),
     *both((2, 70, 3), HEADS, mask=A("bool", (4, 70, 3))),
-    *both((2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0),
+    Attention("attention", (2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0),
+    *slow_on(["cpu", "webgpu"], Attention("attention_bwd", (2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0)),
 ]
 
 PACKED = [
@@ -285,8 +297,9 @@ PACKED = [
 ]
 
 DTYPES = [
-    *both((2, 130, 200), WIDE, BF16, causal=True),
-    Attention("attention", (1, 130, 130), HEADS, F16),
+    Attention("attention", (2, 130, 200), WIDE, BF16, causal=True),
+    *slow_on(["webgpu"], Attention("attention_bwd", (2, 130, 200), WIDE, BF16, causal=True)),
+    *slow_on(["cpu", "webgpu"], Attention("attention", (1, 130, 130), HEADS, F16)),
     *both((1, 40, 50), (2, 1, 20), F64, causal=True, softcap=2.0),
 ]
 
@@ -299,7 +312,7 @@ VIEWS = [
     *(case for layout in (by_head, fused) for case in both((2, 70, 100), HEADS, F32, layout, causal=True)),
     *both((2, 20, 30), HEADS, F32, stepped),
     Attention("attention", (2, 1, 200), HEADS, F32, by_head),
-    Attention("attention", (2, 70, 100), HEADS, F32, ragged),
+    *slow_on(["webgpu"], Attention("attention", (2, 70, 100), HEADS, F32, ragged)),
     Attention("attention", (2, 70, 70), HEADS, k=A(layout=same_rows), out="q"),
     Attention("attention_bwd", (2, 70, 70), HEADS, out=("grad", "k", "v")),
 ]

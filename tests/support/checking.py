@@ -47,6 +47,8 @@ class Case:
     """The arrays that the op writes, whose new values the reference returns after the results."""
     constants = ()
     """The float arrays that have no gradient."""
+    slow_on = ()
+    """The targets on which it waits for --thorough."""
     spreads_nan = True
     """Whether NaN in an input gives the reference's results."""
 

@@ -8,22 +8,18 @@ const LEAST = -0x1.fffffcp+127f;
 
 // Rounded here for good: merged with the subtraction of the peak, a huge score would not cancel with itself.
 fn score(dots: vec4f) -> vec4f {
-  #if capped
-  let ratio = dots * task.scale / task.softcap;
-  return opt_barrier(unless_nan(ratio, task.softcap * tanh(ratio)));
-  #else
-  return opt_barrier(dots * task.scale);
-  #end
+  var scores = dots * task.scale;
+  // Zeros need no cap. Given a condition on uniforms alone, Mesa 22 may compile the shader again for every dispatch.
+  if ((task.softcap > 0.0) & any(bitcast<vec4u>(scores) != vec4u())) {
+    scores = unless_nan(scores, task.softcap * tanh(scores * task.over_softcap));
+  }
+  return opt_barrier(scores);
 }
 
-// Of a score in its dot product.
+// Of a score in its dot product. Without a cap, `task.softcap` and its reciprocal are both 0.
 fn slope(scores: vec4f) -> vec4f {
-  #if capped
-  let ratio = scores / task.softcap;
+  let ratio = scores * task.over_softcap;
   return task.scale * (1.0 - ratio * ratio);
-  #else
-  return vec4f(task.scale);
-  #end
 }
 
 fn weight(scores: vec4f, peak: vec4f) -> vec4f {

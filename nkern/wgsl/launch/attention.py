@@ -47,7 +47,7 @@ def _decoding(plan: Plan[WebGpu], batch: Batch, few_rows: int) -> Iterator[Step]
     yield from in_time(plan, step, keys * TERMS * sum(batch.turns) * work.ELEMENT)
     inputs = partials | batch.operands("sequences lengths")
     step = batch.step(plan, "merge", inputs, batch.operands("y lse"), heads * few_rows)
-    yield replace(step, constants=step.constants | {"turns": 0, "capped": False}, numbers=numbers)
+    yield replace(step, constants=step.constants | {"turns": 0}, numbers=numbers)
 
 
 def _splits(wanted: int, groups: int) -> int:
