@@ -80,7 +80,9 @@ def for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Ti
     if engine == "sm90":
         queries = Tiles(engine, 8, 16, 128 // shrink, 2, 1 + is_small)
         return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 2, 2)
-    if engine == "plain":
+    if _tokens(task) <= 16 and (task.sequences or task.k.shape[1] <= 16):
+        both = (Tiles(engine, 1, 16 if engine == "mma" else 8, 16),) * 2
+    elif engine == "plain":
         both = Tiles(engine, 4, _plain_rows(task, widths[0]), 16), Tiles(engine, 4, _plain_rows(task, sum(widths)), 16)
     else:
         columns = 64 if _has_wide_vectors(task.q, task.k, task.v, task.grad) and not _is_busy(task) else 32
