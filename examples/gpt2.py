@@ -3,7 +3,8 @@
     python examples/gpt2.py --device webgpu --prompt "The best thing about a fused kernel is"
     python examples/gpt2.py --dtype float16 --quantize nf4 --perplexity examples/perplexity.txt
 
-The whole model runs on nkern. It needs nkern's `examples` extra, and downloads 350 MB of weights the first time.
+The whole model runs on nkern, and each new token is one replay of a recorded graph, through a paged cache. It needs
+nkern's `examples` extra, and downloads 350 MB of weights the first time.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import numpy as np
 import nkern as nk
 
 MODEL = "distilbert/distilgpt2"
+PAGE_SIZE = 16
 QUANTIZERS = {"int8": nk.quantize_int8, "nf4": nk.quantize_nf4}
 
 
@@ -50,9 +52,17 @@ class GPT2:
             elif name.startswith("h.") and array.ndim == 2:
                 matrix = nk.asarray(array, device=device).T  # GPT-2 stores (inputs, outputs).
                 self.weights[name] = QUANTIZERS[quantize](matrix) if quantize else nk.copy(matrix, dtype=dtype)
-        future = np.triu(np.full((self.context, self.context), -np.inf, np.float32), 1)
-        self.mask = nk.asarray(future, device=device)
-        self.keys_and_values = self.empty(self.layers, 2, self.heads, self.context, self.head_size)
+        pages = math.ceil(self.context / PAGE_SIZE)
+        shape = 2, pages, PAGE_SIZE, self.heads, self.head_size
+        self.pools = [nk.empty(shape, dtype=dtype, device=device) for _ in range(self.layers)]
+        self.page_table = nk.asarray([list(range(pages))], dtype="int32", device=device)
+        self.lengths = nk.zeros((self.layers, 1), dtype="int32", device=device)
+        self.length = 0
+        self.token = nk.zeros(1, dtype="int32", device=device)
+        self.step: tuple[Any, nk.Array] | None = None
+
+    def reset(self) -> None:
+        nk.copy(np.zeros(self.lengths.shape, np.int32), out=self.lengths)
         self.length = 0
 
     def forward(self, tokens: list[int]) -> nk.Array:
@@ -60,18 +70,31 @@ class GPT2:
         start, stop = self.length, self.length + len(tokens)
         if not start < stop <= self.context:
             raise ValueError(f"got {len(tokens)} tokens, expected 1 to {self.context - start}")
+        logits = self.decode(tokens[0]) if len(tokens) == 1 else self.run(tokens, range(start, stop))
+        self.length = stop
+        return logits
+
+    def decode(self, token: int) -> nk.Array:
+        """One graph serves every position, as that is the cache's length, which only the device reads."""
+        if not 0 <= token < (vocabulary := len(self.weights["wte.weight"])):
+            raise IndexError(f"got token {token}, expected 0 to {vocabulary - 1}")
+        if self.step is None:
+            with nk.capture(self.device) as graph:
+                self.step = graph, self.run(self.token, self.lengths[0])
+        graph, logits = self.step
+        nk.copy(np.array([token], np.int32), out=self.token)
+        graph.replay()
+        return nk.copy(logits)
+
+    def run(self, tokens: Any, positions: Any) -> nk.Array:
         embedded = nk.copy(nk.take(self.weights["wte.weight"], tokens), dtype="float32")
-        stream = nk.add(embedded, self.weights["wpe.weight"][start:stop])
+        stream = nk.add(embedded, nk.take(self.weights["wpe.weight"], positions))
         for layer in range(self.layers):
-            x = self.attend(layer, self.norm(f"h.{layer}.ln_1", stream), start, stop)
+            x = self.attend(layer, self.norm(f"h.{layer}.ln_1", stream))
             self.linear(f"h.{layer}.attn.c_proj", x, residual=stream, out=stream)
             x = self.linear(f"h.{layer}.mlp.c_fc", self.norm(f"h.{layer}.ln_2", stream), activation="gelu_tanh")
             self.linear(f"h.{layer}.mlp.c_proj", x, residual=stream, out=stream)
-        self.length = stop
         return nk.linear(self.norm("ln_f", stream), self.weights["wte.weight"], out_dtype="float32")
-
-    def empty(self, *shape: int) -> nk.Array:
-        return nk.empty(shape, dtype=self.dtype, device=self.device)
 
     def norm(self, name: str, x: nk.Array) -> nk.Array:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -80,17 +103,13 @@ class GPT2:
     def linear(self, name: str, x: nk.Array, **epilogue: Any) -> nk.Array:
         return nk.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], **epilogue)
 
-    def attend(self, layer: int, x: nk.Array, start: int, stop: int) -> nk.Array:
+    def attend(self, layer: int, x: nk.Array) -> nk.Array:
         """The heads are views throughout: only the cache is copied to."""
         projected = self.linear(f"h.{layer}.attn.c_attn", x)
-        qkv = projected.reshape(len(x), 3, self.heads, self.head_size).transpose(1, 2, 0, 3)
-        nk.copy(qkv[1:], out=self.keys_and_values[layer, :, :, start:stop])
-        keys, values = self.keys_and_values[layer, :, :, :stop]
-        scores = nk.matmul(qkv[0], keys.transpose(0, 2, 1), out_dtype="float32")
-        attention, mixed = self.empty(*scores.shape), self.empty(len(x), self.heads, self.head_size)
-        nk.softmax(scores, scale=1 / math.sqrt(self.head_size), mask=self.mask[start:stop, :stop], out=attention)
-        nk.matmul(attention, values, out=mixed.transpose(1, 0, 2))
-        return mixed.reshape(len(x), -1)
+        q, k, v = projected.reshape(1, len(x), 3, self.heads, self.head_size).transpose(2, 0, 1, 3, 4)
+        cache = *self.pools[layer], self.page_table, self.lengths[layer]
+        nk.append_kv(k, v, *cache)
+        return nk.paged_attention(q, *cache).reshape(len(x), -1)
 
 
 def generate(model: GPT2, prompt: list[int], count: int, temperature: float, seed: int) -> Iterator[int]:
@@ -111,7 +130,8 @@ def perplexity(model: GPT2, tokens: list[int]) -> float:
     """Of each token but the first. A text that is longer than the context starts afresh each time that is full."""
     surprise = 0.0
     for start in range(0, len(tokens) - 1, model.context):
-        model.length, window = 0, tokens[start : start + model.context + 1]
+        model.reset()
+        window = tokens[start : start + model.context + 1]
         for logits, token in zip(nk.to_numpy(model.forward(window[:-1])), window[1:]):
             shifted = logits.astype(np.float64) - logits.max()
             surprise += math.log(np.exp(shifted).sum()) - shifted[token]

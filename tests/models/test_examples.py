@@ -48,8 +48,8 @@ def logits_of(theirs, tokens):
 
 
 def assert_same_logits(ours, theirs, tokens, device):
-    """Most of the tokens go in at once, and the rest through the cache of keys and values."""
-    pieces = [ours.forward(piece) for piece in (tokens[:-4], tokens[-4:-1], tokens[-1:])]
+    """Most of the tokens go in at once, and the rest through the cache of keys and values: two by one graph."""
+    pieces = [ours.forward(piece) for piece in (tokens[:-5], tokens[-5:-4], tokens[-4:-1], tokens[-1:])]
     expected = logits_of(theirs, tokens)
     assert {piece.device for piece in pieces} == {device}
     assert expected.std() > 100 * TOLERANCE
