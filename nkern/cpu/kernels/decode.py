@@ -1,29 +1,33 @@
-"""Attention for sequences of a few rows, with lanes along the channels, and then along a Vector of keys.
+"""Attention for sequences of a few rows, which reads keys and values in place, with lanes along the channels.
 
 The keys are cut into splits for the threads, and `merge` joins those in a fixed order. Each key is read once for a
 whole group of heads.
 """
 
 import math
+from typing import Any
 
 from numba import njit
 
 from nkern.cpu.kernels.attention import capped, log_sum_exp, origin, share_of
 from nkern.cpu.params.attention import FEW_ROWS, Batch, Scoring, Scratch, Sequence, Shares, Workspace
 from nkern.cpu.params.rows import Line, Vector
-from nkern.cpu.primitives.lines import entry, load_at
+from nkern.cpu.primitives.lines import entry, followed_at, load_at, shifted
 from nkern.cpu.primitives.maths import exp_of_negative
-from nkern.cpu.primitives.memory import lanes_between, load, store
-from nkern.cpu.primitives.registers import add_outer, lane_sums
+from nkern.cpu.primitives.memory import lanes_between, load, prefetch, store
+from nkern.cpu.primitives.registers import add_outer
 from nkern.cpu.primitives.vector import INLINE, clamp_min, filled, fma, lane_max, lane_sum, static_map
 from nkern.cpu.templates.attention.band import keys_seen
-from nkern.cpu.templates.attention.batch import dealt, row_at, sequence_at, turns
-from nkern.cpu.templates.attention.blocks import below, gather_keys, opened, rounded_up
+from nkern.cpu.templates.attention.batch import dealt, line_at, row_at, sequence_at, turns
+from nkern.cpu.templates.attention.blocks import below, opened, rounded_up
 from nkern.cpu.templates.attention.mask import mask_vector
-from nkern.cpu.templates.attention.paging import is_readable
+from nkern.cpu.templates.attention.paging import is_readable, run_at
+from nkern.cpu.templates.matmul import clamped
 
-PEAK, MASS, SUMS = 0, 1, 16
-"""The columns of a row's partial result."""
+PEAK, MASS, FACTOR, SUMS = 0, 1, 2, 16
+"""The columns of a row's partial result. The factor is what its sums are next to be multiplied by."""
+_FEW_KEYS = 0, 1, 2, 3
+_AHEAD_BYTES = 8192
 _LEAST_SPLIT = 128
 
 
@@ -34,47 +38,49 @@ def decode(
 ) -> None:  # fmt: skip
     """An item has several heads where those lie side by side, so that it reads memory in order."""
     work, lanes = opened(work, chunk), work.tile.lanes
-    block, weights, queries = work.wide, below(work.wide, lanes), below(work.wide, lanes + FEW_ROWS)
     for turn in turns(shares, chunk):
         place, split = divmod(dealt(shares, chunk, turn), shares.splits)
-        heads, number = divmod(place, batch.count)
+        run, number = divmod(place, batch.count)
         sequence = sequence_at(batch, number)
         rows = sequence.queries * batch.group
         low, high, length = _splits(batch, sequence, shares.splits, lanes)
         low, high = low + split * length, min(low + (split + 1) * length, high)
         if not 0 < rows <= FEW_ROWS or (split > 0 and low >= high):
             continue
-        first, last = heads * shares.extent, min((heads + 1) * shares.extent, batch.kv_heads)
-        readable = is_readable(batch, sequence, low, high)
+        heads = run * shares.extent, min((run + 1) * shares.extent, batch.kv_heads)
+        count, readable = (heads[1] - heads[0]) * rows, is_readable(batch, sequence, low, high)
+        queries, weights, sums = work.wide.vectors, below(work.wide, count), entry(work.wide.vectors, 2 * count, 0)
 
-        for head in range(first, last):
-            for row in range(rows):
-                source, query = row_at(q, batch, sequence, head, row, batch.size), (head - first) * rows + row
-                for j in range(0, batch.size, lanes):
-                    store(entry(queries.vectors, query, 0), j, load(source, j))
-                partial = _partial(partials, batch, shares, number, head, row, split)
-                for j in range(0, batch.value_size, lanes):
-                    store(partial.vectors, SUMS + j, 0.0)
-                store(partial.numbers, PEAK, -math.inf)
-                store(partial.numbers, MASS, 0.0 if readable else math.nan)
+        for i in range(count):
+            head, row = heads[0] + i // rows, i % rows
+            partial = _partial(partials, batch, shares, number, head, row, split)
+            for j in range(0, batch.size, lanes):
+                store(entry(queries, i, 0), j, load(row_at(q, batch, sequence, head, row, batch.size), j))
+            for j in range(0, batch.value_size, lanes):
+                store(partial.vectors, SUMS + j, 0.0)
+                store(entry(sums, i, 0), j, 0.0)
+            store(partial.numbers, PEAK, -math.inf)
+            store(partial.numbers, MASS, 0.0 if readable else math.nan)
 
         for start in range(low, high if readable else low, lanes):
             stop = min(start + lanes, high)
-            for head in range(first, last):
-                gather_keys(k, batch, sequence, head, start, stop, batch.size, block.vectors, lanes)
-                for row in range(rows):
-                    query, own = entry(queries.pieces, (head - first) * rows + row, 0), below(weights, row)
-                    _dots(query, block.pieces, own.pieces, stop - start, batch.size, work.square)
-                gather_keys(v, batch, sequence, head, start, stop, batch.value_size, block.vectors, lanes)
-                for row in range(rows):
-                    own = below(weights, row)
-                    scores = load(own.vectors, 0) * scoring.scale
-                    scores = capped(scores, scoring.softcap) if scoring.is_capped else scores
-                    scores = mask_vector(scores, scoring.mask, batch, sequence, head, row, start, stop)
-                    left, right = keys_seen(batch, sequence, row, row + 1)
-                    store(own.vectors, 0, lanes_between(left - start, min(right, stop) - start, scores, -math.inf))
-                    partial = _partial(partials, batch, shares, number, head, row, split)
-                    _add_values(own, block.vectors, stop - start, partial, batch.value_size, lanes)
+            _along_keys(_dot, k, batch, sequence, heads, start, stop, batch.size, queries, weights.numbers, lanes)
+            for i in range(count):
+                head, row = heads[0] + i // rows, i % rows
+                scores = load_at(i, 0, 0, weights.vectors) * scoring.scale
+                scores = capped(scores, scoring.softcap) if scoring.is_capped else scores
+                scores = mask_vector(scores, scoring.mask, batch, sequence, head, row, start, stop)
+                left, right = keys_seen(batch, sequence, row, row + 1)
+                own = entry(weights.vectors, i, 0)
+                store(own, 0, lanes_between(left - start, min(right, stop) - start, scores, -math.inf))
+                _weigh(own, _partial(partials, batch, shares, number, head, row, split).numbers)
+            _along_keys(_add, v, batch, sequence, heads, start, stop, batch.value_size, sums, weights.numbers, lanes)
+            for i in range(count):
+                partial = _partial(partials, batch, shares, number, heads[0] + i // rows, i % rows, split)
+                for j in range(0, batch.value_size, lanes):
+                    before = load(partial.numbers, FACTOR) * load(partial.vectors, SUMS + j)
+                    store(partial.vectors, SUMS + j, before + load_at(i, j, 0, sums))
+                    store(entry(sums, i, 0), j, 0.0)
 
 
 @njit(**INLINE)
@@ -93,12 +99,12 @@ def merge(chunk: int, shares: Shares, batch: Batch, partials: Scratch, y: Line, 
             mass = filled(peak, 0.0)
             for split in range(used):
                 factor = exp_of_negative(load_at(split, PEAK, 0, own.numbers) - origin(peak))
-                store(entry(own.numbers, split, 0), PEAK, factor)
+                store(entry(own.numbers, split, 0), FACTOR, factor)
                 mass += factor * load_at(split, MASS, 0, own.numbers)
             for j in range(0, batch.value_size, lanes):
                 total = filled(peak, 0.0)
                 for split in range(used):
-                    total += load_at(split, PEAK, 0, own.numbers) * load_at(split, SUMS + j, 0, own.vectors)
+                    total += load_at(split, FACTOR, 0, own.numbers) * load_at(split, SUMS + j, 0, own.vectors)
                 store(row_at(y, batch, sequence, head, row, batch.value_size), j, total * share_of(mass))
             if lse.extra_size:
                 store(row_at(lse, batch, sequence, head, row, 1), 0, log_sum_exp(peak, mass))
@@ -118,31 +124,62 @@ def _partial(partials: Scratch, batch: Batch, shares: Shares, number: int, head:
 
 
 @njit(**INLINE)
-def _dots(query: Line, keys: Line, dots: Line, count: int, size: int, square: tuple[int, ...]) -> None:
-    side = len(square)
-    for first in range(0, count, side):
-        totals = static_map(_zeros, square, (query,))
-        for j in range(0, size, side):
-            totals = add_outer(totals, static_map(load_at, square, (j, 0, entry(keys, first, 0))), (load(query, j),))
-        store(dots, first, lane_sums(totals))
+def _along_keys(
+    step: Any, array: Line, batch: Batch, sequence: Sequence, heads: tuple[int, int], start: int, stop: int, size: int,
+    channels: Line, numbers: Line, lanes: int,
+) -> None:  # fmt: skip
+    """Call `step` for a few of these keys of k or v at a time, and each row that reads them, with its scratch."""
+    key, rows = start, sequence.queries * batch.group
+    ahead = (_AHEAD_BYTES // ((heads[1] - heads[0]) * size * array.step * len(_FEW_KEYS)) + 1) * len(_FEW_KEYS)
+    while key < stop:
+        page, first, count = run_at(batch, sequence, key, min(key + len(_FEW_KEYS), stop))
+        later = run_at(batch, sequence, min(key + ahead, sequence.keys - 1), stop)
+        distance = (later[0] - page) * array.jumps[0] + (later[1] - first) * array.pitch
+        places = static_map(clamped, _FEW_KEYS, (0, count))
+        for head in range(heads[0], heads[1]):
+            run = followed_at(line_at(array, page, first, head, size), distance)
+            for i in range((head - heads[0]) * rows, (head - heads[0] + 1) * rows):
+                own = shifted(entry(numbers, i, 0), (key - start) * numbers.step, 0)
+                step(run, places, count, entry(channels, i, 0), own, lanes)
+        key += count
 
 
 @njit(**INLINE)
-def _zeros(_: int, model: Line) -> Vector:
-    return filled(load(model, 0), 0.0)
+def _read(place: int, j: int, run: Line) -> Vector:
+    """It also fetches a later key, whose page the processor could not foresee."""
+    prefetch(entry(run, place, 0), j)
+    return load_at(place, j, run.stop, run)
 
 
 @njit(**INLINE)
-def _add_values(scores: Scratch, values: Line, count: int, partial: Scratch, size: int, lanes: int) -> None:
-    """One step of the online softmax for one row."""
-    old, found = load(partial.numbers, PEAK), load(scores.vectors, 0)
+def _dot(keys: Line, places: tuple[int, ...], count: int, query: Line, dots: Line, lanes: int) -> None:
+    """Those past `count` are overwritten later, or hidden."""
+    zero = filled(load(query, 0), 0.0)
+    totals = zero, zero, zero, zero
+    for j in range(0, keys.stop, lanes):
+        totals = add_outer(totals, static_map(_read, places, (j, keys)), (load(query, j),))
+    found = static_map(lane_sum, totals, ())
+    for n in range(len(found)):
+        store(dots, n, found[n])
+
+
+@njit(**INLINE)
+def _add(values: Line, places: tuple[int, ...], count: int, sums: Line, weights: Line, lanes: int) -> None:
+    for j in range(0, values.stop, lanes):
+        total, found = load(sums, j), static_map(_read, places, (j, values))
+        for n in range(len(found)):
+            if n < count:
+                total = fma(load(weights, n), found[n], total)
+        store(sums, j, total)
+
+
+@njit(**INLINE)
+def _weigh(scores: Line, partial: Line) -> None:
+    """One step of the online softmax for one row: scores become weights."""
+    old, found = load(partial, PEAK), load(scores, 0)
     peak = filled(old, lane_max(clamp_min(old, found)))
     factor, weights = exp_of_negative(old - origin(peak)), exp_of_negative(found - origin(peak))
-    store(scores.vectors, 0, weights)
-    store(partial.numbers, PEAK, peak)
-    store(partial.numbers, MASS, factor * load(partial.numbers, MASS) + lane_sum(weights))
-    for j in range(0, size, lanes):
-        total = filled(old, 0.0)
-        for key in range(count):
-            total = fma(load(scores.numbers, key), load_at(key, j, 0, values), total)
-        store(partial.vectors, SUMS + j, factor * load(partial.vectors, SUMS + j) + total)
+    store(scores, 0, weights)
+    store(partial, PEAK, peak)
+    store(partial, FACTOR, factor)
+    store(partial, MASS, factor * load(partial, MASS) + lane_sum(weights))

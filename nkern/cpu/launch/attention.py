@@ -16,7 +16,7 @@ _MOST_PANELS = 4  # They share the widening of a block of keys, and their sums s
 _ITEMS_A_THREAD = 4
 _DECODING_ITEMS = 64  # Enough for most machines' cores. The splits decide the bits, so they cannot follow the threads.
 _MOST_SPLITS = 32
-_HEADS_TOGETHER = 8
+_HEADS_TOGETHER = 32
 _ROWS_TO_READ = 8  # To read a key takes about as long as to multiply it by so many rows.
 
 
@@ -54,13 +54,15 @@ def _attend(plan: Plan, task: AttentionTask, batch: Batch) -> None:
 def _decode(plan: Plan, task: AttentionTask, batch: Batch) -> None:
     real, lanes = task.arithmetic, vector_lanes(task.arithmetic)
     rows = symbolic.apply(min, batch.queries * batch.group, FEW_ROWS)
-    together = _HEADS_TOGETHER if abs(task.k.strides[2]) < abs(task.k.strides[1]) else 1
+    together = (
+        symbolic.apply(min, batch.kv_heads, _HEADS_TOGETHER) if abs(task.k.strides[2]) < abs(task.k.strides[1]) else 1
+    )
     runs = batch.count * ceil_div(batch.kv_heads, together)
     splits = symbolic.apply(_within, _DECODING_ITEMS // runs, _MOST_SPLITS)
     shares = shares_of(runs * splits, batch.count * (rows + _ROWS_TO_READ) * _terms_a_row(task), splits, together)
     heads = batch.count * batch.kv_heads
     partials = scratch_of(plan.scratch((1, heads * rows * splits, decode.SUMS + LARGEST_HEAD), real))
-    work = workspace(plan, shares, lanes + FEW_ROWS + together * rows, 0)
+    work = workspace(plan, shares, 3 * together * rows, 0)
     q, k, v, y = (by_head(x, real) for x in (task.q, task.k, task.v, task.y))
     tree = shares, batch, scoring_of(task.scores, real), q, k, v, partials, work
     launch(plan, "kernels.decode.decode", tree, lanes, shares.chunks)

@@ -26,6 +26,12 @@ def shifted(line: Line, distance: int, stop: int) -> Line:
 
 
 @njit(**INLINE)
+def followed_at(line: Line, distance: int) -> Line:
+    """For `prefetch`, which takes the first jump to lead to what is wanted next."""
+    return Line(line.address, (distance,), *line[2:])
+
+
+@njit(**INLINE)
 def row_of(operands: Any, grid: Grid, number: int, stop: int) -> Any:
     return static_map(seek, operands, (number, static_map(_wraps, grid.spans, (number,)), stop))
 

@@ -47,20 +47,6 @@ def transposed(typing: Any, square: Any) -> Typed:
     return square(square), emit
 
 
-@intrinsic
-def lane_sums(typing: Any, square: Any) -> Typed:
-    """The sum of each of as many Vectors as each has lanes, in one Vector."""
-    evens, odds = (range(first, 2 * len(square), 2) for first in (0, 1))
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = _vectors(builder, values[0])
-        while len(rows) > 1:
-            rows = [shuffled(a, b, evens) + shuffled(a, b, odds) for a, b in zip(rows[::2], rows[1::2])]
-        return rows[0].raw
-
-    return square[0](square), emit
-
-
 def table_of(entries: Sequence[float]) -> Any:
     """A primitive that picks among 16 float32 numbers by the low four bits of each lane."""
 
