@@ -12,6 +12,8 @@ from nkern.arrays import libraries
 from nkern.core import registry
 from nkern.cpu import compat as numba_compat
 
+pytestmark = pytest.mark.quick
+
 
 def test_numpy_keeps_an_arrays_address_after_its_header():
     array = np.zeros(9)[3:]
@@ -69,6 +71,7 @@ def test_torch_tells_of_its_modes_and_special_tensors():
     assert compat.has_hooks(layer)
 
 
+@pytest.mark.gpu
 def test_torch_names_its_current_stream():
     torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
     if not torch.cuda.is_available():
