@@ -37,15 +37,6 @@ def assert_holds(array, want):
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
-def test_a_bool_array_can_be_moved_and_cast_but_not_made_by_a_cast(device):
-    mask = np.array([[True, False, True], [False, False, True]])
-    held = nk.asarray(mask, device=device).T
-    np.testing.assert_array_equal(nk.to_numpy(held), mask.T, strict=True)
-    np.testing.assert_array_equal(nk.to_numpy(nk.copy(held, dtype="float32")), mask.T.astype(np.float32), strict=True)
-    with pytest.raises(nk.DTypeError, match="copy: out is bool"):
-        nk.copy(nk.zeros((3, 2), device=device), out=held)
-
-
 def test_views_are_numpys(device, view):
     host = noise((3, 4, 5))
     assert_holds(view(on(device, host)), view(host))
@@ -217,3 +208,12 @@ def test_elements_compare_and_become_numbers(device):
     assert (float(half), int(half)) == (-2.5, -2)
     with pytest.raises(ValueError, match=r"shape \(2,\), expected one element"):
         bool(t)
+
+
+def test_a_bool_array_can_be_moved_and_cast_but_not_made_by_a_cast(device):
+    mask = np.array([[True, False, True], [False, False, True]])
+    held = nk.asarray(mask, device=device).T
+    np.testing.assert_array_equal(nk.to_numpy(held), mask.T, strict=True)
+    np.testing.assert_array_equal(nk.to_numpy(nk.copy(held, dtype="float32")), mask.T.astype(np.float32), strict=True)
+    with pytest.raises(nk.DTypeError, match="copy: out is bool"):
+        nk.copy(nk.zeros((3, 2), device=device), out=held)

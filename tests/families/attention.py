@@ -68,8 +68,6 @@ class _Heads(Case):
 class Attention(_Heads):
     """`batch` is (B, Tq, Tk), or a list of lengths. A mask, "bool" or added, hides a third of the keys."""
 
-    constants = ("mask",)
-
     def __init__(self, op, batch, heads, dtype=F32, layout=packed, /, **given):
         if isinstance(batch, tuple):
             extent, rows, self.key_rows = "x".join(map(str, batch)), batch[:2], batch[::2]
@@ -78,6 +76,7 @@ class Attention(_Heads):
             extent, rows, self.key_rows = _spelled_lengths(batch), (sum(batch),), (sum(batch),)
         self.keys = self.key_rows[-1]
         super().__init__(op, extent, rows, heads, dtype, layout, given)
+        self.constants = ("mask",) if "mask" in given else ()
         if "out" not in given and layout is not packed:
             self.outs = (A(layout=layout),) * (3 if op.endswith("_bwd") else 1)
 

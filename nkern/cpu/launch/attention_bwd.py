@@ -14,6 +14,7 @@ from nkern.ir.plan import Plan
 from nkern.ir.reduce import reduce_columns
 
 _ITEMS = 32  # The splits decide the bits, so they cannot follow the threads.
+_SPLITS_A_HEAD = 8  # Of q, which bounds the partial sums by a multiple of its size.
 _LEAST_ROWS = 512  # Of a split: with fewer, its partial sums would cost a good part of its time.
 
 
@@ -21,7 +22,8 @@ def prepare(plan: Plan, task: AttentionGradientTask) -> None:
     real, lanes = task.arithmetic, vector_lanes(task.arithmetic)
     batch = batch_of(task.q, task.k, task.v, task.sequences, None, (task.scores.before, task.scores.after))
     heads, rows = batch.count * batch.kv_heads, task.q.shape[0] * batch.queries * batch.group
-    splits = symbolic.apply(min, ceil_div(_ITEMS, heads), ceil_div(rows, batch.count * _LEAST_ROWS))
+    most = _SPLITS_A_HEAD * batch.group
+    splits = symbolic.apply(min, most, ceil_div(_ITEMS, heads), ceil_div(rows, batch.count * _LEAST_ROWS))
     shares = shares_of(heads * splits, 5 * rows * batch.keys * batch.kv_heads * batch.size, splits)
 
     def partial_sums(total: Operand) -> Operand:

@@ -16,7 +16,8 @@ _THREADS = 64
 
 def prepare(plan: Plan[WebGpu], task: AppendTask) -> None:
     def step(batch: Batch, inputs: str, outputs: str, threads: int) -> Step:
-        found = batch.step(plan, "append_kv", *map(batch.operands, (inputs, outputs)), ceil_div(threads, _THREADS))
+        operands = batch.operands(inputs), batch.operands(outputs)
+        found = batch.step(plan, "append_kv", *operands, ceil_div(threads, _THREADS))
         constants = found.constants | {"turns": 0, "value_turns": 0}
         return replace(found, constants=constants, shape=(threads, 1), numbers=found.numbers | {"quads": quads})
 

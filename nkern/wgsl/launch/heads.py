@@ -48,7 +48,8 @@ class Batch:
     def numbers(self) -> dict[str, Any]:
         entries, queries, heads, _ = self[next(iter(self.arrays))].shape
         _, keys, kv_heads, size = self["k"].shape
-        numbers = {"count": self.sequences.shape[0] if self.sequences else entries, "queries": queries, "keys": keys}
+        count = self.sequences.shape[0] if self.sequences else entries
+        numbers: dict[str, Any] = {"count": count, "queries": queries, "keys": keys}
         numbers |= {"kv_heads": kv_heads, "group": heads // kv_heads, "size": size, "value_size": self["v"].shape[3]}
         if paging := self.paging:
             numbers |= {"pages": paging.pages, "page_size": paging.page_size, "columns": paging.table.shape[1]}
@@ -69,10 +70,10 @@ class Batch:
 
     def operands(self, names: str) -> Operands:
         """Those that are read an element at a time are given rows of one."""
-        indices = {
+        indices: Operands = {
             "sequences": self.sequences,
-            "table": self.paging and self.paging.table,
-            "lengths": self.paging and self.paging.lengths.unsqueezed(),
+            "table": self.paging.table if self.paging else None,
+            "lengths": self.paging.lengths.unsqueezed() if self.paging else None,
             "mask": (mask := self.arrays.get("mask")) and mask.stepping(3),
         }
         found = self.arrays | {name: x and x.unsqueezed() for name, x in indices.items()}

@@ -19,7 +19,7 @@ def test_the_cases_reach_every_template_and_function(gpu):
     def functions(texts):
         return {name for text in texts for name in re.findall(r"^fn (\w+)\(", text, re.MULTILINE)}
 
-    found, files = variants(gpu), list(source._SHADERS.glob("*/*.wgsl"))
+    found, files = variants(gpu), list(source._SHADERS.glob("**/*.wgsl"))
     assert {variant.template for variant in found} == {file.stem for file in files if file.parent.name == "templates"}
     assert not functions(file.read_text() for file in files) - functions(map(pipelines.wgsl_of, found))
 
