@@ -107,7 +107,12 @@ def attention(dtype):
         nk.paged_attention(q, *pages, blank("int32", 2, 9), blank("int32", 2))
 
 
-@pytest.mark.parametrize("capability", SHARED_KIB, ids="sm_{}".format)
+@pytest.mark.parametrize(
+    "capability",
+    # Of those that have the same instructions, the one with the least.
+    [pytest.param(each, marks=() if each in (75, 86, 90, 120) else pytest.mark.thorough) for each in SHARED_KIB],
+    ids="sm_{}".format,
+)
 @pytest.mark.parametrize("family", [row_kernels, products, time_mixes, attention])
 def test_every_kernel_fits_in_shared_memory(family, capability):
     with planning(capability) as blocks:
