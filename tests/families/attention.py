@@ -375,5 +375,5 @@ def cross_product():
         yield from both((2, 150, 170), (4, 2, size), dtype, causal=causal)
         yield from cached([1, 20], [300, 9], (4, 2, size), dtype)
     for dtype, kind in product((F32, BF16, F64), ("bool", None)):
-        for shape in (2, 4, 40, 90), (90,), (40, 1), ():
-            yield from both((2, 40, 90), HEADS, dtype, mask=A(kind, shape if shape else (2, 1, 1, 1)))
+        for shape in (2, 4, 40, 90), (90,), (40, 1), (2, 4, 1, 1):
+            yield from both((2, 40, 90), HEADS, dtype, mask=A(kind, shape))

@@ -11,7 +11,8 @@ from nkern.cpu.runtime.kernel import launch
 from nkern.ir.attention import AttentionGradientTask
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
-from nkern.ir.reduce import reduce_columns
+from nkern.ir.reduce import run_reductions
+from nkern.ir.task import MapTask
 
 _ITEMS = 32  # The splits decide the bits, so they cannot follow the threads.
 _SPLITS_A_HEAD = 8  # Of q, which bounds the partial sums by a multiple of its size.
@@ -43,5 +44,5 @@ def prepare(plan: Plan, task: AttentionGradientTask) -> None:
     work = workspace(plan, shares, 3 * lanes + 2 * KEYS, panel_rows)
     tree = shares, batch, scoring_of(task.scores, real), *arrays, gradients, work
     launch(plan, "kernels.attention_bwd.attend_bwd", tree, lanes, shares.chunks)
-    reduce_columns(plan, d_k, task.d_k)
-    reduce_columns(plan, d_v, task.d_v)
+    for partials, total in (d_k, task.d_k), (d_v, task.d_v):
+        run_reductions(plan, MapTask("movement.column_sums", total.shape, {"x": partials.stepping(0)}, {"y": total}))
