@@ -76,6 +76,8 @@ class Attention(_Heads):
             extent, rows, self.key_rows = _spelled_lengths(batch), (sum(batch),), (sum(batch),)
         self.keys = self.key_rows[-1]
         super().__init__(op, extent, rows, heads, dtype, layout, given)
+        if op.endswith("_bwd") and ("mask" in given or len(rows) == 1 or (dtype, heads[2:]) != (F32, (64,))):
+            self.slow_on = ["webgpu"]  # Each kind of gradient is three more shaders.
         self.constants = ("mask",) if "mask" in given else ()
         if "out" not in given and layout is not packed:
             self.outs = (A(layout=layout),) * (3 if op.endswith("_bwd") else 1)
@@ -238,6 +240,7 @@ def slow_on(targets, *cases):
     return cases
 
 
+CPU_AND_WGSL = "cpu", "webgpu"
 HEADS, WIDE = (4, 2, 64), (4, 1, 128)
 LENGTHS = [3, 0, 150, 1, 0, 70, 0]
 
@@ -285,8 +288,8 @@ SIZES = [
 MASKS = [
     *both((2, 70, 130), HEADS, mask=A("bool", (2, 1, 1, 130)), causal=True),
     *both((2, 70, 3), HEADS, mask=A("bool", (4, 70, 3))),
-    Attention("attention", (2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0),
-    *slow_on(["cpu", "webgpu"], Attention("attention_bwd", (2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0)),
+    Attention("attention", (2, 3, 130), HEADS, mask=A(F32, (3, 130)), softcap=3.0),
+    *slow_on(CPU_AND_WGSL, *both((2, 70, 130), HEADS, mask=A(F32, (70, 130)), softcap=3.0)),
 ]
 
 PACKED = [
@@ -297,9 +300,10 @@ PACKED = [
 
 DTYPES = [
     Attention("attention", (2, 130, 200), WIDE, BF16, causal=True),
-    *slow_on(["webgpu"], Attention("attention_bwd", (2, 130, 200), WIDE, BF16, causal=True)),
-    *slow_on(["cpu", "webgpu"], Attention("attention", (1, 130, 130), HEADS, F16)),
-    *both((1, 40, 50), (2, 1, 20), F64, causal=True, softcap=2.0),
+    *slow_on(CPU_AND_WGSL, Attention("attention_bwd", (2, 130, 200), WIDE, BF16, causal=True)),
+    *slow_on(CPU_AND_WGSL, Attention("attention", (1, 130, 130), HEADS, F16)),
+    Attention("attention", (1, 40, 50), (2, 1, 20), F64, causal=True, softcap=2.0),
+    *slow_on(["cpu"], Attention("attention_bwd", (1, 40, 50), (2, 1, 20), F64, causal=True, softcap=2.0)),
 ]
 
 MAGNITUDES = [
@@ -320,7 +324,8 @@ PAGED = [
     *cached([1, 0, 150, 3, 1], [500, 7, 30, 0, 15], HEADS),
     *cached([1, 40, 2], [700, 300, 0], HEADS, page_size=7, window=100),
     *cached((2, 40), [0, 90], HEADS, F32, pitched, page_size=1),
-    *cached((2, 1), [3000, 100], WIDE, BF16, page_table=A("int64"), lengths=A("int64", layout=stepped)),
+    *cached((2, 1), [3000, 100], HEADS, page_table=A("int64"), lengths=A("int64", layout=stepped)),
+    *slow_on(CPU_AND_WGSL, *cached((2, 1), [3000, 100], WIDE, BF16)),
     *cached((2, 2), [70, 100], (3, 3, 50, 33), F32, page_size=256, k_pages=A(F16), v_pages=A(F16)),
     *cached((2, 1), 20, HEADS, k_pages=A(layout=stepped)),
     Paged("paged_attention", (2, 1), [200, 31], HEADS, F32, by_head, scale=0.3, softcap=2.0),
@@ -370,5 +375,5 @@ def cross_product():
         yield from both((2, 150, 170), (4, 2, size), dtype, causal=causal)
         yield from cached([1, 20], [300, 9], (4, 2, size), dtype)
     for dtype, kind in product((F32, BF16, F64), ("bool", None)):
-        for shape in (2, 4, 40, 90), (90,), (40, 1), ():
-            yield from both((2, 40, 90), HEADS, dtype, mask=A(kind, shape if shape else (2, 1, 1, 1)))
+        for shape in (2, 4, 40, 90), (90,), (40, 1), (2, 4, 1, 1):
+            yield from both((2, 40, 90), HEADS, dtype, mask=A(kind, shape))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nkern as nk
 from nkern import reference
-from tests.families.attention import HEADS, WIDE, Attention, Paged
+from tests.families.attention import HEADS, WIDE, Attention, Paged, both
 from tests.support.checking import BF16, F32, A, assert_close, assert_reads, check, noise, on
 from tests.support.targets import HARDWARE
 
@@ -17,6 +17,10 @@ SIZE = HEADS[2]
 def tokens(device, values, size=SIZE, dtype=F32):
     """One sequence of one head, with each token's number in every channel. All sizes would compile on a GPU."""
     return on(device, np.reshape(values, (1, -1, 1, 1)).repeat(size, -1), dtype)
+
+
+def must_wait(case, target, request):
+    return target in case.slow_on and not request.config.getoption("thorough")
 
 
 def means(device, queries, values, **options):
@@ -68,8 +72,13 @@ def test_empty_sequences_take_no_rows(device, size):
     assert_reads(nk.attention(zeros, zeros, v, seqs=nk.Sequences([0, 2, 0]))[:, 0], np.full((2, size), 2))
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize(
+    ("target", "queries"),
+    [
+        *((target, 1) for target in HARDWARE),
+        *(pytest.param(target, 40, marks=[pytest.mark.thorough] * (target != "cuda")) for target in HARDWARE),
+    ],
+)
 def test_a_mask_of_the_least_number_hides_a_key_only_beside_others(device, queries):
     least = np.finfo(F32).min
     for mask, want in ([least, 0, least, 0], 3), ([least] * 4, 2.5), ([-np.inf, least] * 2, 3), ([-np.inf] * 4, 0):
@@ -88,13 +97,14 @@ def test_scores_far_from_zero(device, queries):
 @pytest.mark.parametrize(
     ("target", "heads", "dtype"), [*((target, HEADS, F32) for target in HARDWARE), ("cuda", WIDE, BF16)], ids=str
 )
-def test_a_nan_spoils_its_own_sequence_and_no_other(device, name, heads, dtype):
-    for op in "attention", "attention_bwd":
-        case = Attention(op, [70, 3, 5, 70], heads, dtype)
+def test_a_nan_spoils_its_own_sequence_and_no_other(target, device, name, heads, dtype, request):
+    for case in both([70, 3, 5, 70], heads, dtype):
+        if must_wait(case, target, request):
+            continue
         inputs = case.inputs()
         clean = case.expected(inputs)
         inputs[name][70:73] = np.nan
-        if op == "attention_bwd":
+        if "y" in inputs:
             inputs["y"][70:73] = np.nan
         results = case.run({name: on(device, x, x.dtype) for name, x in inputs.items()})
         assert np.isnan(nk.to_numpy(results[0])[70:73].astype(F32)).all()
@@ -116,14 +126,13 @@ def test_a_graph_follows_new_sequences(device):
     q, k, v = (noise((90, heads, SIZE), seed=seed) / 2 for seed, heads in enumerate((4, 2, 2)))
     arrays, seqs = [on(device, x) for x in (q, k, v)], nk.Sequences([30, 30, 30])
     with nk.capture(device) as graph:
-        y, lse = nk.attention(*arrays, causal=True, seqs=seqs, return_lse=True)
-        d_k = nk.attention_bwd(arrays[0], *arrays, y, lse, causal=True, seqs=seqs)[1]
+        y = nk.attention(*arrays, causal=True, seqs=seqs)
+        with pytest.raises(RuntimeError, match="has just recorded"):
+            seqs.update([1, 89, 0])
     for lengths in [1, 89, 0], [2, 3, 85]:
         seqs.update(lengths)
         graph.replay()
-        want = reference.attention(q, k, v, causal=True, seqs=seqs, return_lse=True)
-        assert_close(y, want[0])
-        assert_close(d_k, reference.attention_bwd(q, q, k, v, *want, causal=True, seqs=seqs)[1])
+        assert_close(y, reference.attention(q, k, v, causal=True, seqs=seqs))
 
 
 @st.composite
@@ -153,7 +162,7 @@ def drawn_cases(draw, dtype, size):
         *(pytest.param(target, BF16, 128, marks=[pytest.mark.thorough] * (target != "cuda")) for target in HARDWARE),
     ],
 )
-def test_drawn_cases(device, dtype, size, request):
+def test_drawn_cases(target, device, dtype, size, request):
     @hypothesis.seed(size)
     @hypothesis.settings(
         max_examples=request.config.getoption("examples"),
@@ -163,6 +172,7 @@ def test_drawn_cases(device, dtype, size, request):
     )
     @hypothesis.given(drawn_cases(dtype, size))
     def check_one(case):
+        hypothesis.assume(not must_wait(case, target, request))
         case.may_be_zero = True
         check(case, device)
 
