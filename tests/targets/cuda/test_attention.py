@@ -46,7 +46,7 @@ EDGES = [
     *both((2, 260, 390), WIDE, BF16, window=70),
     *both((2, 3, 5), WIDE, BF16),
     *both((40, 130, 130), WIDE, BF16, causal=True),  # More work tiles than multiprocessors.
-    *both((2, 200, 200), WIDE, BF16, k=A(layout=same_rows)),
+    Attention("attention", (2, 200, 200), WIDE, BF16, k=A(layout=same_rows)),
     *both(LENGTHS, HEADS, F16, causal=True),
     *both([1, 130, 2] * 20, HEADS, F16, window=20),
     *both((2, 140, 133), (2, 1, 80, 256), F16, mask=A("bool", (2, 1, 140, 133)), softcap=4.0),
