@@ -73,13 +73,9 @@ def for_forward(task: AttentionTask, loader: Loader) -> Tiles:
 
 def for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Tiles]:
     """Of the kernel whose rows are queries, and of the one whose rows are keys."""
-    has_registers = max(task.q.shape[-1], task.v.shape[-1]) <= 128  # In a warpgroup, for the sums of d_k and d_v.
-    engine = _engine(task, loader, has_registers and _suit_tma(task.q, task.k, task.v, task.grad))
+    engine = _engine(task, loader, suits_sm90=False)
     widths = _padded(task.q, engine), _padded(task.v, engine)
-    is_small, shrink = max(widths) <= 64, 1 + _is_busy(task)
-    if engine == "sm90":
-        queries = Tiles(engine, 8, 16, 128 // shrink, 2, 1 + is_small)
-        return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 2, 2)
+    is_small = max(widths) <= 64
     if _tokens(task) <= 16 and (task.sequences or task.k.shape[1] <= 16):
         both = (Tiles(engine, 1, 16 if engine == "mma" else 8, 16),) * 2
     elif engine == "plain":
