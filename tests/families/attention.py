@@ -273,13 +273,12 @@ FEW_QUERIES = [
 
 SIZES = [
     *both((1, 90, 90), (6, 2, 64), causal=True),
-    Attention("attention", (1, 70, 100), (2, 1, 50, 33), causal=True),
     Attention("attention", (2, 1, 300), (22, 11, 50, 33)),
     Attention("attention", (1, 1, 300), (40, 1, 64)),
     *slow_on(
         ["webgpu"],
         *both((2, 37, 41), (3, 3, 1)),
-        Attention("attention_bwd", (1, 70, 100), (2, 1, 50, 33), causal=True),
+        *both((1, 70, 100), (2, 1, 50, 33), causal=True),
         *both((1, 70, 100), (2, 2, 256), causal=True),
         Attention("attention", (1, 1, 300), (2, 2, 256)),
     ),
@@ -326,7 +325,7 @@ PAGED = [
     *cached((2, 40), [0, 90], HEADS, F32, pitched, page_size=1),
     *cached((2, 1), [3000, 100], HEADS, page_table=A("int64"), lengths=A("int64", layout=stepped)),
     *slow_on(CPU_AND_WGSL, *cached((2, 1), [3000, 100], WIDE, BF16)),
-    *cached((2, 2), [70, 100], (3, 3, 50, 33), F32, page_size=256, k_pages=A(F16), v_pages=A(F16)),
+    *slow_on(["webgpu"], *cached((2, 2), [70, 100], (3, 3, 50, 33), page_size=256, k_pages=A(F16), v_pages=A(F16))),
     *cached((2, 1), 20, HEADS, k_pages=A(layout=stepped)),
     Paged("paged_attention", (2, 1), [200, 31], HEADS, F32, by_head, scale=0.3, softcap=2.0),
 ]
