@@ -13,7 +13,7 @@ from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Description, Library
 from nkern.core import process, strides
 from nkern.core.device import Device
-from nkern.core.dtypes import BFLOAT16, as_dtype, element_type
+from nkern.core.dtypes import BFLOAT16, HELD, as_dtype, element_type
 from nkern.errors import kind_of
 
 AnyArray = Any
@@ -78,6 +78,11 @@ def autocast(*arrays: Any) -> tuple[Any, ...]:
     return tuple(x.to(dtype) if is_tensor(x) and x.is_floating_point() and x.itemsize < 8 else x for x in arrays)
 
 
+def is_watched(array: Any) -> bool:
+    """Whether autograd or a compiler of torch's needs an op on it to have only tensors."""
+    return is_tensor(array) and (sys.modules["torch"].compiler.is_compiling() or is_tracked(array) or is_traced(array))
+
+
 def admit(array: Any, subject: str) -> Any:
     """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
     if _is_instance(array, "numpy.ma", "MaskedArray"):
@@ -118,7 +123,7 @@ def share(array: Any, subject: str) -> Array:
     library = library_of(array)
     array = library.detached(array, subject)
     layout = library.layout(array, subject)
-    as_dtype(layout.dtype, subject)
+    as_dtype(layout.dtype, subject, HELD)
     if isinstance(array, Array):
         return array
     device = layout.device

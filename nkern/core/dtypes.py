@@ -15,6 +15,7 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
@@ -22,6 +23,8 @@ INT64: DType = np.dtype(np.int64)
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
 INTEGERS = (INT32, INT64, UINT8)
 STORED = FLOATS + INTEGERS
+HELD = (*STORED, BOOL)
+"""What an Array may hold. To a kernel a bool is a uint8, and no cast makes one."""
 
 
 def as_dtype(spec: DTypeLike, subject: str, allowed: tuple[DType, ...] = STORED, reason: str = "") -> DType:

@@ -109,6 +109,8 @@ class Op(Schema):
         for array in admitted:
             PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
         results = self.run(admitted[:count], options, outs)
+        if not self.results:
+            return None
         originals = {id(new): old for new, old in zip(admitted, given)}
         returned = tuple(
             originals[id(result)] if id(result) in originals else adapters.hand_back(result, given[0])
@@ -192,7 +194,7 @@ def _resized(library: Library, layout: Layout, geometry: Any) -> tuple[Library, 
 
 def _traced(options: Symbol, place: int, kind: Any) -> Any:
     """An option as its planner sees it. A key takes 1.0 for 1, so where a planner may not, its type is pinned."""
-    if kind in (int, *SCALARS):
+    if kind in (int, int | None, *SCALARS):
         options.pin_type(place)
     option = options[place]
     if kind == Axes:

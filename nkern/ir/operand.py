@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 from nkern.core import strides
-from nkern.core.dtypes import DType
+from nkern.core.dtypes import BOOL, UINT8, DType
 from nkern.core.strides import Shape
 
 Access = Literal["contiguous", "broadcast", "strided", "repeated"]
@@ -81,6 +81,10 @@ class Operand:
     def view(self, shape: Shape, strides: Shape) -> Self:
         return replace(self, shape=shape, strides=strides)
 
+    def stored(self) -> Self:
+        """With the dtype that a kernel sees."""
+        return replace(self, dtype=UINT8) if self.dtype == BOOL else self
+
     def broadcast(self, shape: Shape) -> Self:
         own = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self.view(shape, (0,) * (len(shape) - len(own)) + own)
@@ -118,6 +122,12 @@ class Operand:
             return None
         shape = (*self.shape[:start], math.prod(sizes), *self.shape[stop:])
         return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
+
+    def contiguous_rows(self) -> Self | None:
+        """The same elements with a contiguous last axis, if they lie so."""
+        if self.shape[-1] > 1 and self.access != "contiguous":
+            return None
+        return self.view(self.shape, (*self.strides[:-1], self.dtype.itemsize))
 
     def sliced(self, axis: int, start: int, stop: int) -> Self:
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])

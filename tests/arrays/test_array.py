@@ -132,7 +132,7 @@ def test_asarray_converts_what_is_not_yet_storage(obj, dtype, want):
     [
         (lambda: nk.asarray("text"), TypeError, "asarray: obj is a str"),
         (lambda: nk.asarray([[1], [2, 3]]), nk.ShapeError, "asarray: obj is a ragged list"),
-        (lambda: nk.asarray([True]), nk.DTypeError, "asarray: obj is bool"),
+        (lambda: nk.asarray(np.ones(1, "int16")), nk.DTypeError, "asarray: obj is int16"),
         (lambda: nk.empty((2, -1)), nk.ShapeError, "empty: shape is"),
         (lambda: nk.zeros(2.0), TypeError, "zeros: shape is 2.0"),
         (lambda: nk.zeros(2, dtype="int8"), nk.DTypeError, "zeros: dtype is int8"),
@@ -208,3 +208,12 @@ def test_elements_compare_and_become_numbers(device):
     assert (float(half), int(half)) == (-2.5, -2)
     with pytest.raises(ValueError, match=r"shape \(2,\), expected one element"):
         bool(t)
+
+
+def test_a_bool_array_can_be_moved_and_cast_but_not_made_by_a_cast(device):
+    mask = np.array([[True, False, True], [False, False, True]])
+    held = nk.asarray(mask, device=device).T
+    np.testing.assert_array_equal(nk.to_numpy(held), mask.T, strict=True)
+    np.testing.assert_array_equal(nk.to_numpy(nk.copy(held, dtype="float32")), mask.T.astype(np.float32), strict=True)
+    with pytest.raises(nk.DTypeError, match="copy: out is bool"):
+        nk.copy(nk.zeros((3, 2), device=device), out=held)

@@ -92,6 +92,9 @@ CALLS = {
     "weight gradient": lambda a, n, s: nk.matmul(a(n, 256).T, a(n, 512)),
     "token_shift": lambda a, n, s: nk.token_shift(a(2, n, 64), a(64), a(2, 64, dtype="float32"), update=True),
     "time_mix": scan,
+    "attention": lambda a, n, s: nk.attention(a(2, n, 4, 64), (k := a(2, n, 2, 64)), k, causal=True, scale=s),
+    "one query": lambda a, n, s: nk.attention(a(2, 1, 4, 64), (k := a(2, n, 2, 64)), k, softcap=s + 1),
+    "attention_bwd": lambda a, n, s: nk.attention_bwd(*[a(1, n, 4, 64)] * 5, a(1, n, 4, dtype="float32"), scale=s),
     "sample": lambda a, n, s: nk.sample(a(n, 1000), a(n, dtype="float32"), temperature=s, top_p=min(s, 1.0)),
 }
 

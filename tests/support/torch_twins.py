@@ -44,6 +44,21 @@ def linear(x, weight, bias=None, activation=None, residual=0.0):
     return (TORCH[activation](y) if activation else y) + residual
 
 
+def attention(q, k, v, causal=False, scale=None, window=None, softcap=None, mask=None, return_lse=False):
+    q, k, v = (x.repeat_interleave(q.shape[2] // x.shape[2], 2).transpose(1, 2) for x in (q, k, v))
+    scores, offset = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale), k.shape[2] - q.shape[2]
+    scores = softcap * (scores / softcap).tanh() if softcap else scores
+    reach, is_seen = window - 1 if window else 1 << 30, torch.ones(scores.shape[2:], dtype=torch.bool)
+    is_seen = is_seen.tril(offset + (0 if causal else reach)).triu(offset - reach)
+    if mask is not None:
+        scores, is_seen = (scores, is_seen & mask) if mask.dtype == torch.bool else (scores + mask, is_seen)
+    scores = scores.where(is_seen, -torch.inf)
+    sees_any = scores.isfinite().any(-1, keepdim=True)
+    scores = scores.where(sees_any, 0)
+    y, lse = scores.softmax(-1) * sees_any @ v, scores.logsumexp(-1).where(sees_any[..., 0], -torch.inf)
+    return (y.transpose(1, 2), lse.transpose(1, 2)) if return_lse else y.transpose(1, 2)
+
+
 def gate(activation):
     return lambda a, b, **options: activation(a, **options) * b
 
@@ -53,6 +68,7 @@ def after_add(norm):
 
 
 TORCH = {op: functional(op) for op in OPS if hasattr(F, op)} | {
+    "attention": attention,
     "squared_relu": lambda x: x.relu().square(),
     "silu_mul": gate(F.silu),
     "gelu_mul": gate(F.gelu),
