@@ -24,7 +24,7 @@ from nkern.cuda.primitives.layout import placed
 from nkern.cuda.primitives.mma import blank
 from nkern.cuda.primitives.threads import block_index, sync_block, warp_index
 from nkern.cuda.primitives.tile import cut, static_reduce
-from nkern.cuda.templates.epilogue import fetch_residual, finish
+from nkern.cuda.templates.epilogue import finish
 from nkern.cuda.templates.pipeline import acquire, await_full, full, next_turn, open_pipeline, release
 from nkern.cuda.templates.scheduler import work_tile
 
@@ -94,7 +94,6 @@ def _consumer(
     x_offset = warp_index() * WARP // WARPGROUP * BOX_BYTES
     while number < scheduler.count:
         work = work_tile(scheduler, number)
-        fetch_residual(epilogue, scheduler, work)
         sums = blank(shape)
         for k in range(work.start, work.stop, BOX):
             memory = await_full(pipeline, turn)
