@@ -119,7 +119,7 @@ def learned(model, device="cpu", call=None, **arguments):
         loss = (model if call is None else call)(
             **{name: x.to(device) if torch.is_tensor(x) else x for name, x in given.items()}
         ).loss
-    loss.backward()
+        loss.backward()
     return {"loss": loss.detach()} | {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
 
 

@@ -71,7 +71,6 @@ def test_torch_tells_of_its_modes_and_special_tensors():
     assert compat.has_hooks(layer)
 
 
-@pytest.mark.gpu
 @pytest.mark.on("cpu", "cuda")
 def test_torch_allocates_past_its_dispatcher(device):
     torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
@@ -81,6 +80,7 @@ def test_torch_allocates_past_its_dispatcher(device):
     assert x.is_inference()
 
 
+@pytest.mark.gpu
 def test_torch_names_its_current_stream():
     torch, compat = pytest.importorskip("torch"), pytest.importorskip("nkern.arrays.torch_compat")
     if not torch.cuda.is_available():
