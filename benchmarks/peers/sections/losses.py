@@ -1,4 +1,4 @@
-"""The losses: each op alone beside a copy, and forward plus backward through autograd beside the peers."""
+"""The losses. Each op runs alone beside a copy, and forward plus backward through autograd beside the peers."""
 
 import argparse
 from collections.abc import Callable, Iterator
