@@ -12,7 +12,7 @@ CPU, CUDA, WGSL = (Path(nk.__file__).with_name(name) for name in ("cpu", "cuda",
 
 
 def kernels(target):
-    return {path.stem for path in (target / "kernels").glob("[a-z]*.*")}
+    return {path.stem for path in (target / "kernels").glob("[a-z]*")}
 
 
 def launchers(target):

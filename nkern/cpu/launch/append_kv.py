@@ -12,4 +12,4 @@ def prepare(plan: Plan, task: AppendTask) -> None:
     lanes, shares = vector_lanes(plan.arithmetic), shares_of(task.count, task.k.size + task.v.size)
     batch = batch_of(task.k, task.k, task.v, task.sequences, task.paging, (0, 0))
     arrays = (by_head(x, plan.arithmetic) for x in (task.k, task.v, task.k_pages, task.v_pages))
-    launch(plan, "kernels.append_kv.append_kv", (shares, batch, *arrays, Const(lanes)), lanes, shares.chunks)
+    launch(plan, "kernels.attention.append.append_kv", (shares, batch, *arrays, Const(lanes)), lanes, shares.chunks)

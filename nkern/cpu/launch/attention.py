@@ -48,7 +48,7 @@ def _attend(plan: Plan, task: AttentionTask, batch: Batch) -> None:
     work = workspace(plan, shares, lanes + 2 * KEYS, 2 * KEYS + _MOST_PANELS * state_rows)
     arrays = (by_head(x, real) for x in (task.q, task.k, task.v, task.y))
     tree = shares, batch, scoring_of(task.scores, real), *arrays, statistic(task.lse, task.q, real), work
-    launch(plan, "kernels.attention.attend", tree, lanes, shares.chunks)
+    launch(plan, "kernels.attention.forward.attend", tree, lanes, shares.chunks)
 
 
 def _decode(plan: Plan, task: AttentionTask, batch: Batch) -> None:
@@ -65,10 +65,10 @@ def _decode(plan: Plan, task: AttentionTask, batch: Batch) -> None:
     work = workspace(plan, shares, 3 * together * rows, 0)
     q, k, v, y = (by_head(x, real) for x in (task.q, task.k, task.v, task.y))
     tree = shares, batch, scoring_of(task.scores, real), q, k, v, partials, work
-    launch(plan, "kernels.decode.decode", tree, lanes, shares.chunks)
+    launch(plan, "kernels.attention.decode.decode", tree, lanes, shares.chunks)
     shares = shares_of(heads, heads * rows * splits * batch.value_size, splits)
     ending = shares, batch, partials, y, statistic(task.lse, task.q, real), Const(lanes)
-    launch(plan, "kernels.decode.merge", ending, lanes, shares.chunks)
+    launch(plan, "kernels.attention.decode.merge", ending, lanes, shares.chunks)
 
 
 def _within(number: int, most: int) -> int:

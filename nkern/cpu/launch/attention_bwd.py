@@ -2,7 +2,7 @@
 
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div
-from nkern.cpu.kernels.attention_bwd import QUERIES
+from nkern.cpu.kernels.attention.backward import QUERIES
 from nkern.cpu.launch.heads import batch_of, by_head, scoring_of, shares_of, statistic, workspace
 from nkern.cpu.launch.operands import vector_lanes
 from nkern.cpu.params.attention import KEYS, MARGIN, Gradients
@@ -43,6 +43,6 @@ def prepare(plan: Plan, task: AttentionGradientTask) -> None:
     arrays = *(by_head(x, real) for x in (task.q, task.k, task.v, task.y)), statistic(task.lse, task.q, real)
     work = workspace(plan, shares, 3 * lanes + 2 * KEYS, panel_rows)
     tree = shares, batch, scoring_of(task.scores, real), *arrays, gradients, work
-    launch(plan, "kernels.attention_bwd.attend_bwd", tree, lanes, shares.chunks)
+    launch(plan, "kernels.attention.backward.attend_bwd", tree, lanes, shares.chunks)
     for partials, total in (d_k, task.d_k), (d_v, task.d_v):
         run_reductions(plan, MapTask("movement.column_sums", total.shape, {"x": partials.stepping(0)}, {"y": total}))

@@ -7,7 +7,7 @@ import math
 
 from numba import njit
 
-from nkern.cpu.kernels.attention import score
+from nkern.cpu.kernels.attention.forward import score
 from nkern.cpu.params.attention import KEYS, MARGIN, Batch, Gradients, Scoring, Sequence, Shares, Workspace
 from nkern.cpu.params.matmul import RegisterTile
 from nkern.cpu.params.rows import Line

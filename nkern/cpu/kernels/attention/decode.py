@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import njit
 
-from nkern.cpu.kernels.attention import capped, log_sum_exp, origin, share_of
+from nkern.cpu.kernels.attention.forward import capped, log_sum_exp, origin, share_of
 from nkern.cpu.params.attention import FEW_ROWS, Batch, Scoring, Scratch, Sequence, Shares, Workspace
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.primitives.lines import entry, followed_at, load_at, shifted

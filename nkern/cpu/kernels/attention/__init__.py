@@ -1,0 +1,1 @@
+"""Attention, its gradients, and the paged cache."""
