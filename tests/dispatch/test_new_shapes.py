@@ -126,7 +126,7 @@ def test_the_cache_forgets_its_oldest_key(monkeypatch):
     monkeypatch.setattr(dispatch, "_programs", cache := ProgramCache(4))
     for rows in range(1, 7):
         nk.relu(np.ones((rows, 2), np.float32))
-    assert [key[3][0][0] for key in cache] == [3, 4, 5, 6]
+    assert [key[2][0][0] for key in cache] == [3, 4, 5, 6]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from nkern.bench.workloads import WORKLOADS
 from nkern.cli import bench, main
 from nkern.core import registry
 from tests.support import children
+from tests.support.checking import ops_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -135,10 +136,10 @@ def test_the_command_imports_no_other_array_library():
 def test_every_op_has_a_workload():
     ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
     assert len(ops) > 40
-    # Matmuls have shapes of their own, and benchmarks/suite/matmul.py times them.
+    # These have shapes of their own, and benchmarks/suite times them.
     matmuls = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
     model_steps = {"token_shift", "channel_mix", "sample", *(f"time_mix_v{version}" for version in (4, 5, 6, 7))}
-    assert ops - WORKLOADS.keys() == matmuls | model_steps
+    assert ops - WORKLOADS.keys() == matmuls | model_steps | set(ops_of("loss", "attention"))
 
 
 @pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])

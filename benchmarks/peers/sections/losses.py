@@ -59,7 +59,8 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
     loss, alone, passes = _calls(case, peers)
     seconds = loss.timer.compare(alone | passes)
     peaks = {name: loss.timer.peak_bytes(call) for name, call in passes.items() if case.device == "cuda"}
-    return {"alone": {name: seconds.pop(name) for name in alone}, "passes": seconds, "peaks": peaks}
+    figures = {"alone": {name: seconds.pop(name) for name in alone}, "passes": seconds, "peaks": peaks}
+    return figures | {"seconds": seconds.get("nkern") or figures["alone"]["forward"]}
 
 
 def _calls(case: Case, peers: list[str]) -> tuple[Loss, dict[str, Call], dict[str, Call]]:
