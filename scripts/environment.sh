@@ -20,7 +20,7 @@ install_nkern() {
         "$python" -m venv "$VENV"
     fi
     echo "Installing nkern${extra:+[$extra]} in $VENV" >&2
-    "$VENV/bin/python" -m pip install --quiet --editable ".${extra:+[$extra]}"
+    "$VENV/bin/python" -m pip install --quiet --no-compile --editable ".${extra:+[$extra]}"
     cp pyproject.toml "$stamp"
 }
 

@@ -5,7 +5,8 @@ finds. Only the first is required. Nearly every case costs each target a compila
 
 - `EVERY_OP`: one small float32 case for each op. These are also given NaN, compiled to PTX and run by `--quick`.
 - `OPTIONS`: small cases of the options. These and `EVERY_OP` are differentiated and traced, if the op can be.
-- `CASES`: whatever else every target runs: dtypes, shapes, layouts, work in place and empty arrays.
+- `CASES`: whatever else every target runs: dtypes, shapes, layouts, work in place and empty arrays. The CPU takes
+  half of them, unless with `--thorough`.
 - `LARGE`: those that only a real GPU runs, unless with `--thorough`.
 - `TINY`: those that the simulator runs. Without this list it takes a share of the small ones.
 - `cross_product()`: yields those that only `--thorough` runs.

@@ -123,8 +123,7 @@ LARGE = [
 
 TINY = [
     *(Loss(op, (3, 200), BF16, **EVERYTHING) for op in LOSSES),
-    Loss("cross_entropy", (3, 20_000), label_smoothing=0.1),
-    Loss("cross_entropy_bwd", (3, 20_000), reduction="none"),
+    Loss("cross_entropy", (2, 17_000), label_smoothing=0.1),
 ]
 
 

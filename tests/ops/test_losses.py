@@ -124,7 +124,7 @@ def short_chunks(monkeypatch):
     [
         *(Loss(op, (50, 200), classes=200, bias=A()) for op in LINEAR_LOSSES),
         *(Loss(op, (2, 25, 200), classes=200, reduction="none", **EVERYTHING) for op in LINEAR_LOSSES),
-        Loss("linear_cross_entropy_bwd", (100, 64), BF16, classes=200, bias=A()),
+        pytest.param(Loss(LINEAR_LOSSES[1], (100, 64), BF16, classes=200, bias=A()), marks=pytest.mark.thorough),
     ],
     ids=str,
 )

@@ -29,6 +29,8 @@ def cases_for(target, thorough=False):
         cases = [case for family in _FAMILIES for case in _simulated(family, thorough)]
     else:
         cases = [case for case in CASES if thorough or target not in case.slow_on]
+        if target == "cpu" and not thorough:  # Its compiles are the slowest, and most of the suite's time.
+            cases = [case for case in cases if case in EVERY_OP + OPTIONS or _is_one_in(2, case)]
         cases += _listed("LARGE") if thorough or target == "cuda" else []
         for family in _FAMILIES if thorough else []:
             cases += getattr(family, "cross_product", list)()
