@@ -124,7 +124,7 @@ def report(results: Results) -> Iterator[Table]:
         for name, seconds in figures["passes"].items():
             peak = figures["peaks"].get(name)
             passes[case.op, size, name] = {
-                "ms": f"{seconds * 1e3:.3g}",
+                "ms": f"{float(f'{seconds * 1e3:.3g}'):g}",
                 "time over nkern's": ratio(seconds / figures["passes"]["nkern"]),
                 "peak MiB": f"{peak / 2**20:,.0f}" if peak else "",
             }

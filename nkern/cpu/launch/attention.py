@@ -2,7 +2,7 @@
 
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div
-from nkern.cpu.kernels import attention, decode
+from nkern.cpu.kernels.attention import decode, forward
 from nkern.cpu.launch.heads import batch_of, by_head, scoring_of, scratch_of, shares_of, statistic, workspace
 from nkern.cpu.launch.operands import vector_lanes
 from nkern.cpu.params.attention import FEW_ROWS, KEYS, MARGIN, Batch
@@ -44,7 +44,7 @@ def _attend(plan: Plan, task: AttentionTask, batch: Batch) -> None:
     )
     tiles = rows // height + batch.count if task.sequences else batch.count * ceil_div(rows, height)
     shares = shares_of(tiles * batch.kv_heads, all_rows * _terms_a_row(task), extent=height)
-    state_rows = attention.QUERIES + batch.size + batch.value_size + 2 * MARGIN
+    state_rows = forward.QUERIES + batch.size + batch.value_size + 2 * MARGIN
     work = workspace(plan, shares, lanes + 2 * KEYS, 2 * KEYS + _MOST_PANELS * state_rows)
     arrays = (by_head(x, real) for x in (task.q, task.k, task.v, task.y))
     tree = shares, batch, scoring_of(task.scores, real), *arrays, statistic(task.lse, task.q, real), work
