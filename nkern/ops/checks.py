@@ -67,6 +67,10 @@ def broadcastable(a: Shape, b: Shape) -> bool:
     return all(size == other or 1 in (size, other) for size, other in zip(reversed(a), reversed(b)))
 
 
+def broadcasts_to(shape: Shape, whole: Shape) -> bool:
+    return len(shape) <= len(whole) and all(size in (other, 1) for size, other in zip(shape[::-1], whole[::-1]))
+
+
 def finite(plan: Plan, name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     """A scalar that stays finite in the op's arithmetic, where an infinite one would turn zeros into NaN."""
     number, largest = as_float(value) if is_number(value) else math.nan, float(np.finfo(plan.arithmetic).max)
@@ -86,6 +90,11 @@ def integer(plan: Plan, name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral):
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer")
     return int(value)
+
+
+def boolean(plan: Plan, name: str, value: Any) -> None:
+    if value not in (False, True):
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected True or False")
 
 
 def one_of(plan: Plan, name: str, value: Any, choices: tuple[str | None, ...]) -> Any:

@@ -20,8 +20,7 @@ __all__ = ["sum"]
 def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: Operand) -> None:
     checks.floats(plan, x)
     summed = _axes(plan, x, axis)
-    if keepdims not in (False, True):
-        raise ValueError(f"sum: keepdims is {keepdims!r}, expected True or False")
+    checks.boolean(plan, "keepdims", keepdims)
     kept = [axis for axis in range(len(x.shape)) if axis not in summed]
     shape = tuple(1 if axis in summed else size for axis, size in enumerate(x.shape) if keepdims or axis in kept)
     y = checks.result_as(plan, x.view(shape, ()), out_dtype, in_place=False)

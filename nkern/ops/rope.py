@@ -6,7 +6,6 @@ from typing import Any
 
 from nkern.arrays.adapters import AnyArray
 from nkern.core import dtypes
-from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
 from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
@@ -49,8 +48,7 @@ def _plan_rope(
 
 
 def _check(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Operand, positions: Operand | None) -> None:
-    if interleaved not in (False, True):
-        raise ValueError(f"{plan.op}: interleaved is {interleaved!r}, expected True or False")
+    checks.boolean(plan, "interleaved", interleaved)
     checks.floats(plan, x)
     for table in (cos, sin):
         if table.dtype != dtypes.FLOAT32:
@@ -65,17 +63,13 @@ def _check(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Operand,
         checks.has_dtype(plan, positions, (dtypes.INT32, dtypes.INT64))
         if len(cos.shape) > 2:
             raise _misshapen(plan, cos, "2 axes, as positions picks its rows")
-        if not _broadcasts_to(positions.shape, tokens):
+        if not checks.broadcasts_to(positions.shape, tokens):
             raise _misshapen(plan, positions, f"one that broadcasts to {tokens}")
     elif len(cos.shape) == 2:
         if cos.shape[0] < tokens[-1]:
             raise _misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens")
-    elif cos.shape[-2] != tokens[-1] or not _broadcasts_to(cos.shape[:-1], tokens):
+    elif cos.shape[-2] != tokens[-1] or not checks.broadcasts_to(cos.shape[:-1], tokens):
         raise _misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens, and rows that broadcast to {tokens}")
-
-
-def _broadcasts_to(shape: Shape, whole: Shape) -> bool:
-    return len(shape) <= len(whole) and all(size in (other, 1) for size, other in zip(shape[::-1], whole[::-1]))
 
 
 def _misshapen(plan: Plan, operand: Operand, expected: str) -> ShapeError:

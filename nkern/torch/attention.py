@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 import nkern as nk
+from nkern.arrays.adapters import autocast
 from nkern.ir.attention import LARGEST_HEAD
 from nkern.torch.imports import when_imported
 
@@ -57,7 +58,8 @@ def attention(
             warnings.warn(f"nkern's attention has no {lack}, so torch's runs in its place", stacklevel=2)
         return sdpa_attention_forward(module, query, key, value, attention_mask, dropout, scaling, **given)
 
-    q, k, v = (_autocast(x).transpose(1, 2) for x in (query, key, value))
+    # Cast as sdpa's inputs are. A rotary embedding leaves queries and keys in float32.
+    q, k, v = (x.transpose(1, 2) for x in autocast(query, key, value))
     options: dict[str, Any] = {"mask": attention_mask}
     if attention_mask is None:
         is_causal = getattr(module, "is_causal", True) if given.get("is_causal") is None else given["is_causal"]
@@ -80,12 +82,6 @@ def _lacking(query: torch.Tensor, value: torch.Tensor, mask: Any, dropout: float
     if max(query.shape[-1], value.shape[-1]) > LARGEST_HEAD:
         return f"heads above {LARGEST_HEAD} channels"
     return "" if query.device.type in ("cpu", "cuda") else f"kernel for {query.device.type}"
-
-
-def _autocast(x: torch.Tensor) -> torch.Tensor:
-    """As sdpa's inputs are. A rotary embedding leaves queries and keys in float32."""
-    is_cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
-    return x.to(torch.get_autocast_dtype(x.device.type)) if is_cast else x
 
 
 def _register(modeling_utils: Any) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nkern.core.device import Words
+from nkern.core.strides import ceil_div
 from nkern.ir.attention import Paging
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
@@ -29,7 +30,7 @@ def guard_pages(plan: Plan, paging: Paging, new: Operand, sequences: Operand | N
             if length < 0 or stop > capacity:
                 room = f"room for {tokens} more in" if before is None and length >= 0 else "0 to"
                 raise IndexError(f"{op}: lengths[{slot}] is {length}, expected {room} page_table's {capacity} tokens")
-            _check_pages(op, table, slot, start // page_size, -(-stop // page_size), pages)
+            _check_pages(op, table, slot, start // page_size, ceil_div(stop, page_size), pages)
 
     plan.guards.append(guard)
 

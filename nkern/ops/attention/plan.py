@@ -173,7 +173,7 @@ def _check_head_size(plan: Plan, x: Operand) -> None:
 def _checked_mask(plan: Plan, q: Operand, k: Operand, mask: Operand) -> Operand:
     checks.has_dtype(plan, mask, (BOOL, UINT8, *checks.compatible_dtypes(q.dtype)), f" because q is {q.dtype}")
     shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
-    if len(mask.shape) > 4 or any(own != size and own != 1 for own, size in zip(mask.shape[::-1], shape[::-1])):
+    if not checks.broadcasts_to(mask.shape, shape):
         raise ShapeError(
             f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to (B, H, Tq, Tk) = {shape}"
         )
@@ -181,8 +181,7 @@ def _checked_mask(plan: Plan, q: Operand, k: Operand, mask: Operand) -> Operand:
 
 
 def _scores(plan: Plan, q: Operand, mask: Maybe, causal: Any, scale: Any, window: Any, softcap: Any) -> Scores:
-    if causal not in (False, True):
-        raise ValueError(f"{plan.op}: causal is {causal!r}, expected True or False")
+    checks.boolean(plan, "causal", causal)
     if window is not None and (isinstance(window, bool) or not isinstance(window, numbers.Integral) or window < 1):
         raise ValueError(f"{plan.op}: window is {window!r}, expected an integer of at least 1, or None")
     softcap = checks.softcap(plan, softcap)
