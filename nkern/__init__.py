@@ -9,7 +9,7 @@ from nkern.core.registry import devices, synchronize
 from nkern.dispatch.graph import capture
 from nkern.dispatch.profiler import profile
 from nkern.errors import DeviceError, DTypeError, NkernError, ShapeError
-from nkern.matrices import Int8Matrix, NF4Matrix
+from nkern.matrices import BlockMatrix, Int8Matrix, NF4Matrix
 from nkern.ops.activation import *
 from nkern.ops.attention import *
 from nkern.ops.elementwise import *
@@ -32,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array",
+    "BlockMatrix",
     "DTypeError",
     "DeviceError",
     "Int8Matrix",

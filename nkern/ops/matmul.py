@@ -9,12 +9,12 @@ from nkern.core.dtypes import FLOAT32, DType, DTypeLike
 from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
 from nkern.errors import DTypeError, ShapeError
-from nkern.ir.formats import Weight
+from nkern.ir.formats import QUANTIZED, Format, Weight
 from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.schema import Gradients, ShapeDtype, Wanted, shaped
-from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized
+from nkern.matrices import KINDS, Quantized
 from nkern.ops import checks, quantize
 from nkern.ops.activation import EPILOGUES
 from nkern.ops.gradients import as_matrix, cast, summed_to, unrounded, widened
@@ -30,10 +30,10 @@ def _plan_dense(plan: Plan, *options: Any, x: Operand, weight: Operand, **rest: 
 
 
 def _plan_quantized(
-    kind: type[Quantized], plan: Plan, sizes: tuple[int, int, int], *options: Any, x: Operand, **rest: Any
+    form: Format, plan: Plan, sizes: tuple[int, int, int], *options: Any, x: Operand, **rest: Any
 ) -> None:
     checks.has_dtype(plan, x, checks.compatible_dtypes(FLOAT32), " because weight is quantised")
-    weight = quantize.stored_weight(plan, kind, sizes, "weight", rest)
+    weight = quantize.stored_weight(plan, form, sizes, "weight", rest)
     _plan_linear(plan, x, weight, *options, bias=rest["bias"], residual=rest["residual"])
 
 
@@ -152,22 +152,22 @@ _DENSE = _op(
     vjp=_linear_vjp,
     saves="x weight bias",
 )
-_QUANTIZED: dict[type, Op] = {
-    kind: _op(
+_QUANTIZED = {
+    name: _op(
         "linear",
-        partial(_plan_quantized, kind),
-        f"x {quantize.part_names(kind, 'weight')} bias? residual?",
+        partial(_plan_quantized, form),
+        f"x {quantize.part_names(form, 'weight')} bias? residual?",
         {"sizes": tuple} | _EPILOGUE,
-        variant=kind._FORMAT.name,
+        variant=name,
     )
-    for kind in FORMATS
+    for name, form in QUANTIZED.items()
 }
 _MATMUL = _op("matmul", _plan_matmul, "a b", {"out_dtype": DType}, shapes=_matmul_shape, vjp=_matmul_vjp, saves="a b")
 
 
 def linear(
     x: AnyArray,
-    weight: AnyArray | Int8Matrix | NF4Matrix,
+    weight: AnyArray | Quantized,
     bias: AnyArray = None,
     *,
     activation: str | None = None,
@@ -186,9 +186,9 @@ def linear(
     >>> nk.linear(np.array([1.0, 2.0]), np.array([[1.0, 1.0], [1.0, -1.0]]), np.array([0.5, 0.5]), activation="relu")
     array([3.5, 0. ])
     """
-    op = _QUANTIZED.get(type(weight))
-    if op is None:
+    if type(weight) not in KINDS:
         return _DENSE.run((x, weight, bias, residual), (activation, out_dtype), out)
+    op = _QUANTIZED[weight.format]
     return op.run((x, *weight._arrays, bias, residual), (weight._sizes, activation, out_dtype), out)
 
 

@@ -16,18 +16,17 @@ import numpy as np
 from nkern.arrays import transfer
 from nkern.core import registry
 from nkern.errors import DTypeError, kind_of
-from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix
+from nkern.ir.formats import QUANTIZED
+from nkern.matrices import BlockMatrix, Int8Matrix, NF4Matrix, Quantized
 
 __all__ = ["load_matrices", "save_matrices"]
-
-Matrix = Int8Matrix | NF4Matrix
 
 _VERSION, _WITHOUT_CHECKSUM = "2", "1"
 _VERSION_KEY, _INDEX_KEY, _CHECKSUM_KEY = "nkern.version", "nkern.matrices", "nkern.crc32"
 _ESCAPES = "unicode_escape"  # The header is UTF-8, which cannot hold every Python string.
 
 
-def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) -> None:
+def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized]) -> None:
     """Write quantised matrices, from any devices, to one safetensors file.
 
     A file that is already there keeps its permissions, and stays whole if saving fails.
@@ -48,11 +47,11 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) 
     for name, matrix in matrices.items():
         if not isinstance(name, str):
             raise TypeError(f"save_matrices: a name is {kind_of(name)}, expected a str")
-        if not isinstance(matrix, FORMATS):
-            raise TypeError(f"save_matrices: {name!r} is {kind_of(matrix)}, expected an Int8Matrix or an NF4Matrix")
+        if not isinstance(matrix, Quantized):
+            raise TypeError(f"save_matrices: {name!r} is {kind_of(matrix)}, expected a quantised matrix")
         key = name.encode(_ESCAPES).decode()
         index[key] = _description(matrix)
-        for part, array in zip(matrix._FORMAT.parts, matrix._arrays):
+        for part, array in zip(matrix._format.parts, matrix._arrays):
             tensors[f"{key}.{part.name}"] = np.ascontiguousarray(transfer.to_numpy(array))
     listing = json.dumps(index)
     checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
@@ -65,7 +64,7 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Matrix]) 
         raise OSError(error.errno, error.strerror, path) from None
 
 
-def load_matrices(path: str | os.PathLike[str], *, device: str = "cpu") -> dict[str, Matrix]:
+def load_matrices(path: str | os.PathLike[str], *, device: str = "cpu") -> dict[str, Quantized]:
     """The matrices that `save_matrices` wrote, by name and in their order, on `device`.
 
     A file that is truncated, damaged, inconsistent, of a newer version or not a matrix file at all is a `ValueError`.
@@ -110,9 +109,9 @@ def _checksum(tensors: Iterable[np.ndarray], checksum: int) -> int:
     return checksum
 
 
-def _description(matrix: Matrix) -> dict[str, Any]:
-    blocks = {"block_size": matrix._sizes[2]} if matrix._FORMAT.has_blocks else {}
-    return {"format": matrix._FORMAT.name, "shape": list(matrix.shape), **blocks}
+def _description(matrix: Quantized) -> dict[str, Any]:
+    blocks = {"block_size": matrix._sizes[2]} if isinstance(matrix, NF4Matrix) else {}
+    return {"format": matrix.format, "shape": list(matrix.shape), **blocks}
 
 
 def _index(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:
@@ -136,7 +135,7 @@ def _name(key: str) -> str:
     raise _Refusal(f"is inconsistent: the name {key!r} is not escaped as save_matrices does it")
 
 
-def _read(file: Any, key: str, entry: dict[str, Any], unread: set[str]) -> Matrix:
+def _read(file: Any, key: str, entry: dict[str, Any], unread: set[str]) -> Quantized:
     """One matrix, on the host. Its tensors leave `unread`."""
 
     def tensor(part: str) -> np.ndarray:
@@ -144,21 +143,25 @@ def _read(file: Any, key: str, entry: dict[str, Any], unread: set[str]) -> Matri
         if name not in unread:
             raise ValueError(f"{part} is missing")
         unread.remove(name)
-        if (dtype := file.get_slice(name).get_dtype()) not in ("U8", "F32"):  # NumPy lacks some of the others.
-            raise DTypeError(f"{part} is {dtype}, expected uint8 codes and float32 scales")
+        if (dtype := file.get_slice(name).get_dtype()) not in ("U8", "F16", "F32"):  # NumPy lacks some of the others.
+            raise DTypeError(f"{part} is {dtype}, expected uint8, float16 or float32")
         return file.get_tensor(name)
 
-    kinds: dict[Any, Any] = {kind._FORMAT.name: kind for kind in FORMATS}
     try:
-        if not isinstance(entry.get("format"), str) or (kind := kinds.get(entry["format"])) is None:
-            raise ValueError(f"format is {entry.get('format')!r}, expected {' or '.join(map(repr, kinds))}")
-        sizes = [entry.get("shape"), entry.get("block_size")] if kind._FORMAT.has_blocks else []
-        matrix = kind(*(tensor(part.name) for part in kind._FORMAT.parts), *sizes)
+        if not isinstance(format := entry.get("format"), str) or format not in QUANTIZED:
+            raise ValueError(f"format is {format!r}, expected one of {', '.join(QUANTIZED)}")
+        matrix = _assembled(entry, [tensor(part.name) for part in QUANTIZED[format].parts])
         if _description(matrix) != entry:
             raise ValueError(f"it is listed as {entry}, but its tensors are those of {_description(matrix)}")
     except (ValueError, DTypeError) as error:
         raise _Refusal(f"is inconsistent in matrix {key!r}: {error}") from None
     return matrix
+
+
+def _assembled(entry: dict[str, Any], parts: list[Any]) -> Quantized:
+    if entry["format"] == "nf4":
+        return NF4Matrix(*parts, *map(entry.get, ("shape", "block_size")))
+    return Int8Matrix(*parts) if entry["format"] == "int8" else BlockMatrix._of(entry["format"], parts)
 
 
 @contextlib.contextmanager

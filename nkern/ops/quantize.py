@@ -11,13 +11,13 @@ from nkern.core import strides
 from nkern.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
 from nkern.dispatch.op import Op
 from nkern.errors import ShapeError, kind_of
-from nkern.ir.formats import Weight
+from nkern.ir.formats import INT8, NF4, QUANTIZED, Format, Weight
 from nkern.ir.matmul import DequantTask
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear, reduce_columns, run_rows
 from nkern.ir.task import MapTask, RowTask
-from nkern.matrices import FORMATS, Int8Matrix, NF4Matrix, Quantized, checked_block_size
+from nkern.matrices import KINDS, Int8Matrix, NF4Matrix, Quantized, check_parts, checked_block_size
 from nkern.ops import checks
 
 __all__ = ["dequantize", "quantize_int8", "quantize_nf4"]
@@ -31,28 +31,28 @@ _LARGEST_SCALE = 2.0**126  # GPUs divide by a reciprocal, which is 0 beyond this
 
 
 def stored_weight(
-    plan: Plan, kind: type[Quantized], sizes: tuple[int, int, int], name: str, given: dict[str, Operand]
+    plan: Plan, form: Format, sizes: tuple[int, int, int], name: str, given: dict[str, Operand]
 ) -> Weight:
     """The parts of the quantised matrix called `name`, as targets take them."""
-    parts = {part: given[f"{name}.{part.name}"] for part in kind._FORMAT.parts}
-    kind._check(f"{plan.op}: {name}.", {part.name: x for part, x in parts.items()}, *sizes)
+    parts = {part: given[f"{name}.{part.name}"] for part in form.parts}
+    check_parts(form, f"{plan.op}: {name}.", {part.name: x for part, x in parts.items()}, sizes)
     rows, columns, block_size = sizes
     packed = {part: x if strides.is_packed(x) else plan.contiguous_input(x) for part, x in parts.items()}
     regular = {part: x.view(x.shape, strides.packed(x.shape, x.dtype.itemsize)) for part, x in packed.items()}
     # Any block that covers a row is as good as the next, and a shader's integers have 32 bits.
-    return Weight(kind._FORMAT, (rows, columns), regular, min(block_size, strides.ceil_power(max(columns, 64))))
+    return Weight(form, (rows, columns), regular, min(block_size, strides.ceil_power(max(columns, 64))))
 
 
-def part_names(kind: type[Quantized], name: str) -> str:
-    return " ".join(f"{name}.{part.name}" for part in kind._FORMAT.parts)
+def part_names(form: Format, name: str) -> str:
+    return " ".join(f"{name}.{part.name}" for part in form.parts)
 
 
-def _start(plan: Plan, kind: type[Quantized], weight: Operand, block_size: int) -> list[Operand]:
+def _start(plan: Plan, form: Format, weight: Operand, block_size: int) -> list[Operand]:
     """The working copy, and then the format's parts."""
     checks.floats(plan, weight)
     if len(weight.shape) != 2:
         raise ShapeError(f"{plan.op}: weight has shape {weight.shape}, expected 2 axes")
-    shapes = kind._FORMAT.shapes(weight.shape[0], weight.shape[1], block_size)
+    shapes = form.shapes(weight.shape[0], weight.shape[1], block_size)
     parts = [plan.result(shape, part.dtype, (part.dtype,)) for part, shape in shapes.items()]
     work = plan.scratch(weight.shape, FLOAT32)
     plan.copy(weight, work)
@@ -80,7 +80,7 @@ def _divide(plan: Plan, x: Operand, scale: Operand, gain: float = 1.0, offset: f
 
 
 def _plan_int8(plan: Plan, *, weight: Operand) -> None:
-    work, codes, mx, rx, my, ry = _start(plan, Int8Matrix, weight, 1)
+    work, codes, mx, rx, my, ry = _start(plan, INT8, weight, 1)
     if not work.size:
         for part in (mx, rx, my, ry):
             clear(plan, part)
@@ -95,7 +95,7 @@ def _plan_int8(plan: Plan, *, weight: Operand) -> None:
 
 
 def _plan_nf4(plan: Plan, block_size: int, *, weight: Operand) -> None:
-    work, codes, absmax = _start(plan, NF4Matrix, weight, block_size)
+    work, codes, absmax = _start(plan, NF4, weight, block_size)
     columns = work.shape[1]
     whole, left = divmod(columns, block_size)
     for first, count, size in ((0, whole, block_size), (whole, 1, left)):
@@ -110,10 +110,8 @@ def _plan_nf4(plan: Plan, block_size: int, *, weight: Operand) -> None:
     plan.copy(even, codes)
 
 
-def _plan_dequantize(
-    kind: type[Quantized], plan: Plan, sizes: tuple[int, int, int], dtype: DTypeLike, **parts: Operand
-) -> None:
-    weight = stored_weight(plan, kind, sizes, "matrix", parts)
+def _plan_dequantize(form: Format, plan: Plan, sizes: tuple[int, int, int], dtype: DTypeLike, **parts: Operand) -> None:
+    weight = stored_weight(plan, form, sizes, "matrix", parts)
     wanted = FLOAT32 if dtype is None else as_dtype(dtype, "dequantize: dtype", FLOATS)
     plan.device.check_dtype(wanted, "dequantize: dtype")
     allowed, origin = (FLOATS, "") if dtype is None else ((wanted,), "dtype")
@@ -128,14 +126,14 @@ _op = partial(Op, family="quantize")
 _INT8 = _op("quantize_int8", _plan_int8, "weight", results=5)
 _NF4 = _op("quantize_nf4", _plan_nf4, "weight", {"block_size": int}, results=2)
 _DEQUANTIZE = {
-    kind: _op(
+    name: _op(
         "dequantize",
-        partial(_plan_dequantize, kind),
-        part_names(kind, "matrix"),
+        partial(_plan_dequantize, form),
+        part_names(form, "matrix"),
         {"sizes": tuple, "dtype": DType},
-        variant=kind._FORMAT.name,
+        variant=name,
     )
-    for kind in FORMATS
+    for name, form in QUANTIZED.items()
 }
 
 
@@ -170,7 +168,7 @@ def quantize_nf4(weight: AnyArray, block_size: int = 64) -> NF4Matrix:
     return NF4Matrix(codes, absmax, (rows, columns), block_size)
 
 
-def dequantize(matrix: Int8Matrix | NF4Matrix, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
+def dequantize(matrix: Quantized, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
     """The (N, K) weights that a quantised matrix stands for: float32, unless `dtype` or `out` gives another.
 
     They are worked out in float32, even for a float64 result.
@@ -179,9 +177,9 @@ def dequantize(matrix: Int8Matrix | NF4Matrix, *, dtype: DTypeLike = None, out: 
     array([[1., 2.],
            [3., 5.]], dtype=float16)
     """
-    if type(matrix) not in _DEQUANTIZE:
-        raise TypeError(f"dequantize: matrix is {kind_of(matrix)}, expected an Int8Matrix or an NF4Matrix")
-    return _DEQUANTIZE[type(matrix)].run(matrix._arrays, (matrix._sizes, dtype), out)
+    if type(matrix) not in KINDS:
+        raise TypeError(f"dequantize: matrix is {kind_of(matrix)}, expected a quantised matrix")
+    return _DEQUANTIZE[matrix.format].run(matrix._arrays, (matrix._sizes, dtype), out)
 
 
 def _refuse_non_finite(op: str, scales: list[Any]) -> None:

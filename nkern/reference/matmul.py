@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nkern.ir.formats import NF4_LEVELS
+from nkern.ir.formats import NF4_LEVELS, QUANTIZED, SUPER_BLOCK
 from nkern.reference import activation as curves
 from nkern.reference.base import Array, Curve, Maybe, wide, wide_or
 
@@ -40,7 +40,7 @@ def quantize_int8(weight: Array) -> SimpleNamespace:
     left = _ratio(left, rx)
     ry = left.max(1)
     codes = np.rint(_ratio(left, ry[:, None]) * 255).astype(np.uint8)
-    return SimpleNamespace(codes=codes, mx=least[0], rx=rx, my=least[1], ry=ry, shape=weight.shape)
+    return SimpleNamespace(format="int8", codes=codes, mx=least[0], rx=rx, my=least[1], ry=ry, shape=weight.shape)
 
 
 def quantize_nf4(weight: Array, block_size: int = 64) -> SimpleNamespace:
@@ -49,14 +49,25 @@ def quantize_nf4(weight: Array, block_size: int = 64) -> SimpleNamespace:
     ratios = _ratio(wide(weight), absmax[:, columns // block_size])
     levels = np.pad(np.abs(ratios[..., None] - NF4_LEVELS).argmin(-1), ((0, 0), (0, len(columns) % 2)))
     codes = (levels[:, ::2] + 16 * levels[:, 1::2]).astype(np.uint8)
-    return SimpleNamespace(codes=codes, absmax=absmax, shape=weight.shape, block_size=block_size)
+    return SimpleNamespace(format="nf4", codes=codes, absmax=absmax, shape=weight.shape, block_size=block_size)
 
 
 def dequantize(matrix: Any) -> Array:
-    """`matrix` has the fields of an Int8Matrix or an NF4Matrix, on the host."""
-    if not hasattr(matrix, "absmax"):
+    """`matrix` has the fields of a quantised matrix, on the host."""
+    if matrix.format == "int8":
         scaled = wide(matrix.codes) / 255 * wide(matrix.ry)[:, None] * wide(matrix.rx)
         return scaled + wide(matrix.my)[:, None] + wide(matrix.mx)
-    columns = np.arange(matrix.shape[1])
-    levels = np.asarray(matrix.codes)[:, columns // 2] >> columns % 2 * 4 & 15
-    return np.array(NF4_LEVELS)[levels] * wide(matrix.absmax)[:, columns // matrix.block_size]
+    form, k = QUANTIZED[matrix.format], np.arange(matrix.shape[1])
+
+    def unpacked(plane: Any, bits: int) -> Array:
+        return np.asarray(plane)[:, k * bits // 8] >> k * bits % 8 & (1 << bits) - 1
+
+    def spread(name: str, size: int, default: float) -> Any:
+        return wide(getattr(matrix, name))[:, k // size] if hasattr(matrix, name) else default
+
+    codes = unpacked(matrix.codes, 8 // form.codes_per_byte)
+    codes += 16 * unpacked(matrix.high, form.high_bits) if form.high_bits else 0
+    values = np.array(form.levels)[codes] if form.levels else codes - form.zero
+    scales = spread("absmax" if matrix.format == "nf4" else "scales", matrix.block_size, 1) - form.scale_zero
+    offsets = spread("offsets", matrix.block_size, 0) * spread("super_offsets", SUPER_BLOCK, 1)
+    return values * scales * spread("super_scales", SUPER_BLOCK, 1) + offsets

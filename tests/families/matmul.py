@@ -24,7 +24,7 @@ from tests.support.layouts import (
     stepped,
     transposed,
 )
-from tests.support.matrices import INT8, NF4, Format, WithMatrix
+from tests.support.matrices import INT8, NF4, Format, WithMatrix, offset_sizes
 
 _SUM_ROUNDINGS = 8  # Of the sum of the terms' sizes. K would be the worst case; tensor cores truncate, which adds up.
 _DEVIATIONS = 4  # Bounds on independent errors, added in squares: some nine standard deviations of rounding.
@@ -98,9 +98,7 @@ def linear_slack(x, weight):
     if not hasattr(weight, "codes"):
         return _sum_slack(x, weight.T)
     sizes = np.abs(reference.dequantize(weight))
-    # An int8 weight's three terms may be summed apart, and they mostly cancel.
-    offsets = np.abs(weight.my)[:, None] + np.abs(weight.mx) if hasattr(weight, "mx") else 0
-    slack = _sum_slack(x, (sizes + 2 * offsets).T)
+    slack = _sum_slack(x, (sizes + 2 * offset_sizes(weight)).T)
     if x.dtype.itemsize == 2:
         info, x = ml_dtypes.finfo(x.dtype), np.abs(x.astype(np.float64))
         steps = np.maximum(sizes.T, float(info.tiny)) * float(info.eps) / 2

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 
 from nkern import reference
-from tests.support.checking import BF16, F16, F32, F64, Case, assert_close, magnitudes
+from tests.support.checking import BF16, F16, F32, F64, Case, assert_close
 from tests.support.layouts import packed, ragged, shifted, stepped, transposed
-from tests.support.matrices import INT8, NF4, Format, WithMatrix
+from tests.support.matrices import INT8, NF4, Format, WithMatrix, offset_sizes
 
 _TIE = 2e-6  # Of a code's whole range: how near a border float32 may fall on its other side.
 
@@ -42,8 +42,7 @@ class Dequantize(WithMatrix):
         super().__init__("dequantize", shape, shape, dtype, layout, {"matrix": matrix, "dtype": dtype} | arguments)
 
     def terms(self, inputs):
-        sizes = magnitudes(inputs)
-        return [sizes["my"][:, None] + sizes["mx"] if "mx" in sizes else 0]
+        return [offset_sizes(self._assembled(inputs)["matrix"])]
 
 
 def _assert_int8_follows(matrix, want, weight):

@@ -95,7 +95,7 @@ MISTAKES = [
     (lambda g: nk.quantize_nf4(g.ints), DTypeError, "quantize_nf4: weight is int32, expected"),
     (lambda g: nk.quantize_nf4(g.x, 0), ValueError, "quantize_nf4: block_size is 0, expected a positive integer"),
     (lambda g: nk.quantize_nf4(g.x, 64.0), ValueError, "quantize_nf4: block_size is 64.0, expected a positive"),
-    (lambda g: nk.dequantize(g.x, out=g.out), TypeError, "dequantize: matrix is an Array, expected an Int8Matrix"),
+    (lambda g: nk.dequantize(g.x, out=g.out), TypeError, "dequantize: matrix is an Array, expected a quantised"),
     (lambda g: nk.dequantize(g.nf4, dtype="uint8"), DTypeError, "dequantize: dtype is uint8, expected float32"),
     (lambda g: nk.dequantize(g.int8, out=g.out), ShapeError, "dequantize: out has shape (4, 6), expected (6, 6)"),
     (lambda g: replace(g.int8, ry=g.w[1:]), ShapeError, "Int8Matrix: ry has shape (5,), expected (6,) for a 6 x 6"),

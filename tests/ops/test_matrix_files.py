@@ -138,7 +138,7 @@ DAMAGE = [
     (lambda t, m, i: t.update({"head.mx": t["head.my"]}), "mx has shape (2,), expected (5,)"),
     (lambda t, m, i: t.update({"head.codes": t["head.codes"].ravel()}), "codes has shape (10,), expected 2 axes"),
     (lambda t, m, i: t.update({"head.codes": noise((2, 5))}), "codes is float32, expected uint8"),
-    (lambda t, m, i: t.update({"head.rx": noise(5, F16)}), "rx is F16, expected"),
+    (lambda t, m, i: t.update({"head.rx": noise(5, F16)}), "rx is float16, expected"),
     (lambda t, m, i: t.update({"head.rx": noise(5, BF16)}), "rx is BF16, expected"),
     (lambda t, m, i: i["head"].update(shape=[5, 2]), "it is listed as {'format': 'int8', 'shape': [5, 2]}, but"),
     (lambda t, m, i: i["head"].update(format="int4"), "format is 'int4', expected"),
@@ -164,7 +164,7 @@ def test_bad_arguments_leave_the_old_file(path, matrices):
     for given, message in [
         (matrices["head"], "matrices is an Int8Matrix, expected a dict"),
         ({0: matrices["head"]}, "a name is an int, expected a str"),
-        (matrices | {"dense": noise((2, 2))}, "'dense' is an ndarray, expected an Int8Matrix or an NF4Matrix"),
+        (matrices | {"dense": noise((2, 2))}, "'dense' is an ndarray, expected a quantised matrix"),
     ]:
         with pytest.raises(TypeError, match=f"^save_matrices: {message}"):
             nk.save_matrices(path, given)

@@ -10,7 +10,8 @@ import numpy as np
 
 import nkern as nk
 from nkern.core.strides import ceil_div
-from tests.support.checking import F32, A, Case
+from nkern.ir import formats
+from tests.support.checking import F16, F32, A, Case
 from tests.support.layouts import bits
 
 
@@ -28,9 +29,9 @@ class Format:
         unit = 1 / math.sqrt(max(columns, 1))
         if self.block_size:
             blocks = A(F32, (rows, ceil_div(columns, self.block_size)), std=unit / 5, mean=unit)
-            return {"codes": A("uint8", (rows, ceil_div(columns, 2))), "absmax": blocks}
+            return {"codes": Bytes("uint8", (rows, ceil_div(columns, 2)), std=256), "absmax": blocks}
         return {
-            "codes": A("uint8", (rows, columns)),
+            "codes": Bytes("uint8", (rows, columns), std=256),
             "mx": A(F32, (columns,), std=unit / 5, mean=-unit),
             "rx": A(F32, (columns,), std=unit / 3, mean=2 * unit),
             "my": A(F32, (rows,), std=unit / 20, mean=0),
@@ -44,7 +45,58 @@ class Format:
         return module.quantize_nf4(weight, self.block_size) if self.block_size else module.quantize_int8(weight)
 
 
+@dataclass(frozen=True)
+class Ggml(Format):
+    """A BlockMatrix. K is a multiple of its `grain`."""
+
+    name: str = ""
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def grain(self):
+        return formats.GGML[self.name].grain
+
+    def parts(self, rows, columns):
+        """Any bytes, and floats of both signs. A k format's scales and offsets have six bits."""
+        form = formats.GGML[self.name]
+        reach = 128 if form.levels else 2 ** (8 // form.codes_per_byte + form.high_bits) - form.zero
+        unit = 1 / math.sqrt(max(columns, 1)) / (64 if form.grain > form.block_size else 1)
+
+        def spec(part, shape):
+            if part.dtype != F16:
+                return Bytes(part.dtype, shape, std=64 if part.per == "block" and not form.scale_zero else 256)
+            return A(F16, shape, std=unit if "offsets" in part.name else unit / reach, mean=0)
+
+        return {part.name: spec(part, shape) for part, shape in form.shapes(rows, columns, form.block_size).items()}
+
+    def matrix(self, parts, shape):
+        return nk.BlockMatrix._of(self.name, parts)
+
+    def quantize(self, weight, module=nk):
+        return module.quantize(weight, self.name)
+
+
+class Bytes(A):
+    """Uniform below `std`."""
+
+
 INT8, NF4 = Format(), Format(64)
+GGML = {name: Ggml(form.block_size, name) for name, form in formats.GGML.items()}
+EVERY_FORMAT = {"int8": INT8, "nf4": NF4, **GGML}
+
+
+def seeded(format, shape, seed=0):
+    """A matrix of any format, on the host, whose product with normal numbers is of about unit size."""
+    form, rng = EVERY_FORMAT[format], np.random.default_rng(seed)
+
+    def drawn(spec):
+        if isinstance(spec, Bytes):
+            return rng.integers(spec.std, size=spec.shape, dtype=np.uint8)
+        return rng.normal(spec.mean, spec.std, spec.shape).astype(spec.dtype)
+
+    return form.matrix([drawn(spec) for spec in form.parts(*shape).values()], shape)
 
 
 class WithMatrix(Case):
@@ -80,12 +132,22 @@ class WithMatrix(Case):
         return {}
 
     def _values(self, name, spec, rng):
-        if name == "codes":
-            return rng.integers(256, size=spec.shape, dtype=np.uint8)
+        if isinstance(spec, Bytes):
+            return rng.integers(spec.std, size=spec.shape, dtype=np.uint8)
         if spec.shape is None:
             usual = self._usual()[name]
             spec = spec._replace(shape=usual.shape, std=spec.std or usual.std, mean=spec.mean or usual.mean)
         return super()._values(name, spec, rng)
+
+
+def offset_sizes(matrix):
+    """Of the terms of each weight that do not depend on its code. They may be summed apart, and mostly cancel."""
+    if matrix.format == "int8":
+        return np.abs(matrix.my)[:, None] + np.abs(matrix.mx)
+    if not hasattr(matrix, "offsets"):
+        return 0
+    offsets = np.abs(matrix.offsets.astype(float)).repeat(matrix.block_size, 1)
+    return offsets * (np.abs(matrix.super_offsets).repeat(256, 1) if hasattr(matrix, "super_offsets") else 1)
 
 
 def fetched(matrix):
@@ -93,6 +155,6 @@ def fetched(matrix):
 
 
 def assert_same_matrix(found, wanted):
-    assert (type(found), found._sizes) == (type(wanted), wanted._sizes)
+    assert (found.format, found._sizes) == (wanted.format, wanted._sizes)
     for part, other in zip(fetched(found), fetched(wanted), strict=True):
         assert part.dtype == other.dtype and np.array_equal(bits(part), bits(other))
