@@ -14,6 +14,7 @@ from nkern.ops.activation import *
 from nkern.ops.attention import *
 from nkern.ops.elementwise import *
 from nkern.ops.gate import *
+from nkern.ops.gguf_files import *
 from nkern.ops.loss import *
 from nkern.ops.matmul import *
 from nkern.ops.matrix_files import *

@@ -155,7 +155,7 @@ class BlockMatrix(Quantized):
         shapes = form.shapes(layout.shape[0], layout.shape[1] // size * form.grain, form.block_size)
         planes = {part.name: transfer.to_numpy(empty(shape, dtype=part.dtype)) for part, shape in shapes.items()}
         ggml.repack(transfer.to_numpy(blocks), format, planes)
-        vars(self).update(vars(self._of(format, [_beside(blocks, plane) for plane in planes.values()])))
+        vars(self).update(vars(self._of(format, list(planes.values()))._beside(blocks)))
 
     def __repr__(self) -> str:
         return super().__repr__().replace("(", f"(format={self.format!r}, ", 1)
@@ -164,6 +164,14 @@ class BlockMatrix(Quantized):
     def block_size(self) -> int:
         """How many weights share a scale."""
         return self._format.block_size
+
+    def _beside(self, array: Any) -> Self:
+        """From NumPy's arrays to the device of `array`, and to tensors if it is one."""
+        if adapters.is_tensor(array):
+            return self._with([sys.modules["torch"].from_numpy(plane).to(array.device) for plane in self._arrays])
+        if isinstance(array, np.ndarray):
+            return self
+        return self._with([transfer.asarray(plane, device=transfer.device_of(array)) for plane in self._arrays])
 
     @classmethod
     def _of(cls, format: str, planes: Sequence[Any]) -> Self:
@@ -195,13 +203,6 @@ def checked_block_size(block_size: Any, subject: str) -> int:
     if not _is_count(block_size) or block_size == 0:
         raise ValueError(f"{subject}: block_size is {block_size!r}, expected a positive integer")
     return int(block_size)
-
-
-def _beside(model: Any, plane: np.ndarray) -> Any:
-    """`plane` on the device of `model`, and in its library if that is NumPy or torch."""
-    if adapters.is_tensor(model):
-        return sys.modules["torch"].from_numpy(plane).to(model.device)
-    return plane if isinstance(model, np.ndarray) else transfer.asarray(plane, device=transfer.device_of(model))
 
 
 def _is_count(value: Any) -> bool:

@@ -1,19 +1,21 @@
 """Matrix products."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from nkern.arrays import adapters
 from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
 from nkern.core.dtypes import FLOAT32, DType, DTypeLike
 from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
-from nkern.errors import DTypeError, ShapeError
+from nkern.errors import DTypeError, ShapeError, gradient_lost
 from nkern.ir.formats import QUANTIZED, Format, Weight
 from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
-from nkern.ir.schema import Gradients, ShapeDtype, Wanted, shaped
+from nkern.ir.schema import Axes, Gradients, ShapeDtype, Wanted, shaped
 from nkern.matrices import KINDS, Quantized
 from nkern.ops import checks, quantize
 from nkern.ops.activation import EPILOGUES
@@ -113,20 +115,41 @@ def _matmul_shape(a: AnyArray, b: AnyArray, out_dtype: DTypeLike) -> ShapeDtype:
     return shaped(a, (*strides.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), out_dtype)
 
 
+def _before_activation(grad: AnyArray, activation: str | None, sums: Callable[[DType], AnyArray]) -> AnyArray:
+    """The gradient of the activation's input. That was never stored, so `sums` works it out again, in a given dtype."""
+    if not activation:
+        return grad
+    bwd, options = EPILOGUES[activation]
+    return bwd.run((grad, sums(widened(grad.dtype))), options, None)
+
+
 def _linear_vjp(
     wanted: Wanted, grad: AnyArray, x: AnyArray, weight: AnyArray, bias: AnyArray, activation: str | None, _: Any
 ) -> Gradients:
-    """The activation's input was never stored, so it is worked out again."""
-    terms = grad
-    if activation:
-        bwd, options = EPILOGUES[activation]
-        terms = bwd.run((grad, linear(x, weight, bias, out_dtype=widened(grad.dtype))), options, None)
+    terms = _before_activation(grad, activation, lambda dtype: linear(x, weight, bias, out_dtype=dtype))
     inner = cast(terms, grad.dtype)
     return (
         wanted[0] and linear(inner, weight.mT, out_dtype=x.dtype),
         wanted[1] and matmul(as_matrix(inner).mT, as_matrix(x), out_dtype=weight.dtype),
         wanted[2] and summed_to(wanted[2], terms),
         wanted[3] and grad,
+    )
+
+
+def _quantized_vjp(format: str, wanted: Wanted, grad: AnyArray, x: AnyArray, *rest: Any) -> Gradients:
+    """Blocks run along K, and this product sums along N. So the weight is decoded, for as long as that takes."""
+    *parts, bias, sizes, activation, _ = rest
+    d_x, *d_parts, d_bias, d_residual = wanted
+    if any(d_parts):
+        raise gradient_lost("linear: weight")
+    run = partial(_QUANTIZED[format].run, (x, *parts, bias, None))
+    terms = _before_activation(grad, activation, lambda dtype: run((sizes, None, dtype), None))
+    decoded = partial(quantize.DEQUANTIZE[format].run, tuple(parts), (sizes, x.dtype), None)
+    return (
+        d_x and linear(cast(terms, grad.dtype), decoded().mT, out_dtype=x.dtype),
+        *d_parts,
+        d_bias and summed_to(d_bias, terms),
+        d_residual and grad,
     )
 
 
@@ -157,7 +180,10 @@ _QUANTIZED = {
         "linear",
         partial(_plan_quantized, form),
         f"x {quantize.part_names(form, 'weight')} bias? residual?",
-        {"sizes": tuple} | _EPILOGUE,
+        {"sizes": Axes} | _EPILOGUE,
+        shapes=lambda x, sizes, out_dtype, **_: shaped(x, (*x.shape[:-1], sizes[0]), out_dtype),
+        vjp=partial(_quantized_vjp, name),
+        saves=f"x {quantize.part_names(form, 'weight')} bias",
         variant=name,
     )
     for name, form in QUANTIZED.items()
@@ -181,15 +207,20 @@ def linear(
     `activation` names one that has no parameter, such as "relu", "silu" or "gelu"; or is "gelu_tanh".
 
     `x` and `weight` may differ in dtype. Sums are float32, and a float32 operand is never narrowed. If `x` has
-    16 bits, a quantised weight may be rounded to its dtype.
+    16 bits, a quantised weight may be rounded to its dtype. Such a weight has no gradient; the other arrays do.
 
     >>> nk.linear(np.array([1.0, 2.0]), np.array([[1.0, 1.0], [1.0, -1.0]]), np.array([0.5, 0.5]), activation="relu")
     array([3.5, 0. ])
     """
     if type(weight) not in KINDS:
         return _DENSE.run((x, weight, bias, residual), (activation, out_dtype), out)
-    op = _QUANTIZED[weight.format]
-    return op.run((x, *weight._arrays, bias, residual), (weight._sizes, activation, out_dtype), out)
+    if adapters.is_tensor(x) and any(adapters.is_watched(array) for array in (x, bias, residual)):
+        from nkern.interop.torch.matrices import tensors_of
+
+        parts = tensors_of(weight)
+    else:
+        parts = weight._arrays
+    return _QUANTIZED[weight.format].run((x, *parts, bias, residual), (weight._sizes, activation, out_dtype), out)
 
 
 def matmul(a: AnyArray, b: AnyArray, *, out_dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:

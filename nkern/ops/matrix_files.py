@@ -50,13 +50,13 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized
         if not isinstance(matrix, Quantized):
             raise TypeError(f"save_matrices: {name!r} is {kind_of(matrix)}, expected a quantised matrix")
         key = name.encode(_ESCAPES).decode()
-        index[key] = _description(matrix)
+        index[key] = description(matrix)
         for part, array in zip(matrix._format.parts, matrix._arrays):
             tensors[f"{key}.{part.name}"] = np.ascontiguousarray(transfer.to_numpy(array))
     listing = json.dumps(index)
     checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
     try:
-        with _replacing(path) as draft:
+        with replacing(path) as draft:
             save_file(tensors, draft, {_VERSION_KEY: _VERSION, _INDEX_KEY: listing, _CHECKSUM_KEY: f"{checksum:08x}"})
     except SafetensorError as error:
         raise OSError(f"save_matrices: cannot write {path}: {error}") from None
@@ -109,7 +109,7 @@ def _checksum(tensors: Iterable[np.ndarray], checksum: int) -> int:
     return checksum
 
 
-def _description(matrix: Quantized) -> dict[str, Any]:
+def description(matrix: Quantized) -> dict[str, Any]:
     blocks = {"block_size": matrix._sizes[2]} if isinstance(matrix, NF4Matrix) else {}
     return {"format": matrix.format, "shape": list(matrix.shape), **blocks}
 
@@ -150,22 +150,23 @@ def _read(file: Any, key: str, entry: dict[str, Any], unread: set[str]) -> Quant
     try:
         if not isinstance(format := entry.get("format"), str) or format not in QUANTIZED:
             raise ValueError(f"format is {format!r}, expected one of {', '.join(QUANTIZED)}")
-        matrix = _assembled(entry, [tensor(part.name) for part in QUANTIZED[format].parts])
-        if _description(matrix) != entry:
-            raise ValueError(f"it is listed as {entry}, but its tensors are those of {_description(matrix)}")
+        matrix = assembled(entry, [tensor(part.name) for part in QUANTIZED[format].parts])
+        if description(matrix) != entry:
+            raise ValueError(f"it is listed as {entry}, but its tensors are those of {description(matrix)}")
     except (ValueError, DTypeError) as error:
         raise _Refusal(f"is inconsistent in matrix {key!r}: {error}") from None
     return matrix
 
 
-def _assembled(entry: dict[str, Any], parts: list[Any]) -> Quantized:
+def assembled(entry: dict[str, Any], parts: list[Any]) -> Quantized:
+    """The matrix with this description, from its arrays in the order of its format's parts."""
     if entry["format"] == "nf4":
         return NF4Matrix(*parts, *map(entry.get, ("shape", "block_size")))
     return Int8Matrix(*parts) if entry["format"] == "int8" else BlockMatrix._of(entry["format"], parts)
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[Path]:
+def replacing(path: str) -> Iterator[Path]:
     """Where to write a draft that then takes the place of the file that `path` leads to, in one step."""
     destination = Path(os.path.realpath(path))
     old = _status_if_writable(destination)

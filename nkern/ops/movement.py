@@ -1,5 +1,7 @@
 """Copies, casts and row look-ups."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,16 +9,19 @@ import numpy as np
 from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.arrays.array import Array, ArrayOps
-from nkern.core import dtypes, hooks
-from nkern.core.dtypes import BOOL, HELD, STORED, DType, DTypeLike, as_dtype
+from nkern.core import dtypes, hooks, strides
+from nkern.core.dtypes import BOOL, FLOAT32, HELD, STORED, DType, DTypeLike, as_dtype
 from nkern.core.scalars import is_number
 from nkern.dispatch.op import Op
 from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
+from nkern.ir.formats import QUANTIZED, Format
+from nkern.ir.matmul import one_matrix
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
-from nkern.ir.schema import shaped
+from nkern.ir.schema import Axes, shaped
 from nkern.ir.task import MapTask
-from nkern.ops import checks
+from nkern.matrices import KINDS, Quantized
+from nkern.ops import checks, quantize
 
 __all__ = ["copy", "take"]
 
@@ -28,14 +33,55 @@ def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
     shape = (*indices.shape, table.shape[1])
     y = plan.result(shape, table.dtype, checks.compatible_dtypes(table.dtype), in_place=False)
     plan.moves(table, indices.size)
+    _gather(plan, table, indices, y)
+
+
+def _plan_take_quantized(form: Format, plan: Plan, sizes: Any, *, indices: Operand, **parts: Operand) -> None:
+    """The rows of each part are gathered into a small matrix, which is decoded. One out of range has NaN scales."""
+    checks.has_dtype(plan, indices, dtypes.INTEGERS)
+    table = quantize.stored_weight(plan, form, sizes, "table", parts)
+    shape = (*indices.shape, table.shape[1])
+    y = plan.result(shape, FLOAT32, checks.compatible_dtypes(FLOAT32), in_place=False)
+    if not y.size:
+        return
+
+    def gathered(part: Operand) -> Operand:
+        plan.moves(part, indices.size)
+        few, rows = (
+            plan.scratch((indices.size, *part.shape[1:]), part.dtype),
+            part if part.shape[1:] else part.unsqueezed(),
+        )
+        extent = (*indices.shape, rows.shape[1])
+        _gather(plan, rows, indices, few.view(extent, strides.packed(extent, part.dtype.itemsize)))
+        return few
+
+    few = {part: x if part.per == "column" else gathered(x) for part, x in table.parts.items()}
+    y = one_matrix(y, plan.contiguous_output)
+    rows = y.view(y.shape[2:], y.strides[2:])
+    quantize.decode(plan, replace(table, shape=(indices.size, table.shape[1]), parts=few), rows)
+
+
+def _gather(plan: Plan, table: Operand, indices: Operand, y: Operand) -> None:
     inputs: Operands = {
         "indices": indices.unsqueezed(),
         "table": table.stepping(0, indexed=True),
     }
-    plan.map(MapTask("movement.take", shape, inputs, {"y": y}), keep_rows=True)
+    kernel = "movement.take_codes" if table.dtype == dtypes.UINT8 else "movement.take"  # Bytes have no NaN.
+    plan.map(MapTask(kernel, y.shape, inputs, {"y": y}), keep_rows=True)
 
 
 _TAKE = Op("take", _plan_take, "table indices", family="movement")
+_TAKE_QUANTIZED = {
+    name: Op(
+        "take",
+        partial(_plan_take_quantized, form),
+        f"{quantize.part_names(form, 'table')} indices",
+        {"sizes": Axes},
+        family="movement",
+        variant=name,
+    )
+    for name, form in QUANTIZED.items()
+}
 
 
 def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
@@ -60,12 +106,12 @@ def copy(x: AnyArray, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyAr
     return _COPY.run((moved,), (dtype,), out)
 
 
-def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArray:
+def take(table: AnyArray | Quantized, indices: AnyArray, *, out: AnyArray = None) -> AnyArray:
     """`table[indices]`: rows of a 2-D floating table, in an array of shape `(*indices.shape, width)`.
 
     `indices` is an integer, a list or an integer array, and runs from 0: negative indices are out of range. Indices
     on the host are checked, raising IndexError, and uploaded if need be. For one out of range on a GPU or in a
-    replayed graph, the row is NaN.
+    replayed graph, the row is NaN. The rows of a quantised matrix come as float32, unless `out` has another dtype.
 
     >>> nk.take(np.array([[0.0, 1.0], [2.0, 3.0]]), [1, 1, 0])
     array([[2., 3.],
@@ -76,7 +122,9 @@ def take(table: AnyArray, indices: AnyArray, *, out: AnyArray = None) -> AnyArra
         return _TAKE.run((table, indices), (), out)
     device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
     if device is None or (device.name == "cpu" and not hooks.is_recording(device)):
-        indices = _checked_indices(table, indices)
+        indices = _checked_indices(table.codes if type(table) in KINDS else table, indices)
+    if type(table) in KINDS:
+        return _TAKE_QUANTIZED[table.format].run((*table._arrays, indices), (table._sizes,), out)
     return _TAKE.run((table, indices), (), out)
 
 

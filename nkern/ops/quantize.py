@@ -1,5 +1,7 @@
 """Quantising and dequantising. A quantiser takes its steps in place, on one float32 copy of the matrix."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -8,19 +10,21 @@ import numpy as np
 from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
-from nkern.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, DTypeLike, as_dtype
+from nkern.core.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, UINT8, DType, DTypeLike, as_dtype
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError, kind_of
+from nkern.errors import ShapeError, gradient_lost, kind_of
+from nkern.ir import ggml
 from nkern.ir.formats import INT8, NF4, QUANTIZED, Format, Weight
 from nkern.ir.matmul import DequantTask
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear, reduce_columns, run_rows
+from nkern.ir.schema import Axes, ShapeDtype
 from nkern.ir.task import MapTask, RowTask
-from nkern.matrices import KINDS, Int8Matrix, NF4Matrix, Quantized, check_parts, checked_block_size
+from nkern.matrices import KINDS, BlockMatrix, Int8Matrix, NF4Matrix, Quantized, check_parts, checked_block_size
 from nkern.ops import checks
 
-__all__ = ["dequantize", "quantize_int8", "quantize_nf4"]
+__all__ = ["dequantize", "quantize", "quantize_int8", "quantize_nf4"]
 
 # A peak is `sign * max(sign * x, other_sign * x)`, and is infinite if any x is not finite.
 _LEAST = {"sign": -1.0, "other_sign": -1.0}
@@ -28,6 +32,7 @@ _GREATEST = {"sign": 1.0, "other_sign": 1.0}
 _FURTHEST = {"sign": 1.0, "other_sign": -1.0}
 
 _LARGEST_SCALE = 2.0**126  # GPUs divide by a reciprocal, which is 0 beyond this.
+_STEP_WEIGHTS = 1 << 17  # That a thread gives to ggml's quantiser at once.
 
 
 def stored_weight(
@@ -116,6 +121,11 @@ def _plan_dequantize(form: Format, plan: Plan, sizes: tuple[int, int, int], dtyp
     plan.device.check_dtype(wanted, "dequantize: dtype")
     allowed, origin = (FLOATS, "") if dtype is None else ((wanted,), "dtype")
     y = plan.result(weight.shape, wanted, allowed, in_place=False, origin=origin)
+    decode(plan, weight, y)
+
+
+def decode(plan: Plan, weight: Weight, y: Operand) -> None:
+    """Write the weights to `y`, of any dtype and strides."""
     if y.dtype == FLOAT64 or y.access != "contiguous":
         y = plan.contiguous_output(y, FLOAT32 if y.dtype == FLOAT64 else y.dtype)
     if y.size:
@@ -125,16 +135,56 @@ def _plan_dequantize(form: Format, plan: Plan, sizes: tuple[int, int, int], dtyp
 _op = partial(Op, family="quantize")
 _INT8 = _op("quantize_int8", _plan_int8, "weight", results=5)
 _NF4 = _op("quantize_nf4", _plan_nf4, "weight", {"block_size": int}, results=2)
-_DEQUANTIZE = {
+DEQUANTIZE = {
     name: _op(
         "dequantize",
         partial(_plan_dequantize, form),
         part_names(form, "matrix"),
-        {"sizes": tuple, "dtype": DType},
+        {"sizes": Axes, "dtype": DType},
+        shapes=lambda sizes, dtype, **_: ShapeDtype(tuple(sizes[:2]), dtype or FLOAT32),
         variant=name,
     )
     for name, form in QUANTIZED.items()
 }
+
+
+def quantize(weight: AnyArray, format: str) -> Quantized:
+    """An (N, K) matrix as "int8", "nf4", "q8_0" or "q4_0", on the same device. It waits for that device.
+
+    The last two need K to be a multiple of 32. They have ggml's own codes, and so are worked out on the host: a GPU's
+    division rounds otherwise.
+
+    >>> nk.quantize(np.ones((4, 64), np.float32), "q4_0")
+    BlockMatrix(format='q4_0', shape=(4, 64), nbytes=144, device='cpu')
+    """
+    if not isinstance(format, str) or format not in QUANTIZERS:
+        raise ValueError(f"quantize: format is {format!r}, expected one of {', '.join(QUANTIZERS)}")
+    return QUANTIZERS[format](weight)
+
+
+def _quantize_ggml(format: str, weight: AnyArray) -> BlockMatrix:
+    import gguf
+
+    layout, size = adapters.layout_of(weight, "quantize: weight"), QUANTIZED[format].block_size
+    as_dtype(layout.dtype, "quantize: weight", FLOATS)
+    if len(layout.shape) != 2 or layout.shape[1] % size:
+        raise ShapeError(f"quantize: weight has shape {layout.shape}, expected (N, a multiple of {size}) for {format}")
+    if adapters.is_tracked(weight):
+        raise gradient_lost("quantize: weight")
+    host, (rows, columns) = transfer.to_numpy(weight), layout.shape
+    blocks, step = np.empty((rows, columns // size), ggml.BLOCKS[format]), strides.ceil_div(_STEP_WEIGHTS, columns or 1)
+
+    def fill(start: int) -> None:
+        with np.errstate(all="ignore"):  # What is not finite shows in the scales.
+            band = host[start : start + step].astype(FLOAT32, order="C")
+            codes = gguf.quantize(band, gguf.GGMLQuantizationType[format.upper()])
+        blocks[start : start + step] = codes.view(blocks.dtype)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, rows if columns else 0, step)))
+    if not np.isfinite(blocks["scales"].view(FLOAT16)).all():
+        raise ValueError("quantize: weight holds NaN, infinity or values too large for float16 scales, expected none")
+    return BlockMatrix(blocks.view(UINT8), format)._beside(weight)
 
 
 def quantize_int8(weight: AnyArray) -> Int8Matrix:
@@ -168,6 +218,13 @@ def quantize_nf4(weight: AnyArray, block_size: int = 64) -> NF4Matrix:
     return NF4Matrix(codes, absmax, (rows, columns), block_size)
 
 
+QUANTIZERS: dict[str, Callable[[AnyArray], Quantized]] = {
+    "int8": quantize_int8,
+    "nf4": quantize_nf4,
+    **{format: partial(_quantize_ggml, format) for format in ("q8_0", "q4_0")},
+}
+
+
 def dequantize(matrix: Quantized, *, dtype: DTypeLike = None, out: AnyArray = None) -> AnyArray:
     """The (N, K) weights that a quantised matrix stands for: float32, unless `dtype` or `out` gives another.
 
@@ -179,7 +236,7 @@ def dequantize(matrix: Quantized, *, dtype: DTypeLike = None, out: AnyArray = No
     """
     if type(matrix) not in KINDS:
         raise TypeError(f"dequantize: matrix is {kind_of(matrix)}, expected a quantised matrix")
-    return _DEQUANTIZE[matrix.format].run(matrix._arrays, (matrix._sizes, dtype), out)
+    return DEQUANTIZE[matrix.format].run(matrix._arrays, (matrix._sizes, dtype), out)
 
 
 def _refuse_non_finite(op: str, scales: list[Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nkern.reference.base import Array, wide
+from nkern.reference.matmul import dequantize
 
 
 def add(a: Array, b: Array | float) -> Array:
@@ -27,5 +28,5 @@ def copy(x: Array) -> Array:
     return wide(x)
 
 
-def take(table: Array, indices: Any) -> Array:
-    return wide(table[np.asarray(indices, np.int64)])
+def take(table: Any, indices: Any) -> Array:
+    return wide((dequantize(table) if hasattr(table, "codes") else table)[np.asarray(indices, np.int64)])

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import nkern as nk
 from nkern.core.strides import ceil_div
@@ -85,6 +86,11 @@ class Bytes(A):
 INT8, NF4 = Format(), Format(64)
 GGML = {name: Ggml(form.block_size, name) for name, form in formats.GGML.items()}
 EVERY_FORMAT = {"int8": INT8, "nf4": NF4, **GGML}
+
+
+def some_formats(*usual):
+    """Parameters for every format, of which all but these wait for --thorough."""
+    return [pytest.param(name, marks=() if name in usual else pytest.mark.thorough) for name in EVERY_FORMAT]
 
 
 def seeded(format, shape, seed=0):

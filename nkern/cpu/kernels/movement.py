@@ -18,10 +18,16 @@ def copy(j: int, x: Line, y: Line) -> None:
 
 
 @njit(**INLINE)
-def take(j: int, indices: Line, table: Line, y: Line) -> None:
+def take_codes(j: int, indices: Line, table: Line, y: Line) -> None:
     index = load_index(indices)
     if 0 <= index < table.extra_size:
         move(shifted(table, index * table.pitch, table.stop), y, j)
+
+
+@njit(**INLINE)
+def take(j: int, indices: Line, table: Line, y: Line) -> None:
+    if 0 <= load_index(indices) < table.extra_size:
+        take_codes(j, indices, table, y)
     else:
         store(y, j, math.nan)
 

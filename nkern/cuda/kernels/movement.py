@@ -18,6 +18,13 @@ def copy(x: Cursor, y: Cursor) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
+def take_codes(indices: Cursor, table: Cursor, y: Cursor) -> None:
+    index = as_integer(load_index(indices))
+    if 0 <= index < table.extra_size:
+        move(shifted(table, index * table.pitch), y)
+
+
+@cuda.jit(device=True, forceinline=True)
 def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
     index = as_integer(load_index(indices))  # A thread's vectors are all in one row.
     if 0 <= index < table.extra_size:

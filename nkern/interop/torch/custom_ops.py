@@ -14,7 +14,7 @@ _LIBRARY = torch.library.Library("nkern", "DEF")
 
 def _declare(op: Schema) -> None:
     marks = [f"(a{arg}!)" * (arg in op.updated) + "?" * (name not in op.required) for arg, name in enumerate(op.inputs)]
-    arrays = [f"Tensor{mark} {name}" for mark, name in zip(marks, op.inputs)]
+    arrays = [f"Tensor{mark} {name.replace('.', '_')}" for mark, name in zip(marks, op.inputs)]
     parameters = arrays + [f"{SPELLINGS[kind]} {name}" for name, kind in op.options.items()]
     results = "Tensor" if op.results == 1 else f"({', '.join(['Tensor'] * op.results)})"
     _LIBRARY.define(f"{op.key}({', '.join(parameters)}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))

@@ -18,13 +18,19 @@ fn copy(j: u32) {
 }
 
 // Only a band of a large table is bound: `extra_size` of its `entries` rows, from `first_entry`.
+fn take_codes(j: u32) {
+  let entry = bits_of_indices(j).low.x - task.first_entry;
+  if (entry < task.table.extra_size) {
+    write_y(spot(j), converted(read_table(spot(j), entry * task.table.pitch)));
+  }
+}
+
 fn take(j: u32) {
   let index = bits_of_indices(j);
-  let entry = index.low.x - task.first_entry;
   if (index.high.x != 0u || index.low.x >= task.entries) {
     store_y(j, vec4f(not_a_number()));
-  } else if (entry < task.table.extra_size) {
-    write_y(spot(j), converted(read_table(spot(j), entry * task.table.pitch)));
+  } else {
+    take_codes(j);
   }
 }
 
