@@ -8,14 +8,16 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.bench.matmul import QUANTISED, Layer, Weights
+from nkern.bench.matmul import GGML, QUANTISED, Layer, Weights
 from nkern.bench.problem import require_close
 
 from .base import DEVICES, DTYPES, Job, Timed, Weighed, unit
 
 _ROUNDING_ERROR = {"float32": 1e-4, "bfloat16": 1e-2}
-_QUANTISING_ERROR = {"int8": 0.02, "nf4": 0.12}  # Of normally distributed weights, a little above the formats' own.
+_QUANTISING_ERROR = {"int8": 0.02, "nf4": 0.12, "q8_0": 0.01, "q4_0": 0.11}
+"""Of normally distributed weights, a little above the formats' own."""
 _CHECKED_ROWS = 8
+_DECODERS = ("int8", "nf4", "q4_0", "q8_0", "q4_k", "q6_k")  # Between them they have every kind of plane.
 
 _weights = functools.lru_cache(1)(Weights)
 
@@ -29,7 +31,7 @@ class _Matmul(Timed):
 class Linear(_Matmul, Weighed):
     """A row count for each kind of kernel, by a weight that is never in the cache. "fused" has a whole epilogue."""
 
-    params = (DEVICES, ["float32", "float16", "fused", *QUANTISED], [1, 8, 32, "many"], ["linear"])
+    params = (DEVICES, ["float32", "float16", "fused", *_DECODERS], [1, 8, 32, "many"], ["linear"])
     param_names = ("device", "dtype", "rows", "op")
 
     def prepare(self, form: str, rows: int | str, op: str) -> None:
@@ -61,13 +63,14 @@ class Attention(_Matmul, Weighed):
 class Quantising(Weighed):
     """One weight, between a dtype and a format."""
 
-    params = (DEVICES, DTYPES, [f"{way}_{form}" for way in ("quantize", "dequantize") for form in QUANTISED])
+    params = (DEVICES, DTYPES, [f"{way}_{form}" for way in ("quantize", "dequantize") for form in _QUANTISING_ERROR])
     param_names = ("device", "dtype", "op")
 
     def prepare(self, dtype: str, op: str) -> None:
-        way, form = op.split("_")
+        way, form = op.split("_", 1)
         weights = _weights(self.timer, self.timer.shape, dtype)
-        quantize = partial(getattr(nk, f"quantize_{form}"), weights.copies[0])
+        quantizer = partial(nk.quantize, format=form) if form in GGML else getattr(nk, f"quantize_{form}")
+        quantize = partial(quantizer, weights.copies[0])
         matrix = quantize()
         dequantize = partial(nk.dequantize, matrix, dtype=dtype)
         restored, last = dequantize(), weights.few[weights.picks[-_CHECKED_ROWS:]].astype(np.float64)

@@ -16,12 +16,27 @@ from nkern import reference
 from .problem import require_close
 from .timer import AnyArray, Call, Timer
 
-QUANTISED = ("int8", "nf4")
+# Benchmarks also run on commits that lack some formats, so they are named here.
+GGML = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q4_k", "q5_k", "q6_k")
+QUANTISED = ("int8", "nf4", *GGML)
 
 _DISTINCT_ROWS = 31
 _CHECKED_ROWS = 16
 _MOST_COPIES = 256
 _LEAST_TOLERANCE = 5e-5  # Far below the error of TF32, or of any other narrowed operand.
+
+
+def random_blocks(form: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
+    """ggml's blocks for an (N, K) matrix: any bytes, but for the float16 fields, which are small and finite."""
+    from nkern.ir import formats, ggml
+
+    block, random = ggml.BLOCKS[form], np.random.default_rng(seed)
+    counts = shape[0], shape[1] // formats.GGML[form].grain
+    blocks = random.integers(256, size=(counts[0], counts[1] * block.itemsize), dtype=np.uint8)
+    for name in block.names or ():
+        if block[name].itemsize == 2:
+            blocks.view(block)[name].view(np.float16)[...] = random.normal(0, 0.002, counts)
+    return blocks
 
 
 class Weights:
@@ -32,7 +47,13 @@ class Weights:
         random = np.random.default_rng(shape)
         few = random.standard_normal((_DISTINCT_ROWS, shape[1])) / math.sqrt(shape[1])
         self._form, self.picks = form, random.integers(len(few), size=shape[0])
-        self.few: Any = getattr(reference, f"quantize_{form}")(few) if form in QUANTISED else few.astype(form)
+        self.few: Any
+        if form in GGML:
+            self.blocks = random_blocks(form, few.shape)
+            """Of the few rows, as ggml takes them."""
+            self.few = nk.BlockMatrix(self.blocks, form)
+        else:
+            self.few = getattr(reference, f"quantize_{form}")(few) if form in QUANTISED else few.astype(form)
         first = self._gathered()
         self.nbytes = first.nbytes if form in QUANTISED else math.prod(shape) * self.few.itemsize
         count = min(math.ceil(timer.uncached_bytes / self.nbytes), _MOST_COPIES)
@@ -44,6 +65,8 @@ class Weights:
         few, timer = self.few, self.timer
         if self._form not in QUANTISED:
             return timer.gather(few, self.picks)
+        if self._form in GGML:
+            return nk.BlockMatrix._of(self._form, [timer.gather(plane, self.picks) for plane in few._arrays])
         codes = timer.gather(few.codes, self.picks)
         if self._form == "nf4":
             return nk.NF4Matrix(codes, timer.put(few.absmax.astype(np.float32)[self.picks]), self.shape, few.block_size)

@@ -38,6 +38,11 @@ class Part(NamedTuple):
     per: Literal["weight", "high bits", "block", "super-block", "row", "column"]
     """What it has an entry for."""
 
+    @property
+    def role(self) -> str:
+        """Its name among `Planes`."""
+        return "scales" if self.name == "absmax" else self.name
+
 
 @dataclass(frozen=True)
 class Format:
@@ -156,7 +161,7 @@ class Weight:
 
     @property
     def planes(self) -> Planes:
-        return Planes(**{"scales" if part.name == "absmax" else part.name: x for part, x in self.parts.items()})
+        return Planes(**{part.role: x for part, x in self.parts.items()})
 
     def per(self, kind: str) -> list[Operand]:
         return [operand for part, operand in self.parts.items() if part.per == kind]

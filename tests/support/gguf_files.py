@@ -1,24 +1,14 @@
 """Blocks and files as ggml writes them."""
 
 import gguf
-import numpy as np
 
-from nkern.ir.ggml import BLOCKS
+from nkern.bench.matmul import random_blocks
+
+__all__ = ["ggml_type", "random_blocks", "write"]
 
 
 def ggml_type(format):
     return gguf.GGMLQuantizationType[format.upper()]
-
-
-def random_blocks(format, shape, seed=0):
-    """Any bytes, but for the float16 fields, which are finite."""
-    weights, size = gguf.GGML_QUANT_SIZES[ggml_type(format)]
-    rng = np.random.default_rng(seed)
-    blocks = rng.integers(256, size=(shape[0], shape[1] // weights, size), dtype=np.uint8)
-    for field, start in BLOCKS[format].fields.values():
-        if field.itemsize == 2:
-            blocks[..., start : start + 2].view(np.float16)[...] = rng.normal(0, 0.002, (*blocks.shape[:2], 1))
-    return blocks.reshape(shape[0], -1)
 
 
 def write(path, tensors, metadata=None, **options):

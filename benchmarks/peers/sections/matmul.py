@@ -61,7 +61,7 @@ def add_options(add: Callable[..., object]) -> None:
     add("--formats", nargs="+", choices=_FORMATS, help="fused is dense, with a bias, GELU and a residual")
     add("--rows", nargs="+", type=positive, help="of x")
     add("--shapes", nargs="+", type=_shape, metavar="NxK", help="of the weight")
-    add("--x-dtype", choices=DTYPES, help="for fused, int8 and nf4 (default: bfloat16 on CUDA, otherwise float16)")
+    add("--x-dtype", choices=DTYPES, help="for fused and quantised (default: bfloat16 on CUDA, otherwise float16)")
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -173,7 +173,7 @@ def report(results: Results) -> Iterator[Table | Chart]:
     swept = {form: lines for form, lines in panels.items() if max(map(len, lines.values())) > 3}
     yield Chart(f"Speed-up over {peer}", swept, "rows", (peer, 1))
     note = (
-        "Beside int8 and NF4 the peer has dense weights. Fused has a bias, GELU and a residual: three calls in torch."
+        "Beside a quantised format it has dense weights. Fused has a bias, GELU and a residual: three calls in torch."
     )
     yield table(f"Speed-up over {peer}", results, lambda figures: ratio(speed_up(figures)), note)
     yield table("Share of a copy's bandwidth", few, lambda f: ratio(share(f)) if "copy rate" in f else "")

@@ -90,76 +90,166 @@ fn weighted(row: Row, columns: Columns, stored: Stored, x: Vec) -> f32 {
   return row.gain * dot_vecs(codes, scaled) + row.least * dot(sums, vec4f(1.0)) + dot_vecs(columns.least, x);
 }
 
-#elif decoder == "nf4"
-// W[n, k] = levels[codes[n, k]] * absmax[n, k / BLOCK], with two codes to a byte.
+#else
+// Any format with blocks, as ir/formats.py describes them.
 
 const BLOCK = ${block_size}u;
+const SUPER_BLOCK = 256u;
 
+#if form.levels
 // Each level has a bank to itself, so any pattern of look-ups takes one turn.
 var<workgroup> levels: array<f32, 16>;
+#end
 
+// Where a row starts in each plane.
 struct Row {
-  codes: u32,
-  absmax: u32,
+  #for plane in planes
+  ${plane}: u32,
+  #end
 }
 
 alias Columns = u32;
 
 struct Stored {
   codes: codes_Words,
-  scales: vec4f,
+  #if form.high_bits
+  high: high_Words,
+  #end
+  #for plane in [plane for plane in planes if plane not in ("codes", "high")]
+  ${plane}: ${"vec4u" if block_size % 4 else "u32"},
+  #end
 }
 
 fn open_decoder(thread: u32) {
+  #if form.levels
   if (thread == 0u) {
     #for code in range(16)
-    levels[${code}] = ${levels[code]};
+    levels[${code}] = ${form.levels[code]};
     #end
   }
   workgroupBarrier();
+  #end
 }
 
 fn row_at(n: u32) -> Row {
-  return Row(start_of_codes(n, task.n), start_of_absmax(n, task.n));
+  var row: Row;
+  #for plane in planes
+  row.${plane} = start_of_${plane}(n, task.n);
+  #end
+  return row;
 }
 
 fn columns_at(k: u32) -> Columns {
   return k;
 }
 
-fn scale_at(row: Row, k: u32) -> f32 {
-  return bitcast<f32>(word_of_absmax(row.absmax + (task.into_block + k) / BLOCK));
-}
-
 fn fetch(row: Row, k: u32) -> Stored {
-  var scales = vec4f(scale_at(row, k));
-  #if block_size % 4
-  for (var i = 1u; i < 4u; i++) {
-    scales[i] = scale_at(row, min(k + i, task.k - 1u));
-  }
+  const PER_BYTE = ${form.codes_per_byte}u;
+  var stored: Stored;
+  stored.codes = words_of_codes(row.codes, k / PER_BYTE, (task.k + PER_BYTE - 1u) / PER_BYTE);
+  #if form.high_bits
+  stored.high = words_of_high(row.high, k / ${8 // form.high_bits}u, task.k / ${8 // form.high_bits}u);
   #end
-  return Stored(words_of_codes(row.codes, k / 2u, (task.k + 1u) / 2u), scales);
+  #if form.high_bits * quads == 1
+  stored.high[0] >>= k % 8u;
+  #end
+  #for plane in [plane for plane in planes if plane not in ("codes", "high")]
+  #if "super" in plane
+  stored.${plane} = word_of_${plane}(row.${plane} + k / SUPER_BLOCK);
+  #elif block_size % 4
+  for (var i = 0u; i < 4u; i++) {
+    stored.${plane}[i] = word_of_${plane}(row.${plane} + (task.into_block + min(k + i, task.k - 1u)) / BLOCK);
+  }
+  #else
+  stored.${plane} = word_of_${plane}(row.${plane} + (task.into_block + k) / BLOCK);
+  #end
+  #end
+  return stored;
 }
 
-fn levels_of(stored: Stored) -> Vec {
-  var vec: Vec;
-  for (var q = 0u; q < QUADS; q++) {
-    let codes = (vec4u(stored.codes[q / 2u]) >> (q % 2u * 16u + 4u * COMPONENTS)) & vec4u(15u);
-    vec[q] = vec4f(levels[codes.x], levels[codes.y], levels[codes.z], levels[codes.w]);
-  }
-  return vec;
+// The integer under `mask << shift`, less `zero`. GPUs convert integers slowly, so it becomes the mantissa of a float
+// whose unit is there. With an exponent that is no constant, one instruction does both the `&` and the `|`.
+fn field(word: u32, mask: u32, shift: u32, zero: f32) -> f32 {
+  let exponent = (150u - shift) << 23u;
+  return bitcast<f32>((word & (mask << shift)) | (exponent + task.zero)) - (bitcast<f32>(exponent) + zero);
 }
+
+fn bytes_of(word: u32) -> vec4f {
+  const ZERO = ${form.zero}.0;
+  let upper = word >> 16u;
+  return vec4f(field(word, 255u, 0u, ZERO), field(word, 255u, 8u, ZERO), field(upper, 255u, 0u, ZERO), field(upper, 255u, 8u, ZERO));
+}
+
+// The high bits of eight codes, each at the foot of a nibble.
+fn spread(high: u32) -> u32 {
+  #if form.high_bits == 1
+  let fours = ((high & 0xffu) * 0x1001u) & 0x000f000fu;
+  let twos = (fours * 0x41u) & 0x03030303u;
+  return (twos * 9u) & 0x11111111u;
+  #else
+  let fours = (high & 0xffu) | ((high & 0xff00u) << 8u);
+  let twos = (fours | (fours << 4u)) & 0x0f0f0f0fu;
+  return (twos | (twos << 2u)) & 0x33333333u;
+  #end
+}
+
+// What a quad's codes stand for, before their scale.
+fn values_of(stored: Stored, q: u32) -> vec4f {
+  #if form.codes_per_byte == 1
+  return bytes_of(stored.codes[q]);
+  #elif form.high_bits
+  let low = stored.codes[q / 2u];
+  let first = q / 2u * ${8 * form.high_bits}u;
+  let high = spread(stored.high[first / 32u] >> (first % 32u));
+  let even = bytes_of((low & 0x0f0f0f0fu) | ((high << 4u) & 0xf0f0f0f0u));
+  let odd = bytes_of(((low >> 4u) & 0x0f0f0f0fu) | (high & 0xf0f0f0f0u));
+  return select(vec4f(even.xy, odd.xy), vec4f(even.zw, odd.zw), q % 2u == 1u).xzyw;
+  #else
+  let codes = stored.codes[q / 2u] >> (q % 2u * 16u);
+  var values: vec4f;
+  for (var i = 0u; i < 4u; i++) {
+    #if form.levels
+    values[i] = levels[(codes >> (4u * i)) & 15u];
+    #else
+    values[i] = field(codes, 15u, 4u * i, ${form.zero}.0);
+    #end
+  }
+  return values;
+  #end
+}
+
+#for plane in ("scales", "offsets")
+// Of each weight of a quad.
+fn ${plane}_of(stored: Stored) -> vec4f {
+  #if plane not in planes
+  return vec4f(-0.0);
+  #elif specs[plane].dtype == "float32"
+  return bitcast<vec4f>(vec4u(stored.${plane}));
+  #elif specs[plane].dtype == "float16"
+  return vec4f(unpack2x16float(stored.${plane}).x);
+  #else
+  return vec4f(field(stored.${plane}, 255u, 0u, ${form.scale_zero}.0) * unpack2x16float(stored.super_${plane}).x);
+  #end
+}
+#end
 
 fn decoded(row: Row, columns: Columns, stored: Stored) -> Vec {
-  var vec = levels_of(stored);
+  var vec: Vec;
   for (var q = 0u; q < QUADS; q++) {
-    vec[q] *= stored.scales;
+    vec[q] = fma(values_of(stored, q), scales_of(stored), offsets_of(stored));
   }
   return vec;
 }
 
 fn weighted(row: Row, columns: Columns, stored: Stored, x: Vec) -> f32 {
-  return dot_vecs(levels_of(stored), x) * stored.scales.x;
+  var values: Vec;
+  var sums = vec4f();
+  for (var q = 0u; q < QUADS; q++) {
+    values[q] = values_of(stored, q);
+    sums += x[q];
+  }
+  let scaled = dot_vecs(values, x) * scales_of(stored).x;
+  return ${"fma(dot(sums, vec4f(1.0)), offsets_of(stored).x, scaled)" if "offsets" in planes else "scaled"};
 }
 
 #end

@@ -61,7 +61,7 @@ class Factor(NamedTuple):
         """How a shader reads this many places of a row."""
         if not self.in_vecs:
             return Vec(1, 0)
-        operand, elements = self.part(box), places // self.cover
+        operand, elements = self.part(box), max(places // self.cover, 1)
         load = min(elements * operand.dtype.itemsize, WIDEST_LOAD)
         return Vec(elements, load if is_aligned(operand, load) else 0)
 
@@ -79,7 +79,7 @@ def of_weight(weight: Weight) -> Factors:
         operand = (stored.unsqueezed() if part.per == "row" else stored).broadcast(shape)
         if part.per != "row":
             operand = replace(operand, strides=(*operand.strides[:3], part.dtype.itemsize))
-        found[part.name] = Factor(operand, WEIGHT_AXES, cover, in_vecs=part.per in ("weight", "column"))
+        found[part.role] = Factor(operand, WEIGHT_AXES, cover, in_vecs=part.per in ("weight", "high bits", "column"))
     return found
 
 
@@ -115,7 +115,8 @@ def box_of(sizes: Shape) -> Box:
 def decoder_constants(weight: Weight, tuning: Tuning) -> dict[str, Any]:
     return {
         "decoder": weight.format.name,
-        "levels": weight.format.levels,
+        "form": weight.format,
+        "planes": tuple(part.role for part in weight.parts),
         "block_size": weight.block_size,
         "packs_halves": tuning.packs_halves,
     }

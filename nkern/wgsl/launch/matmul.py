@@ -73,10 +73,8 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
     tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
     x, weight = matmul.x, matmul.weight
     whole = (*matmul.y.shape, weight.shape[1])
-    if (
-        not weight.values
-        and bindings.span(x.sliced(2, 0, 1).sliced(3, 0, min(whole[K], _LONGEST_VEC))) > max_binding_size
-    ):
+    shortest = min(whole[K], max(_LONGEST_VEC, weight.format.grain))
+    if not weight.values and bindings.span(x.sliced(2, 0, 1).sliced(3, 0, shortest)) > max_binding_size:
         x = plan.contiguous_input(x)  # Packed codes cannot be cut as short as this `x` would need.
     inputs = {"x": Factor(x, X_AXES), **factors.of_weight(weight)}
     ends = {"bias": matmul.bias, "residual": matmul.residual, "y": matmul.y}
@@ -104,7 +102,7 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
     for box in factors.boxes(whole, sizes):
         shape = tuple(interval.size for interval in box[:K])
         partials = scratch.view((splits, *shape), strides.packed((splits, *shape), FLOAT32.itemsize))
-        so_far = {"bias": None, "residual": partials if box[K].start else None, "y": partials}
+        so_far = {"bias": None, "residual": None, "y": partials}
         plan.device.launch(plan, [_step(kernel, weight, box, so_far, None, splits, tuning)])
         if box[K].stop == whole[K]:
             rest = ends_of(box)
@@ -133,14 +131,12 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
     stored = inputs[weight.format.parts[0].name]
     heights = [height for height in tuning.gemv_heights if sizes[M] <= height]
-    if sizes[N] <= _FEW_COLUMNS:
-        heights += tuning.gemv_heights[-1:]
-    elif stored.lies_transposed:
+    if sizes[N] > _FEW_COLUMNS and (
+        stored.lies_transposed or sizes[M] > max(*tuning.gemv_heights, 0, tuning.gemv_rows)
+    ):
         return None
-    if not heights:
-        return None
-    height = heights[0]
-    threads, columns, quads = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
+    height = (heights or tuning.gemv_heights[-1:])[0]
+    threads, columns, quads, ahead = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
     grain = symbolic.gcd(_LONGEST_VEC, whole[K], sizes[K], weight.block_size if weight.format.has_blocks else 0)
     box = factors.box_of(whole)
 
@@ -151,7 +147,14 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
         quads //= 2
     vec, parts = QUAD * quads, height * columns // QUAD
     reduce_width = min(max(ceil_power(ceil_div(sizes[K], vec)), _LEAST_REDUCE_WIDTH, parts), threads)
-    constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
+    constants = {
+        "threads": threads,
+        "reduce_width": reduce_width,
+        "columns": columns,
+        "height": height,
+        "quads": quads,
+        "ahead": ahead,
+    }
     constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
     return Template(
         "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec
@@ -180,7 +183,9 @@ def _step(
         "tiles_across": across,
         "terms": ceil_div(sizes[K], splits * kernel.size_k) * kernel.size_k,
     }
-    constants = kernel.constants | decoder_constants(weight, tuning) | {"activation": activation}
+    constants = (
+        kernel.constants | decoder_constants(weight, tuning) | {"activation": activation, "resumes": box[K].start > 0}
+    )
     inputs: Operands = {name: factor.part(box) for name, factor in kernel.factors.items()}
     inputs |= {"bias": ends["bias"], "residual": ends["residual"]}
     vecs = {name: factor.vec(box, QUAD * kernel.constants["quads"]) for name, factor in kernel.factors.items()}

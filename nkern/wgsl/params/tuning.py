@@ -13,6 +13,7 @@ class GemvShape(NamedTuple):
     """Of the result, for each row group of threads; four at least. They share what is read of `x`."""
     quads: int
     """Of each weight row, that a thread reads at once."""
+    ahead: bool = False
 
 
 class GemmShape(NamedTuple):
@@ -24,6 +25,7 @@ class GemmShape(NamedTuple):
     quads_across: int
     size_k: int
     """Terms that pass through workgroup memory together."""
+    ahead: bool = False
 
     @property
     def threads(self) -> int:
@@ -65,6 +67,7 @@ class Tuning(NamedTuple):
     """Quads that a thread loads at once, on its way along a sequence or a row of logits."""
     decoding_groups: int
     """Workgroups enough to read a cache of keys at full speed. With fewer, each sequence's keys are split."""
+    gemv_rows: int = 0
     packs_halves: bool = False
     most_work: int = work.MOST
     """Of one dispatch."""

@@ -35,7 +35,7 @@ fn within(k: u32, quad: vec4f) -> vec4f {
   return select(vec4f(), quad, k + COMPONENTS < vec4u(task.k));
 }
 
-#for name in ("bias", "residual")
+#for name in ("bias", "residual", "y")
 fn bits_of_${name}(j: u32) -> Bits {
   return read_${name}(here, 0u);
 }
@@ -44,6 +44,7 @@ fn bits_of_${name}(j: u32) -> Bits {
 fn emit(m: u32, n: u32, sums: vec4f) {
   if (m < task.m && n < task.n) {
     here = Spot(Place(first_place + vec4u(m, 0u, 0u, 0u)), n, min(task.n - n, 4u));
-    epilogue(0u, sums);
+    // A sum that takes several dispatches goes on from what the last one left.
+    epilogue(0u, sums${" + load_y(0u)" if resumes else ""});
   }
 }

@@ -15,13 +15,23 @@ const SUMS = ${4 * tile.quads_down * tile.quads_across}u;
 
 var<private> sums: array<vec4f, SUMS>;
 
-fn quad_of_x(m: u32, k: u32) -> vec4f {
-  return vec_of_x(start_of_x(m, task.m), k, task.k)[0];
+alias x_Stored = x_Words;
+alias values_Stored = Stored;
+
+fn stored_x(m: u32, k: u32) -> x_Stored {
+  return words_of_x(start_of_x(m, task.m), k, task.k);
 }
 
-fn quad_of_values(n: u32, k: u32) -> vec4f {
-  let row = row_at(n);
-  return decoded(row, columns_at(k), fetch(row, k))[0];
+fn stored_values(n: u32, k: u32) -> values_Stored {
+  return fetch(row_at(n), k);
+}
+
+fn quad_of_x(m: u32, k: u32, stored: x_Stored) -> vec4f {
+  return widened_x(stored)[0];
+}
+
+fn quad_of_values(n: u32, k: u32, stored: values_Stored) -> vec4f {
+  return decoded(row_at(n), columns_at(k), stored)[0];
 }
 
 // The quad at `i` on an axis of this size, or else the last. What lies past M or N reaches only sums that are dropped.
@@ -32,40 +42,61 @@ fn nearest_quad(i: u32, size: u32) -> u32 {
 #for name in ("x", "values")
 #for rows in ["task.m" if name == "x" else "task.n"]
 #for count in [(tile.height if name == "x" else tile.width) // 4]
+#for turns in [-(-count * tile.size_k // 4 // tile.threads)]
 // By term, and then by quad of rows.
 var<workgroup> ${name}_tile: array<vec4f, TILE_K * ${count}u>;
+var<private> ${name}_fetched: array<${name}_Stored, ${4 * turns}u>;
 
-// Four terms of four rows. Threads store whole vectors, since a store to one component may rewrite the others.
-fn block_of_${name}(row: u32, k: u32) -> mat4x4f {
-  var block: mat4x4f;
-  for (var i = 0u; i < 4u; i++) {
-    #if name in transposed
-    let start = start_of_${name}(min(k + i, task.k - 1u), task.k);
-    block[i] = select(vec4f(), vec_of_${name}(start, nearest_quad(row, ${rows}), ${rows})[0], k + i < task.k);
-    #else
-    block[i] = within(k, quad_of_${name}(min(row + i, ${rows} - 1u), nearest_quad(k, task.k)));
-    #end
-  }
-  return ${"block" if name in transposed else "transpose(block)"};
+// A block is four terms of four rows. This is its quad of rows, and its quad of terms.
+fn ${name}_block(number: u32) -> vec2u {
+  #if name in transposed
+  return vec2u(number % ${count}u, number / ${count}u);
+  #else
+  return vec2u(number / (TILE_K / 4u), number % (TILE_K / 4u));
+  #end
 }
 
-fn stage_${name}(first_row: u32, first_k: u32, thread: u32) {
-  const BLOCKS = vec2u(${count}u, TILE_K / 4u);
-  for (var turn = 0u; turn < ${-(-count * tile.size_k // 4 // tile.threads)}u; turn++) {
+fn fetch_${name}(first: vec2u, thread: u32) {
+  for (var turn = 0u; turn < ${turns}u; turn++) {
     let number = turn * THREADS + thread;
-    if (number < BLOCKS.x * BLOCKS.y) {
-      #if name in transposed
-      let at = vec2u(number % BLOCKS.x, number / BLOCKS.x);
-      #else
-      let at = vec2u(number / BLOCKS.y, number % BLOCKS.y);
-      #end
-      let block = block_of_${name}(first_row + 4u * at.x, first_k + 4u * at.y);
+    if (number < ${count}u * TILE_K / 4u) {
+      let at = first + 4u * ${name}_block(number);
       for (var i = 0u; i < 4u; i++) {
-        ${name}_tile[(4u * at.y + i) * BLOCKS.x + at.x] = block[i];
+        #if name in transposed
+        let start = start_of_${name}(min(at.y + i, task.k - 1u), task.k);
+        ${name}_fetched[4u * turn + i] = words_of_${name}(start, nearest_quad(at.x, ${rows}), ${rows});
+        #else
+        ${name}_fetched[4u * turn + i] = stored_${name}(min(at.x + i, ${rows} - 1u), nearest_quad(at.y, task.k));
+        #end
       }
     }
   }
 }
+
+// Threads store whole vectors, since a store to one component may rewrite the others.
+fn stage_${name}(first: vec2u, thread: u32) {
+  for (var turn = 0u; turn < ${turns}u; turn++) {
+    let number = turn * THREADS + thread;
+    if (number < ${count}u * TILE_K / 4u) {
+      let place = ${name}_block(number);
+      let at = first + 4u * place;
+      var block: mat4x4f;
+      for (var i = 0u; i < 4u; i++) {
+        let stored = ${name}_fetched[4u * turn + i];
+        #if name in transposed
+        block[i] = select(vec4f(), widened_${name}(stored)[0], at.y + i < task.k);
+        #else
+        block[i] = within(at.y, quad_of_${name}(min(at.x + i, ${rows} - 1u), nearest_quad(at.y, task.k), stored));
+        #end
+      }
+      let by_term = ${"block" if name in transposed else "transpose(block)"};
+      for (var i = 0u; i < 4u; i++) {
+        ${name}_tile[(4u * place.y + i) * ${count}u + place.x] = by_term[i];
+      }
+    }
+  }
+}
+#end
 #end
 #end
 #end
@@ -95,10 +126,23 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   open_decoder(thread);
   let share = share_of(group);
   let own = vec2u(thread / THREAD_GRID.y, thread % THREAD_GRID.y);
+  // Starting halfway round gives the two factors to different threads, where there are enough.
+  let other = (thread + THREADS / 2u) % THREADS;
+  #if tile.ahead
+  fetch_x(vec2u(share.m, share.first), thread);
+  fetch_values(vec2u(share.n, share.first), other);
+  #end
   for (var k = share.first; k < share.stop; k += TILE_K) {
-    // Starting halfway round gives the two factors to different threads, where there are enough.
-    stage_x(share.m, k, thread);
-    stage_values(share.n, k, (thread + THREADS / 2u) % THREADS);
+    #if not tile.ahead
+    fetch_x(vec2u(share.m, k), thread);
+    fetch_values(vec2u(share.n, k), other);
+    #end
+    stage_x(vec2u(share.m, k), thread);
+    stage_values(vec2u(share.n, k), other);
+    #if tile.ahead
+    fetch_x(vec2u(share.m, k + TILE_K), thread);
+    fetch_values(vec2u(share.n, k + TILE_K), other);
+    #end
     workgroupBarrier();
     for (var term = 0u; term ${"<" if unrolls else "!="} TILE_K; term++) {
       add_term(term, own);

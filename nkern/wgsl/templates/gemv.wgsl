@@ -24,11 +24,28 @@ fn add_terms(share: Share, n: u32, rank: u32) {
   for (var j = 0u; j < COLUMNS; j++) {
     rows[j] = row_at(min(n + j, task.n - 1u));
   }
-  for (var k = share.first + rank * VEC; k < share.stop; k += REDUCE_WIDTH * VEC) {
-    var stored: array<Stored, COLUMNS>;
+  var coming: array<Stored, COLUMNS>;
+  #if ahead
+  if (share.first + rank * VEC < share.stop) {
     for (var j = 0u; j < COLUMNS; j++) {
-      stored[j] = fetch(rows[j], k);
+      coming[j] = fetch(rows[j], share.first + rank * VEC);
     }
+  }
+  #end
+  for (var k = share.first + rank * VEC; k < share.stop; k += REDUCE_WIDTH * VEC) {
+    #if ahead
+    let stored = coming;
+    if (k + REDUCE_WIDTH * VEC < share.stop) {
+      for (var j = 0u; j < COLUMNS; j++) {
+        coming[j] = fetch(rows[j], k + REDUCE_WIDTH * VEC);
+      }
+    }
+    #else
+    for (var j = 0u; j < COLUMNS; j++) {
+      coming[j] = fetch(rows[j], k);
+    }
+    let stored = coming;
+    #end
     let columns = columns_at(k);
     var x: array<Vec, HEIGHT>;
     for (var i = 0u; i < HEIGHT; i++) {
