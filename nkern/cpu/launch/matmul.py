@@ -6,10 +6,10 @@ from typing import Any
 from nkern.core.dtypes import FLOAT32
 from nkern.core.strides import ceil_div
 from nkern.cpu.launch import operands
-from nkern.cpu.launch.operands import register_lanes
+from nkern.cpu.launch.operands import register_lanes, unrolled
 from nkern.cpu.params import host
-from nkern.cpu.params.matmul import Blocking, Epilogue, Factors, Packing, RegisterTile, Stored
-from nkern.cpu.params.rows import Line
+from nkern.cpu.params.matmul import Blocking, Epilogue, Factors, Packing, RegisterTile, Stored, Sweep
+from nkern.cpu.params.rows import Grid, Line
 from nkern.cpu.runtime import threads
 from nkern.cpu.runtime.kernel import launch
 from nkern.ir.formats import INT8, Weight
@@ -30,6 +30,7 @@ _BLOCK_COLUMNS = 512
 _SPAN_BYTES = 512  # Packed from each row of a weight that is stored along N: shorter runs waste memory's bandwidth.
 _DIRECT_COLUMNS = 4096  # So few sums fit in cache all the same, and long runs stream faster.
 _DIRECT_STEP = 8  # Rows of a weight that are streamed side by side.
+_BYTES_AHEAD = 6144  # What memory can deliver in the time that it takes to answer.
 PADDING = 16  # Elements, which keep the rows of scratch out of one set of the cache.
 CHUNK_TERMS = 1 << 17  # Multiplications that are worth a thread's while.
 _EXCHANGED = [0, 1, 3, 2]
@@ -66,8 +67,7 @@ class _Blocked:
         self.chunks = ceil_div(strips, share)
         self.sums = self.scratch(band, breadth + PADDING)
         zero = Real(0.0, matmul.arithmetic)
-        down, across = (tuple(map(Const, range(size))) for size in (height, width))
-        self.tile = RegisterTile(down, across, Const(lanes), (zero,) * (height * width), None)
+        self.tile = RegisterTile(unrolled(height), unrolled(width), Const(lanes), (zero,) * (height * width), None)
 
     def scratch(self, rows: int, columns: int) -> Operand:
         return self.plan.scratch((self.chunks, rows, columns), self.matmul.arithmetic)
@@ -82,21 +82,30 @@ class _Blocked:
 
 
 def _gemv(plan: Plan, matmul: MatmulTask) -> None:
-    lanes = register_lanes(matmul.arithmetic)
-    if matmul.sizes[0] == 1:
-        height, width, lanes = 1, 4, 2 * lanes
-    else:
-        height, width = _FEW_TILE_ROWS, 4 if host.HAS_MASKS else 3
-    if matmul.weight.format is INT8:  # Its scales can be taken out of the loop.
-        x, factors = _int8_inputs(plan, matmul, lanes)
-        weight = Weight.dense(matmul.weight.codes)
-    else:
-        x, factors, weight = _widened_inputs(plan, matmul), None, matmul.weight
-    blocked = _Blocked(plan, matmul, height, width, lanes, _BLOCK_COLUMNS)
-    extras = blocked.tile, operands.scratch(blocked.sums, lanes, "broadcast")
-    blocked.launch(
-        "templates.gemv.gemv", operands.matrices(x, lanes), operands.stored(weight, lanes), *extras, factors=factors
+    weight, factors, lanes = matmul.weight, None, register_lanes(matmul.arithmetic)
+    height, width = (1, 4) if matmul.sizes[0] == 1 else (_FEW_TILE_ROWS, 4 if host.HAS_MASKS else 3)
+    if height == 1 and not weight.format.has_blocks:
+        lanes *= 2
+    if weight.format is INT8:  # Its scales can be taken out of the loop.
+        weight, (x, factors) = Weight.dense(weight.codes), _int8_inputs(plan, matmul, lanes)
+    stored, size_k = operands.stored(weight, lanes), weight.shape[1]
+    run, overlaps, add = len(stored.phases) * lanes, False, "add_products"
+    if run > lanes:
+        overlaps = size_k >= run and size_k % min(weight.block_size, run) == 0
+        x = _dealt_inputs(plan, matmul, stored, lanes, size_k - run if overlaps else size_k)
+        add = "add_scaled_sums" if height == 1 else add
+    elif not factors:
+        x = _widened_inputs(plan, matmul)
+    blocked, row_bytes = _Blocked(plan, matmul, height, width, lanes, _BLOCK_COLUMNS), ceil_div(size_k * weight.bits, 8)
+    sweep = Sweep(
+        overlaps=Const(overlaps),
+        packed=Const(weight.codes.access == "contiguous" and weight.codes.strides[-2] == row_bytes),
+        ahead=max(ceil_div(_BYTES_AHEAD, row_bytes), width),
+        add=Function(f"templates.gemv.{add}"),
+        cells=operands.scratch(blocked.sums, lanes, "broadcast"),
     )
+    inputs = operands.matrices(x, lanes, padded=run > lanes)
+    blocked.launch("templates.gemv.gemv", inputs, stored, blocked.tile, sweep, factors=factors)
 
 
 def _direct(plan: Plan, matmul: MatmulTask, transpose: Weight) -> None:
@@ -127,7 +136,7 @@ def _packed(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
         pack=Function(pack),
         pieces=operands.scratch(panels, side),
         panels=operands.scratch(panels, lanes),
-        square=tuple(map(Const, range(side))),
+        square=unrolled(side),
         span=Const(span),
         ahead=Const(ahead),
     )
@@ -149,6 +158,15 @@ def _widened_inputs(plan: Plan, matmul: MatmulTask) -> Operand:
         return matmul.x
     x = plan.scratch(matmul.x.shape, matmul.arithmetic)
     plan.copy(matmul.x, x)
+    return x
+
+
+def _dealt_inputs(plan: Plan, matmul: MatmulTask, weight: Stored, lanes: int, last: int) -> Operand:
+    (rows, _, size_k), run = matmul.sizes, len(weight.phases) * lanes
+    x = plan.scratch((1, 1, rows, ceil_div(size_k, run) * run + PADDING), FLOAT32)
+    lines = operands.matrices(matmul.x, lanes), operands.matrices(x, lanes, padded=True)
+    grid = Grid(rows, size_k, None, Const(lanes), None)
+    launch(plan, "templates.dequant.run_dealing", (grid, weight.phases, last, *lines), lanes, 1)
     return x
 
 

@@ -1,18 +1,20 @@
 """A matmul's matrices, weights and scratch, as its kernels take them."""
 
-from nkern.core import strides
+from nkern.core import strides, symbolic
 from nkern.core.dtypes import DType, arithmetic
 from nkern.cpu.params import host
-from nkern.cpu.params.matmul import Stored
+from nkern.cpu.params.matmul import Coding, Stored
 from nkern.cpu.params.rows import AccessSpec, Line
 from nkern.cpu.params.scan import Batch
-from nkern.ir.formats import Part, Weight
+from nkern.ir.formats import SUPER_BLOCK, Weight
 from nkern.ir.operand import Access, Operand
 from nkern.ir.scan import VarlenBatch
 from nkern.jit.arguments import Address, Const, Function, Tag
 
 
-def matrices(operand: Operand, lanes: int, access: Access | None = None, real: DType | None = None) -> Line:
+def matrices(
+    operand: Operand, lanes: int, access: Access | None = None, real: DType | None = None, padded: bool = False
+) -> Line:
     """An operand of (batches, heads, rows, columns), or of the last of those axes.
 
     With "broadcast" access, a load gives the one element at its column. It is widened to `real`, if that is given.
@@ -23,7 +25,9 @@ def matrices(operand: Operand, lanes: int, access: Access | None = None, real: D
     # A stride of 0 counts as any other, so that the lanes past a row's end are 0.
     access = access or ("contiguous" if adjacent else "strided")
     step = Const(operand.dtype.itemsize) if adjacent else steps[3]
-    spec = AccessSpec(operand.dtype.name, access, lanes, arithmetic(operand.dtype if real is None else real).name)
+    spec = AccessSpec(
+        operand.dtype.name, access, lanes, arithmetic(operand.dtype if real is None else real).name, padded
+    )
     return _line(operand, strides.jumps(shape[:2], steps[:2]), steps[2], step, spec)
 
 
@@ -35,22 +39,48 @@ def scratch(operand: Operand, lanes: int, access: Access = "contiguous") -> Line
 
 
 def stored(weight: Weight, lanes: int) -> Stored:
-    def line(part: Part, operand: Operand) -> Line:
-        if part.per == "row":
-            return matrices(operand.unsqueezed(), lanes, "broadcast")
-        if part.per == "block":
-            return _block_scales(operand, weight.block_size, lanes)
-        return matrices(operand, lanes // weight.format.cover(part, weight.block_size))
+    """For a decoder that gives Vectors of so many lanes."""
+    if weight.format.has_blocks:
+        return _in_blocks(weight, lanes)
+    lines = tuple(
+        matrices(operand.unsqueezed(), lanes, "broadcast") if part.per == "row" else matrices(operand, lanes)
+        for part, operand in weight.parts.items()
+    )
+    return Stored(lines, Const(weight.bits), unrolled(1), Function(f"kernels.dequant.{weight.format.name}"))
 
-    lines = tuple(line(*pair) for pair in weight.parts.items())
-    return Stored(lines, Function(f"kernels.dequant.{weight.format.name}"), Const(weight.bits))
+
+def _in_blocks(weight: Weight, lanes: int) -> Stored:
+    form, planes, block_size = weight.format, weight.planes, symbolic.concrete(weight.block_size)
+    phases = 32 // weight.bits
+    if block_size < phases or block_size.bit_count() > 1:  # A lane's codes might lie in two blocks.
+        phases = 1
+    run = phases * lanes
+
+    def plane(operand: Operand | None, cover: int, beside: int = lanes) -> Line | None:
+        if operand is None:
+            return None
+        if cover.bit_count() > 1:
+            return matrices(operand, lanes, "repeated")._replace(repeat=cover)
+        shift = cover.bit_length() - 1
+        if cover >= run:
+            return matrices(operand, beside, "broadcast")._replace(shift=shift)
+        return matrices(operand, run // cover)._replace(shift=Const(shift))
+
+    lines = (
+        plane(planes.codes, form.codes_per_byte),
+        plane(planes.scales, block_size),
+        plane(planes.high, 8 // max(form.high_bits, 1)),
+        plane(planes.offsets, block_size),
+        *(plane(each, SUPER_BLOCK, run // block_size) for each in (planes.super_scales, planes.super_offsets)),
+    )
+    coding = Tag(Coding(weight.bits, form.high_bits, form.zero, form.levels, lanes, phases))
+    decoder = Function("kernels.dequant.blocks")
+    return Stored(lines, Const(weight.bits), unrolled(phases), decoder, coding, Const(form.scale_zero))
 
 
-def _block_scales(scales: Operand, block_size: int, lanes: int) -> Line:
-    """Where a Vector lies within one block, a shift by `shift` finds its scale. Otherwise it takes a division."""
-    if block_size >= lanes and block_size.bit_count() == 1:
-        return matrices(scales, lanes, "broadcast")._replace(shift=block_size.bit_length() - 1)
-    return matrices(scales, lanes, "repeated")._replace(repeat=block_size)
+def unrolled(count: int) -> tuple[Const, ...]:
+    """0, 1, 2 and so on, for `static_map` to go over."""
+    return tuple(map(Const, range(count)))
 
 
 def _line(operand: Operand, jumps: object, pitch: int | Const, step: int | Const, spec: AccessSpec) -> Line:

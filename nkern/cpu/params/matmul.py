@@ -8,9 +8,33 @@ class Stored(NamedTuple):
 
     parts: Any
     """What `decoder` takes. The first is the bulk of the matrix."""
-    decoder: Any
     bits: Any
     """From one weight of the bulk to the next."""
+    phases: Any
+    """0, 1, 2 and so on, for the Vectors that `decoder` gives at once: see `nkern.cpu.primitives.codes`."""
+    decoder: Any
+    coding: Any = None
+    scale_zero: Any = None
+
+
+class Coding(NamedTuple):
+    """What must be known of a format with blocks when compiling."""
+
+    bits: int
+    high_bits: int
+    zero: int
+    levels: tuple[float, ...]
+    lanes: int
+    phases: int
+
+
+class Run(NamedTuple):
+    """The weights whose codes fill a register. All those of a lane have one scale and one offset."""
+
+    codes: Any
+    scale: Any
+    offset: Any
+    coding: Any
 
 
 class Factors(NamedTuple):
@@ -70,6 +94,21 @@ class RegisterTile(NamedTuple):
     """A Vector for each sum."""
     step: Any
     """How many terms they gain before they go to memory."""
+
+
+class Sweep(NamedTuple):
+    """How the GEMV goes along the rows of a weight."""
+
+    overlaps: Any
+    """Whether a short last step starts early instead, so that no load is ragged. Its inputs start with zeros."""
+    packed: Any
+    """Whether each row follows the last without a gap."""
+    ahead: Any
+    """How many rows ahead to fetch."""
+    add: Any
+    """The function that adds a step's products to the sums."""
+    cells: Any
+    """The sums again, to be written one at a time."""
 
 
 class Packing(NamedTuple):

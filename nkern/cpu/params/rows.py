@@ -37,7 +37,7 @@ class Line(NamedTuple):
     """Loads from this column on give 0, and stores are dropped."""
     spec: Any
     shift: Any = Const(0)
-    """For scales that 2**shift columns share."""
+    """For a plane of a quantised matrix: 2**shift columns share an element."""
 
 
 class Grid(NamedTuple):

@@ -14,6 +14,8 @@ from nkern.cpu.primitives.vector import VectorType, shuffled, splat
 from nkern.jit.lowering import Typed, field, nothing
 from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert
 
+LINE_BYTES = 64
+
 
 def _vector_of(line: Any) -> VectorType:
     return VectorType(spec_of(line).arithmetic, spec_of(line).lanes)
@@ -36,20 +38,6 @@ def load_or(typing: Any, line: Any, j: Any, default: Any) -> Typed:
     if line == types.none:
         return types.unliteral(default)(line, types.int64, types.unliteral(default)), lambda *call: call[3][2]
     return _vector_of(line)(line, types.int64, default), _emit_load
-
-
-@intrinsic
-def load_nibbles(typing: Any, line: Any, j: Any) -> Typed:
-    """The bytes from `j` on, split into twice as many lanes, low half first. Only a lane's low four bits count."""
-    lanes = 2 * spec_of(line).lanes
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        gemm = Access(builder, line, *values).read()
-        words = gemm.new(builder.bitcast(gemm.raw, ir.VectorType(I32, lanes // 8)))
-        shifts = words.new(ir.VectorType(I32, lanes)([lane % 8 * 4 for lane in range(lanes)]))
-        return (shuffled(words, words, [lane // 8 for lane in range(lanes)]) >> shifts).raw
-
-    return VectorType("int32", lanes)(line, types.int64), emit
 
 
 @intrinsic
@@ -190,7 +178,7 @@ def prefetch(typing: Any, line: Any, j: Any) -> Typed:
         nbytes = access.spec.lanes * access.dtype.itemsize
         pitch = Value(builder, builder.extract_value(field(builder, line, values[0], "jumps"), 0))
         next_row = access.address + (nbytes if access.spec.across else pitch)
-        for offset in range(0, nbytes, 64):
+        for offset in range(0, nbytes, LINE_BYTES):
             _emit_fetch(context, builder, None, [(next_row + access.column * access.step + offset).raw])
         return context.get_dummy_value()
 

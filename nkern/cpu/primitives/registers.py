@@ -1,16 +1,15 @@
-"""Primitives on blocks of registers, which are tuples of Vectors, and tables that fit in registers."""
+"""Primitives on blocks of registers, which are tuples of Vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nkern.cpu.params import host
-from nkern.cpu.primitives.vector import VectorType, shuffled
+from nkern.cpu.primitives.vector import shuffled
 from nkern.jit.lowering import Typed
-from nkern.jit.values import F32, I32, Value, call
+from nkern.jit.values import Value
 
 
 def _vectors(builder: ir.IRBuilder, block: Any) -> list[Value]:
@@ -47,37 +46,27 @@ def transposed(typing: Any, square: Any) -> Typed:
     return square(square), emit
 
 
-def table_of(entries: Sequence[float]) -> Any:
-    """A primitive that picks among 16 float32 numbers by the low four bits of each lane."""
-
-    @intrinsic
-    def look_up(typing: Any, indices: VectorType) -> Typed:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _picked(entries, Value(builder, values[0])).raw
-
-        return VectorType("float32", indices.lanes)(indices), emit
-
-    return look_up
+@intrinsic
+def dealt(typing: Any, vectors: Any) -> Typed:
+    """The elements of these Vectors, dealt out in turn to as many others."""
+    return _reordered(vectors, lambda i, lane: lane * len(vectors) + i)
 
 
-def _picked(entries: Sequence[float], indices: Value) -> Value:
-    builder, lanes = indices.builder, indices.lanes or 0
+@intrinsic
+def interleaved(typing: Any, vectors: Any) -> Typed:
+    """The reverse of `dealt`."""
+    count, lanes = len(vectors), vectors[0].lanes
+    return _reordered(vectors, lambda i, lane: (i * lanes + lane) % count * lanes + (i * lanes + lane) // count)
 
-    def permuted(name: str, some: Sequence[float]) -> Value:
-        table = ir.VectorType(F32, lanes)(list(some))
-        return indices.new(call(builder, f"llvm.x86.{name}", table.type, [table, indices.raw]))
 
-    if host.HAS_MASKS and lanes == 16:
-        return permuted("avx512.permvar.sf.512", entries)
-    if host.HAS_PERMUTES and lanes == 8:
-        return (indices << 28 < 0).choose(permuted("avx2.permps", entries[8:]), permuted("avx2.permps", entries[:8]))
-    if lanes > 8:
-        halves = (shuffled(indices, indices, range(first, first + lanes // 2)) for first in (0, lanes // 2))
-        low, high = (_picked(entries, half) for half in halves)
-        return shuffled(low, high, range(lanes))
-    table = cgutils.global_constant(builder, "entries", ir.ArrayType(F32, len(entries))(list(entries)))
-    result, places = ir.VectorType(F32, lanes)(None), (indices & 15).raw
-    for lane in map(I32, range(lanes)):
-        place = builder.gep(table, [I32(0), builder.extract_element(places, lane)])
-        result = builder.insert_element(result, builder.load(place), lane)
-    return indices.new(result)
+def _reordered(vectors: Any, source: Callable[[int, int], int]) -> Typed:
+    """`source` gives a lane's place among all the elements. There is a power of two of Vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        joined = _vectors(builder, values[0])
+        while len(joined) > 1:
+            joined = [shuffled(a, b, range(2 * (a.lanes or 0))) for a, b in zip(joined[::2], joined[1::2])]
+        orders = [[source(i, lane) for lane in range(vectors[0].lanes)] for i in range(len(vectors))]
+        return context.make_tuple(builder, vectors, [shuffled(joined[0], joined[0], order).raw for order in orders])
+
+    return vectors(vectors), emit

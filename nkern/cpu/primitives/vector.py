@@ -24,6 +24,7 @@ INLINE: dict[str, Any] = {
 """The options of every kernel and helper, which are inlined into one function for each launch."""
 
 static_map = intrinsic(lowering.static_map)
+static_reduce = intrinsic(lowering.static_reduce)
 
 
 class VectorType(types.Type):

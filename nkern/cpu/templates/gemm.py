@@ -4,6 +4,7 @@ from numba import njit
 
 from nkern.cpu.params.matmul import Block, Packing, RegisterTile, Stored
 from nkern.cpu.params.rows import Line, Vector
+from nkern.cpu.primitives.codes import weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
 from nkern.cpu.primitives.memory import load, store
 from nkern.cpu.primitives.registers import add_outer, transposed
@@ -92,13 +93,24 @@ def pack_rows(
     tile: RegisterTile,
 ) -> None:
     """Fill one panel from a weight that is stored along K."""
-    side = len(square)
+    side, phases = len(square), len(weight.phases)
     for j in range(0, tile.lanes, side):
-        ns = static_map(clamped, square, (left + j, right))
-        for k in range(start, stop, side):
-            turned = transposed(static_map(decoded, ns, (k, stop, weight)))
+        for k in range(start, stop, side * phases):
             for i in range(side):
-                store(entry(pieces, k - start + i, 0), j, turned[i])
+                run = decoded(clamped(i, left + j, right), k, stop, weight)
+                for phase in range(phases):
+                    store(entry(pieces, k - start + i * phases + phase, 0), j, weights_at(run, phase))
+            # Each phase is a square, and turning it where it lies leaves the columns in their order.
+            for phase in range(phases):
+                corner = entry(pieces, k - start + phase, 0)
+                turned = transposed(static_map(_load_apart, square, (phases, j, corner)))
+                for i in range(side):
+                    store(entry(corner, i * phases, 0), j, turned[i])
+
+
+@njit(**INLINE)
+def _load_apart(i: int, distance: int, j: int, pieces: Line) -> Vector:
+    return load_at(i * distance, j, 0, pieces)
 
 
 @njit(**INLINE)

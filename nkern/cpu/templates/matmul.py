@@ -29,7 +29,7 @@ def run_matmul(
         top, left = band * cut.height, first * cut.grain
         bottom, right = min(top + cut.height, cut.rows), min(left + count * cut.grain, cut.columns)
         block, place = Block(top, bottom, left, right, cut.size_k, chunk), (matrix, (matrix // cut.heads,), 0)
-        weights = Stored(static_map(seek, weight.parts, place), weight.decoder, weight.bits)
+        weights = Stored(static_map(seek, weight.parts, place), *weight[1:])
         kernel(block, seek(x, *place), weights, sums, *extras)
         ends = static_map(seek, (epilogue.bias, epilogue.residual, epilogue.y), place)
         for m in range(top, bottom):

@@ -1,0 +1,144 @@
+"""From a register of packed codes to Vectors of their values, without moving a code out of its lane.
+
+A lane's 32 bits hold several neighbouring codes. So a register stands for as many Vectors, its *phases*: phase `j` has
+the `j`th code of every lane.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nkern.cpu.params import host
+from nkern.cpu.params.matmul import Coding
+from nkern.cpu.primitives.access import Access
+from nkern.cpu.primitives.vector import VectorType, shuffled, splat
+from nkern.jit.lowering import Typed, field, field_type
+from nkern.jit.values import F32, I8, I32, Value, call
+
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+
+
+@intrinsic
+def load_codes(typing: Any, low: Any, high: Any, k: Any, coding: Any) -> Typed:
+    """The codes from column `k` on. With high bits each takes a byte, in a register of even ones or one of odd ones."""
+    facts: Coding = coding.value
+    lanes = facts.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def read(kind: Any, line: Any) -> Value:
+            return Access(builder, kind, line, builder.ashr(values[2], field(builder, kind, line, "shift"))).read()
+
+        packed = read(low, values[0])
+        registers = _with_high_bits(packed, read(high, values[1]), facts.high_bits) if facts.high_bits else [packed]
+        words = [_regrouped(register, I32) for register in registers]
+        if facts.phases == 1:
+            words = [_repeated(words[0], lanes) >> _constants(packed, I32, [lane % 8 * 4 for lane in range(lanes)])]
+        return context.make_tuple(builder, signature.return_type, [word.raw for word in words])
+
+    result = types.UniTuple(VectorType("int32", lanes), 2 if facts.high_bits else 1)
+    return result(low, high, types.int64, coding), emit
+
+
+def _with_high_bits(packed: Value, high: Value, count: int) -> list[Value]:
+    size = packed.lanes or 0
+    beside = _repeated(high, size)
+    registers = [packed & 15, _regrouped(_regrouped(packed, I32) >> 4, I8) & 15]
+    for parity in range(2):
+        for bit in range(count):
+            places = _constants(packed, I8, [1 << ((2 * byte + parity) * count + bit) % 8 for byte in range(size)])
+            registers[parity] = (beside & places).equals(0).choose(registers[parity], registers[parity] + (16 << bit))
+    return registers
+
+
+@intrinsic
+def spread(typing: Any, vector: Any, coding: Any) -> Typed:
+    """A Vector of one number for each block, with each repeated for the lanes that hold the block's codes."""
+    lanes = coding.value.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _repeated(Value(builder, values[0]), lanes).raw
+
+    return VectorType("float32", lanes)(vector, coding), emit
+
+
+@intrinsic
+def values_at(typing: Any, run: Any, phase: Any) -> Typed:
+    """What a phase of a Run's codes stand for, before scale and offset."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _values(builder, run, *values).raw
+
+    return field_type(run, "scale")(run, types.int64), emit
+
+
+@intrinsic
+def weights_at(typing: Any, run: Any, phase: Any) -> Typed:
+    """A phase of a Run's weights. A Vector is its own only phase."""
+    if isinstance(run, VectorType):
+        return run(run, types.int64), lambda *call: call[3][0]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        scale, offset = (field(builder, run, values[0], name) for name in ("scale", "offset"))
+        scaled = _values(builder, run, *values) * Value(builder, scale)
+        return (scaled if field_type(run, "offset") == types.none else scaled + Value(builder, offset)).raw
+
+    return field_type(run, "scale")(run, types.int64), emit
+
+
+def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
+    coding: Coding = field_type(kind, "coding").value
+    words = [Value(builder, word) for word in cgutils.unpack_tuple(builder, field(builder, kind, run, "codes"))]
+    phase = splat(Value(builder, number).cast("trunc", I32), coding.lanes)
+    if coding.high_bits:
+        word, place, width = (phase & 1).equals(0).choose(*words), (phase >> 1) * 8, 8
+    else:
+        word, place, width = words[0], phase * coding.bits, coding.bits
+    if coding.levels:
+        return _picked(coding.levels, word >> place)
+    # Under the right exponent, a code that lies in the mantissa is added to a power of two. One mask makes both.
+    half, place = word >> (place & 16) | -1 << _MANTISSA_BITS, place & 15
+    power = _EXPONENT_BIAS + _MANTISSA_BITS - place << _MANTISSA_BITS
+    biased = half & (power | place.like((1 << width) - 1) << place)
+    return biased.bits_as(F32) - (power.bits_as(F32) + coding.zero)
+
+
+def _picked(entries: Sequence[float], indices: Value) -> Value:
+    """Among 16 numbers, by the low four bits of each lane."""
+    builder, lanes = indices.builder, indices.lanes or 0
+
+    def permuted(name: str, some: Sequence[float]) -> Value:
+        table = ir.VectorType(F32, lanes)(list(some))
+        return indices.new(call(builder, f"llvm.x86.{name}", table.type, [table, indices.raw]))
+
+    if host.HAS_MASKS and lanes == 16:
+        return permuted("avx512.permvar.sf.512", entries)
+    if host.HAS_PERMUTES and lanes == 8:
+        return (indices << 28 < 0).choose(permuted("avx2.permps", entries[8:]), permuted("avx2.permps", entries[:8]))
+    if lanes > 8:
+        halves = (shuffled(indices, indices, range(first, first + lanes // 2)) for first in (0, lanes // 2))
+        low, high = (_picked(entries, half) for half in halves)
+        return shuffled(low, high, range(lanes))
+    table = cgutils.global_constant(builder, "entries", ir.ArrayType(F32, len(entries))(list(entries)))
+    result, places = ir.VectorType(F32, lanes)(None), (indices & 15).raw
+    for lane in map(I32, range(lanes)):
+        place = builder.gep(table, [I32(0), builder.extract_element(places, lane)])
+        result = builder.insert_element(result, builder.load(place), lane)
+    return indices.new(result)
+
+
+def _repeated(vector: Value, lanes: int) -> Value:
+    return shuffled(vector, vector, [lane * (vector.lanes or 0) // lanes for lane in range(lanes)])
+
+
+def _regrouped(vector: Value, element: ir.IntType) -> Value:
+    """The same bits, as integers of another width."""
+    lanes = (vector.lanes or 0) * vector.element.width // element.width
+    return vector.new(vector.builder.bitcast(vector.raw, ir.VectorType(element, lanes)))
+
+
+def _constants(beside: Value, element: ir.Type, numbers: list[int]) -> Value:
+    return beside.new(ir.VectorType(element, len(numbers))(numbers))
