@@ -13,6 +13,7 @@ from nkern.matrices import BlockMatrix, Int8Matrix, NF4Matrix
 from nkern.ops.activation import *
 from nkern.ops.attention import *
 from nkern.ops.elementwise import *
+from nkern.ops.fuse import *
 from nkern.ops.gate import *
 from nkern.ops.gguf_files import *
 from nkern.ops.loss import *

@@ -65,6 +65,14 @@ def is_traced(array: Any) -> bool:
     return isinstance(array, torch_compat.STAND_INS)
 
 
+def is_dynamo_tracing() -> bool:
+    return "torch.compiler" in sys.modules and getattr(sys.modules["torch.compiler"], "is_dynamo_compiling", bool)()
+
+
+def is_jax_tracer(array: Any) -> bool:
+    return _is_instance(array, "jax.core", "Tracer")
+
+
 def is_tracked(array: Any) -> bool:
     """Whether autograd is recording what is done with it."""
     return is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
@@ -87,8 +95,8 @@ def admit(array: Any, subject: str) -> Any:
     """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
     if _is_instance(array, "numpy.ma", "MaskedArray"):
         raise TypeError(f"{subject} is a masked array, expected a plain one; see its .filled()")
-    if _is_instance(array, "jax.core", "Tracer"):
-        raise TypeError(f"{subject} is a JAX tracer, expected an array with memory; call nkern outside jax.jit")
+    if is_jax_tracer(array):
+        raise TypeError(f"{subject} is a JAX tracer, expected an array with memory; make this call outside jax.jit")
     if is_traced(array):
         raise TypeError(f"{subject} is a tensor that torch is tracing, expected one with memory")
     if not is_array(array):

@@ -1,17 +1,18 @@
 """`Array`: strided storage on any device."""
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from nkern.arrays import dlpack
 from nkern.arrays.layout import Layout
 from nkern.core import hooks, strides
-from nkern.core.dtypes import BFLOAT16, DType
+from nkern.core.dtypes import BFLOAT16, DType, DTypeLike
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError, kind_of
 
@@ -36,18 +37,32 @@ class ArrayOps(NamedTuple):
     asarray: Callable[..., "Array"]
 
 
-class Array:
+def _reduction(name: str) -> Callable[..., "Array"]:
+    def reduce(self: "Array", axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> "Array":
+        """As NumPy's, over one axis, several or all."""
+        return self._operators.reduced(name, self, axis, keepdims)
+
+    reduce.__name__ = name
+    return reduce
+
+
+class Array(NDArrayOperatorsMixin):
     """An array on the CPU, a CUDA GPU or a WebGPU device. Make one with `asarray`, `empty` or `zeros`.
 
-    It is storage: it has views but no arithmetic. On CUDA its contents are ordered on the default stream.
+    It has views, and NumPy's operators, which run on its device. On CUDA it is ordered on the default stream.
 
     >>> x = nk.zeros((4, 6), dtype="float16")
     >>> x[::2, 1:].T.shape
     (5, 2)
+    >>> x[0] = 3
+    >>> float(np.sqrt(x + 1).max())
+    2.0
     """
 
     __slots__ = ("__weakref__", "_address", "_borrowed", "_layout", "_owner", "_writable")
     _ops: ClassVar[ArrayOps]
+    _operators: ClassVar[ModuleType]
+    """Likewise `nkern.ops.fuse.operators`."""
     _layout: Layout
     _address: int
     _owner: object
@@ -142,15 +157,40 @@ class Array:
     def __float__(self) -> float:
         return float(self.item())
 
+    def tolist(self) -> Any:
+        return self._fetched().tolist()
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Array":
+        """Cast as `nkern.copy` does, or to bool."""
+        return self if not copy and self.dtype == dtype else self._operators.converted(self, dtype)
+
+    def copy(self) -> "Array":
+        return self._ops.copy(self)
+
+    def clip(self, min: Any = None, max: Any = None) -> "Array":
+        floored: Any = self if min is None else np.maximum(self, min)
+        return np.minimum(floored, max) if max is not None else floored.copy() if min is None else floored
+
+    sum, mean, var, max, min, any, all = map(_reduction, ("sum", "mean", "var", "max", "min", "any", "all"))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """To a view, from anything that broadcasts to it; or of one number, where a bool Array is true."""
+        self._operators.assign(self, index, value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
+        return self._operators.ufunc(ufunc, method, args, named)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        return self._operators.function(function, args, named)
+
     def __eq__(self, other: object) -> Any:
-        """Element by element, on the host."""
-        return self._fetched() == (other._fetched() if isinstance(other, Array) else other)
+        return NotImplemented if isinstance(other, str | None) else super().__eq__(other)
 
     def __ne__(self, other: object) -> Any:
-        return operator.invert(self == other)
+        return NotImplemented if isinstance(other, str | None) else super().__ne__(other)
 
     def __contains__(self, value: object) -> bool:
-        return bool((self == value).any())
+        return bool(np.any(self == value))
 
     __hash__ = object.__hash__
 

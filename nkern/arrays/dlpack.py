@@ -75,15 +75,18 @@ def export(layout: Layout, address: int, owner: object, writable: bool, max_vers
 def borrow(array: Any, subject: str) -> tuple[Layout, int, object, bool]:
     """The layout, address, owner and writability of `array`, ready for use on the default stream."""
     device_type, index = array.__dlpack_device__()
-    if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
-        raise DeviceError(f"{subject} is on DLPack device type {int(device_type)}, expected the CPU or CUDA")
-    device = registry.opened("cuda", index) if device_type in (_CUDA, _CUDA_MANAGED) else registry.opened("cpu")
+    device = _device(device_type, index, subject)
     ordering = {"stream": 1} if device.has_streams else {}
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **ordering)
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = array.__dlpack__(**ordering)
+    return described(capsule, subject)
+
+
+def described(capsule: Any, subject: str) -> tuple[Layout, int, object, bool]:
     tensor, flags = _open(capsule)
+    device = _device(tensor.device_type, tensor.device_id, subject)
     name = f"{_KINDS.get(tensor.code, f'of DLPack type {tensor.code}, ')}{tensor.bits}"
     dtype = dtypes.element_type(name.replace("bool8", "bool") + f"x{tensor.lanes}" * (tensor.lanes > 1), subject)
     shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
@@ -91,6 +94,12 @@ def borrow(array: Any, subject: str) -> tuple[Layout, int, object, bool]:
     layout = Layout(device, dtype, shape, steps or strides.packed(shape, dtype.itemsize))
     # The capsule is left unconsumed, so that it frees the tensor when we let go of it.
     return layout, tensor.data + tensor.byte_offset, capsule, not flags & _READ_ONLY
+
+
+def _device(device_type: int, index: int, subject: str) -> Device:
+    if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise DeviceError(f"{subject} is on DLPack device type {int(device_type)}, expected the CPU or CUDA")
+    return registry.opened("cuda", index) if device_type in (_CUDA, _CUDA_MANAGED) else registry.opened("cpu")
 
 
 def _open(capsule: Any) -> tuple[_Tensor, int]:

@@ -35,6 +35,8 @@ class Device(ABC):
     """The most bytes of one array. This is the widest address space; more could reach an allocator truncated."""
     max_binding_size: int | None = None
     """The most bytes of one array that a kernel can see at once, where there is a limit."""
+    most_operands: int = 16
+    """The most arrays of one fused kernel."""
 
     @abstractmethod
     def describe(self) -> str:

@@ -28,3 +28,10 @@ ATANH_OVER_X = tuple(1 / (2 * n + 1) for n in range(17))
 """atanh(s) / s in s**2, by Taylor's series, for |s| <= 1/3. It gives log(1 + x) = 2 atanh(x / (2 + x))."""
 ATANH_TERMS = 7
 """So many serve float32."""
+
+SIN_OVER_X = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(11))
+"""sin(x) / x in x**2, by Taylor's series, for |x| <= pi / 2."""
+SIN_TERMS = 7
+"""So many serve float32."""
+INVERSE_PI_WORDS = (0, 0x517CC1B7, 0x27220A94, 0xFE13ABE8, 0xFA9A6EE0, 0x6DB14ACC, 0x9E21C820, 0xFF28B1D5)
+"""1 / pi in base 2**32."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from nkern.arrays import adapters
 from nkern.arrays.adapters import LIBRARIES, PROBES
+from nkern.arrays.array import Array
 from nkern.arrays.layout import Layout
 from nkern.arrays.libraries import Library
 from nkern.core import scalars, symbolic
@@ -93,12 +94,20 @@ class Op(Schema):
                 raise ValueError(f"{self.name}: {self._names[arg]} is read-only, expected a writable array")
 
     def _run_foreign(self, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-        """Run under a mode of torch's, or on arrays whose types are new to us or that we can only borrow."""
+        """Run under a trace or a mode of torch's, or on arrays whose types are new to us or that we can only borrow."""
         count = len(self.inputs)
+        for array in given:
+            if hasattr(type(array), "__nkern_op__"):  # A stand-in of nkern.fuse's.
+                return array.__nkern_op__(self, given[:count], options, out)
+        if any(map(adapters.is_jax_tracer, given)):
+            from nkern.interop.jax.tracing import traced
+
+            return traced(self, given[:count], options, out, self._rehearse)
         if any(map(adapters.is_tensor, given)):
-            from nkern.interop.torch import tracing
+            from nkern.interop.torch import custom_ops, tracing
 
             if tracing.is_intercepted(given):
+                custom_ops.declare(self)
                 return tracing.intercepted(self, given[:count], options, out)
         admitted = tuple(
             array if array is None else adapters.admit(array, f"{self.name}: {name}")
@@ -178,6 +187,11 @@ class Op(Schema):
         plan = Plan(self.name, found[0][1].device, operands, len(found) - len(self.inputs), overlaps)
         self.planner(plan, *options, **dict(zip(self.inputs, operands)))
         return bind(plan, [entry and entry[0] for entry in found])
+
+    def _rehearse(self, layouts: list[Layout | None], options: tuple[Any, ...]) -> None:
+        """Check a call that has no memory yet, and compile its kernels."""
+        arrays = tuple(layout and Array._over(layout, 0, None) for layout in layouts)
+        self._plan(self._inspect(arrays), [0] * len(arrays), options, ())
 
     def _refuse_unhashable(self, given: tuple[Any, ...], addresses: list[int], options: tuple[Any, ...]) -> None:
         """An option that cannot be part of a key is a bad one, and its planner can say which."""

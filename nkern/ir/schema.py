@@ -28,6 +28,8 @@ Gradients = tuple[Any, ...]
 
 OPS: dict[str, "Schema"] = {}
 """By their keys."""
+FUSED = "fused"
+"""The family of users' own ops, which come and go, and so are not in `OPS`."""
 
 
 @dataclass(eq=False, repr=False)
@@ -59,7 +61,8 @@ class Schema:
         self.updated = [arg for arg, word in enumerate(words) if word.endswith("!")]
         self.saved = [[*self.inputs, *map(str, range(self.results))].index(name) for name in self.saves.split()]
         """Places among its arrays and then its results."""
-        OPS[self.key] = self
+        if self.family != FUSED:
+            OPS[self.key] = self
 
     def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from nkern.core import strides
 from nkern.core.dtypes import FLOAT32, FLOAT64, DType
 from nkern.core.strides import Shape
+from nkern.ir.formula import Formula
 from nkern.ir.operand import Operand, Operands
 
 PASS_BYTES = 32
@@ -36,6 +37,8 @@ class GridTask(Task):
     """Floats, integers of 32 bits, or None for an absent one."""
     activations: tuple[str | None, ...] = ()
     """Functions of kernels/activation for the kernel to apply, with the scalars. None is the identity."""
+    formula: Formula = field(default=(), kw_only=True)
+    """If it has one, that is its kernel."""
 
     @property
     def width(self) -> int:
@@ -61,7 +64,7 @@ class GridTask(Task):
         """This task with `change` applied to each input and output."""
         inputs = {name: operand and change(operand) for name, operand in self.inputs.items()}
         outputs = {name: operand and change(operand) for name, operand in self.outputs.items()}
-        shape = next(operand for operand in inputs.values() if operand).shape
+        shape = next(operand for operand in (inputs | outputs).values() if operand).shape
         return replace(self, shape=shape, inputs=inputs, outputs=outputs)
 
     def settled(self, *, keep_rows: bool) -> Self:

@@ -1,8 +1,8 @@
 """A kernel's arguments as a tree of tuples, split into what is compiled in and what is passed at run time.
 
-Leaves are None, `Const`, `Tag` and `Function`, which are compiled in, and integers, `Real` and `Address`, which
-travel as 64-bit words. Every function of a kernel is inlined, so a `Const` value folds away wherever it goes.
-This module does not import Numba: a kernel found in the cache may not need it.
+Leaves are None, `Const`, `Tag`, `Function` and `Composition`, which are compiled in, and integers, `Real` and
+`Address`, which travel as 64-bit words. Every function of a kernel is inlined, so a `Const` value folds away wherever
+it goes. This module does not import Numba: a kernel found in the cache may not need it.
 """
 
 import struct
@@ -16,8 +16,10 @@ from nkern.core.device import Words
 from nkern.core.dtypes import FLOAT64, DType
 from nkern.core.scalars import storable
 from nkern.core.symbolic import Symbol, is_integer
+from nkern.ir.formula import Step
 from nkern.ir.operand import Operand
 from nkern.ir.task import GridTask
+from nkern.jit.composition import Composition
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Signature:
         def visit(node: Any) -> None:
             if isinstance(node, Function):
                 found.add(f"{package}.{node.name.rpartition('.')[0]}")
+            elif isinstance(node, Composition):
+                visit(tuple(node.leaves()))
             elif isinstance(node, tuple):
                 found.update([type(node).__module__] if type(node) is not tuple else [])
                 for item in node:
@@ -144,6 +148,11 @@ def extras(task: GridTask) -> tuple[Any, ...]:
 
 def activation_of(name: str | None) -> Function:
     return Function(f"kernels.activation.{name}" if name else "kernels.matmul.identity")
+
+
+def function_of(step: Step) -> Function:
+    """For a step of arithmetic."""
+    return Function(f"kernels.{step.function}" if "." in step.function else f"primitives.ufuncs.{step.function}")
 
 
 def padded(values: tuple[Any, ...], length: int, filler: Any) -> tuple[Any, ...]:

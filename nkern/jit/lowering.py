@@ -1,14 +1,16 @@
 """Intrinsics that are the same on both Numba targets. Each target registers them with its own compiler."""
 
+import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 
 from nkern.jit.arguments import Const, Function, Signature, Tag, Word
+from nkern.jit.composition import Composition
 from nkern.jit.values import I32, I64, Value, scalar_type
 
 Typed = tuple[Any, Callable[..., Any]]
@@ -28,27 +30,90 @@ def find_function(package: str, name: str) -> Any:
     return getattr(importlib.import_module(f"{package}.{module}"), attribute)
 
 
-def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]) -> Callable[..., Typed]:
+class _Held(NamedTuple):
+    """A value in a Composition. It has only a type until code is emitted."""
+
+    kind: Any
+    raw: Any = None
+
+
+@functools.cache
+def _composed(composition: Composition, package: str, intrinsic: Any) -> Any:
+    """An intrinsic that makes the composition's calls: once to find their types, and again to emit them."""
+
+    def walk(typing: Any, given: _Held, context: Any = None, builder: Any = None) -> _Held:
+        def opened(value: _Held) -> Any:
+            if not isinstance(value.kind, types.BaseAnonymousTuple):
+                return value
+            return tuple(
+                opened(_Held(kind, builder and builder.extract_value(value.raw, i)))
+                for i, kind in enumerate(value.kind)
+            )
+
+        def closed(value: Any) -> _Held:
+            if isinstance(value, _Held):
+                return value
+            items = [closed(item) for item in value]
+            kind = types.BaseTuple.from_types([item.kind for item in items])
+            return _Held(kind, builder and context.make_tuple(builder, kind, [item.raw for item in items]))
+
+        def constant(leaf: Any) -> _Held:
+            if isinstance(leaf, Const):
+                return _Held(types.int64, I64(leaf.value))
+            kind = types.none if leaf is None else _function_type(typing, leaf, package, intrinsic)
+            return _Held(kind, builder and context.get_dummy_value())
+
+        def call(function: _Held, *given: Any) -> Any:
+            arguments = [closed(argument) for argument in given]
+            found = function.kind.get_call_type(typing, tuple(argument.kind for argument in arguments), {})
+            if not builder:
+                return opened(_Held(found.return_type))
+            raws = [context.cast(builder, x.raw, x.kind, wanted) for x, wanted in zip(arguments, found.args)]
+            return opened(_Held(found.return_type, context.get_function(function.kind, found)(builder, raws)))
+
+        return closed(composition.walk(opened(given), constant, call))
+
+    def composed(typing: Any, *kinds: Any) -> Typed:
+        given = types.StarArgTuple.from_types([types.unliteral(kind) for kind in kinds])
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return walk(typing, _Held(given, values[0]), context, builder).raw
+
+        return walk(typing, _Held(given)).kind(given), emit
+
+    return intrinsic(composed)
+
+
+def _function_type(typing: Any, leaf: Function | Composition, package: str, intrinsic: Any) -> Any:
+    found = find_function(package, leaf.name) if isinstance(leaf, Function) else _composed(leaf, package, intrinsic)
+    typing.refresh()  # It has yet to hear of an intrinsic that is this new.
+    return typing.resolve_value_type(found)
+
+
+def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any], intrinsic: Any) -> Any:
     """An intrinsic that rebuilds the tree of arguments from its words, which are a tuple or behind a pointer.
 
     `real_type` gives the type of a real of the named dtype; that type's `holding` makes one from a scalar.
+    `intrinsic` is the target's own decorator.
     """
 
-    def type_of(node: Any) -> Any:
-        match node:
-            case None:
-                return types.none
-            case Tag(value):
-                return TagType(value)
-            case Function(name):
-                return typeof(find_function(package, name))
-            case Word(real=str(dtype)):
-                return real_type(dtype)
-            case tuple():
-                return types.BaseTuple.from_types([type_of(item) for item in node], type(node))
-        return types.int64
-
     def unpack(typing: Any, words: Any) -> Typed:
+        def type_of(node: Any) -> Any:
+            match node:
+                case None:
+                    return types.none
+                case Tag(value):
+                    return TagType(value)
+                case Function(name):
+                    return typeof(find_function(package, name))
+                case Composition():
+                    return _function_type(typing, node, package, intrinsic)
+                case Word(real=str(dtype)):
+                    return real_type(dtype)
+                case tuple():
+                    return types.BaseTuple.from_types([type_of(item) for item in node], type(node))
+            return types.int64
+
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
             def word(index: int) -> Any:
                 if isinstance(words, types.BaseTuple):
@@ -74,7 +139,7 @@ def unpacker(signature: Signature, package: str, real_type: Callable[[str], Any]
 
         return type_of(signature.tree)(words), emit
 
-    return unpack
+    return intrinsic(unpack)
 
 
 def static_map(typing: Any, function: Any, items: Any, arguments: Any) -> Typed:

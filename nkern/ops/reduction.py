@@ -21,9 +21,14 @@ def _plan_sum(plan: Plan, axis: Any, keepdims: Any, out_dtype: DTypeLike, *, x: 
     checks.floats(plan, x)
     summed = _axes(plan, x, axis)
     checks.boolean(plan, "keepdims", keepdims)
-    kept = [axis for axis in range(len(x.shape)) if axis not in summed]
-    shape = tuple(1 if axis in summed else size for axis, size in enumerate(x.shape) if keepdims or axis in kept)
+    shape = tuple(1 if i in summed else size for i, size in enumerate(x.shape) if keepdims or i not in summed)
     y = checks.result_as(plan, x.view(shape, ()), out_dtype, in_place=False)
+    sum_axes(plan, x, summed, y)
+
+
+def sum_axes(plan: Plan, x: Operand, summed: list[int], y: Operand) -> None:
+    """`y` may have kept the `summed` axes."""
+    kept, keepdims = [axis for axis in range(len(x.shape)) if axis not in summed], len(y.shape) == len(x.shape)
     x = x.permuted(sorted(summed, key=lambda axis: -abs(x.strides[axis])) + kept)
     shape = x.shape[len(summed) :]
     y = y.view(shape, tuple(y.strides[axis] for axis in kept) if keepdims else y.strides)

@@ -145,7 +145,6 @@ def test_asarray_converts_what_is_not_yet_storage(obj, dtype, want):
         (lambda: nk.zeros(6).transpose(1), nk.ShapeError, "transpose"),
         (lambda: nk.zeros(6)[6], IndexError, "out of bounds"),
         (lambda: nk.zeros(6)[[1]], TypeError, "see nkern.take"),
-        (lambda: nk.zeros(6) + 1, TypeError, "unsupported operand"),
         (lambda: len(nk.zeros(())), TypeError, "no length"),
     ],
 )
@@ -202,7 +201,7 @@ def test_elements_compare_and_become_numbers(device):
     t = nk.asarray([0, 7], device=device)
     assert t[0] == 0 and t[1] != 0 and t[1] == t[1] and not t[0] == 7  # noqa: SIM201
     assert 0 in t and 7 in t and 3 not in t
-    assert (t == np.array([0, 1])).tolist() == [True, False]
+    assert (t == [0, 1]).tolist() == [True, False]
     assert (bool(t[:1]), bool(t[1]), int(t[1]), t[1].item()) == (False, True, 7, 7)
     half = nk.asarray([-2.5], dtype="bfloat16", device=device)
     assert (float(half), int(half)) == (-2.5, -2)

@@ -14,6 +14,7 @@ from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import memory
 from tests.families import rwkv
 from tests.families.recurrence import Scan
+from tests.support import fused
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, A
 from tests.support.layouts import Placed, packed, ragged
@@ -56,6 +57,14 @@ def _calls():
     for dtype, width in product(_FLOATS, (7, 256, 4096, 50257)):
         arrays = _blank((3, width), dtype), _blank((3,), F32)
         yield from (partial(nk.sample, *arrays, **options) for options in ({}, {"temperature": 0}, {"top_p": 0.9}))
+    yield from _fused()
+
+
+def _fused():
+    x, wide = _blank((3, 200), F32), _blank((3, 50257), F16)
+    yield from (partial(fused.curves, x), partial(fused.softmax, wide), partial(fused.layer_norm.bwd, x, x, x[0], x[0]))
+    yield from (partial(fused.pairs, x, _blank((200,), dtype)) for dtype in _DTYPES)
+    yield partial(fused.gated_norm.bwd, wide, wide, wide, wide[0], 1e-6)
 
 
 def _case(case):

@@ -1,12 +1,12 @@
 """The launches of maps."""
 
 from nkern.core.strides import ceil_div
+from nkern.cpu.launch.fused import kernel_of
 from nkern.cpu.launch.views import CHUNK, VECTOR_BYTES, chunks_for, grid_of, line_of
 from nkern.cpu.runtime.kernel import launch
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.jit import arguments
-from nkern.jit.arguments import Function
 
 _TILE_ROWS = 64
 _HOP_BYTES = min(2 * VECTOR_BYTES, 256)  # Where each Vector is looked up or in another row, fewer are better.
@@ -24,7 +24,7 @@ def prepare(plan: Plan, task: MapTask, reduced: int | None = None) -> None:
     else:
         template, share = "run_map", ceil_div(size, chunks_for(size * (reduced or 1)) * lanes) * lanes
         chunks = ceil_div(size, share)
-    tree = (grid_of(task, lanes, share), Function(f"kernels.{task.kernel}"), operands, arguments.extras(task))
+    tree = (grid_of(task, lanes, share), kernel_of(task), operands, arguments.extras(task))
     launch(plan, f"templates.map.{template}", tree, lanes, chunks)
 
 

@@ -2,6 +2,7 @@
 
 from nkern.core.dtypes import FLOATS
 from nkern.core.strides import ceil_div, ceil_power
+from nkern.cpu.launch.fused import kernel_of
 from nkern.cpu.launch.views import CHUNK, MOST_CHUNKS, VECTOR_BYTES, chunks_for, grid_of, line_of
 from nkern.cpu.params.rows import AccessSpec, Bands, Line, Splits
 from nkern.cpu.runtime.kernel import launch
@@ -9,7 +10,7 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.task import LONGEST_CHAIN, RowTask
 from nkern.jit import arguments
-from nkern.jit.arguments import Address, Const, Function, Real, Tag
+from nkern.jit.arguments import Address, Const, Real, Tag
 
 _MOST_PARTIALS = 64
 _ROWS_A_PARTIAL = 16  # The fewest rows that add to one part of a sum, as a thread must clear it first.
@@ -58,7 +59,7 @@ def prepare(plan: Plan, task: RowTask) -> int:
         task.period,
         phases,
         reciprocal,
-        Function(f"kernels.{task.kernel}"),
+        kernel_of(task),
         operands,
         sums,
         arguments.extras(task),
@@ -85,7 +86,7 @@ def _prepare_across(plan: Plan, task: RowTask) -> None:
         _unsplit(task, 1),
         bands,
         reciprocal,
-        Function(f"kernels.{task.kernel}"),
+        kernel_of(task),
         operands,
         arguments.extras(task),
     )

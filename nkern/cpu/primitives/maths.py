@@ -2,7 +2,7 @@
 
 import math
 
-from llvmlite import ir
+from numba.core import cgutils
 
 from nkern.core import polynomials as fits
 from nkern.cpu.primitives.vector import lanewise
@@ -29,21 +29,23 @@ def _exp_below_overflow(x: Value) -> Value:
     return (x * fits.LOG2_E - n).polynomial(fits.EXP2) * scale
 
 
-def _exp(x: Value) -> Value:
+def exponential(x: Value) -> Value:
     most = 710.0 if x.element == F64 else 89.0
     return _exp_below_overflow((x > most).choose(most, x))
 
 
-exp = lanewise(_exp)
+exp = lanewise(exponential)
 """Results below the least normal number are 0, and those in the top binade may be infinite."""
 exp_of_negative = lanewise(_exp_below_overflow)
 """The same for x <= 0, a step shorter."""
 
 
-@lanewise
-def expm1(x: Value) -> Value:
+def exponential_less_one(x: Value) -> Value:
     near_zero = x * x.polynomial(fits.EXPM1_OVER_X if x.element == F32 else _TAYLOR[1:])
-    return (abs(x) < fits.EXPM1_REACH).choose(near_zero, _exp(x) - 1)
+    return (abs(x) < fits.EXPM1_REACH).choose(near_zero, exponential(x) - 1)
+
+
+expm1 = lanewise(exponential_less_one)
 
 
 def _log1p_near_zero(x: Value) -> Value:
@@ -55,8 +57,7 @@ log1p_near_zero = lanewise(_log1p_near_zero)
 """log(1 + x), for x from -1/2 to 1."""
 
 
-@lanewise
-def log(x: Value) -> Value:
+def logarithm(x: Value) -> Value:
     """For a positive, finite, normal x. Any other gives NaN."""
     integer, mantissa, bias = (I32, 23, 127) if x.element == F32 else (I64, 52, 1023)
     exponent = ((x * math.sqrt(0.5)).bits_as(integer) >> mantissa) - (bias - 1)
@@ -65,11 +66,14 @@ def log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).choose(found, math.nan)
 
 
+log = lanewise(logarithm)
+
+
 @lanewise
 def normal_tail(a: Value) -> Value:
     """Phi(-a), for a >= 0."""
     if a.element == F64:
-        return 0.5 * _from_libm("erfc", a * math.sqrt(0.5))
+        return 0.5 * from_libm("erfc", a * math.sqrt(0.5))
     exponent = a.polynomial(fits.LOG2_NORMAL_TAIL)
     exponent = (exponent > -127).choose(exponent, -127)
     n, scale = _power_of_two(exponent)
@@ -82,8 +86,11 @@ def norm_scale(squares: Value) -> Value:
     return (squares < math.inf).choose(squares.like(1) / squares.intrinsic("sqrt"), math.nan)
 
 
-def _from_libm(name: str, x: Value) -> Value:
-    builder, result = x.builder, ir.Constant(x.raw.type, None)
-    for lane in map(I32, range(x.lanes or 0)):
-        result = builder.insert_element(result, call(builder, name, F64, [builder.extract_element(x.raw, lane)]), lane)
-    return x.new(result)
+def from_libm(name: str, x: Value, *others: Value) -> Value:
+    """A lane at a time, in float64."""
+    builder, wide = x.builder, [each.cast("fpext", F64).raw for each in (x, *others)]
+    places = [builder.bitcast(cgutils.alloca_once_value(builder, each), F64.as_pointer()) for each in wide]
+    with cgutils.for_range(builder, I64(x.lanes)) as loop:
+        lanes = [builder.gep(place, [loop.index]) for place in places]
+        builder.store(call(builder, name, F64, [builder.load(lane) for lane in lanes]), lanes[0])
+    return x.new(builder.load(builder.bitcast(places[0], wide[0].type.as_pointer()))).cast("fptrunc", x.element)

@@ -62,7 +62,7 @@ def store(typing: Any, line: Any, j: Any, vector: Any) -> Typed:
         else:
             scalar = context.cast(builder, values[2], vector, _vector_of(line).scalar)
             real = splat(Value(builder, scalar), access.spec.lanes)
-        access.write(narrow(real, access.dtype))
+        access.write(convert(real, np.dtype(access.spec.arithmetic), access.dtype, widen, narrow))
         return context.get_dummy_value()
 
     return types.none(line, types.int64, vector), nothing if line == types.none else emit

@@ -31,7 +31,7 @@ def cache_entry(modules: Iterable[str], *key: object) -> Path:
 def compiled(signature: Signature, lanes: int) -> Any:
     """The function for a tree of `(its template's arguments after the chunk, the template)`."""
     path = cache_entry(signature.modules("nkern.cpu"), signature)
-    entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes))))
+    entry = _entry(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes), intrinsic))
     entry.__qualname__ = f"nkern_{path.name}"  # Symbols are shared by all that the process loads.
     return compat.c_function(entry, _C_SIGNATURE, path)
 

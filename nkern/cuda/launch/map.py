@@ -5,6 +5,7 @@ from typing import Any
 from nkern.core import strides
 from nkern.core.strides import Shape, ceil_div
 from nkern.cuda.launch import tuning
+from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
 from nkern.cuda.params.views import Sweep, View
@@ -13,7 +14,7 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.jit import arguments
-from nkern.jit.arguments import Function, padded
+from nkern.jit.arguments import padded
 
 
 def prepare(plan: Plan[CudaDevice], task: MapTask) -> None:
@@ -22,7 +23,7 @@ def prepare(plan: Plan[CudaDevice], task: MapTask) -> None:
     whole = task.width - task.width % tiles.vec
     body = sweep_of(loader, task, 0, whole, tiles)
     tail = sweep_of(loader, task, whole, task.width, Tiling(1, 1, tiles.threads)) if tiles.vec > 1 else None
-    call = calling("templates.map.run_map", (body, tail, Function(f"kernels.{task.kernel}"), arguments.extras(task)))
+    call = calling("templates.map.run_map", (body, tail, kernel_of(task), arguments.extras(task)))
     launch(plan, call, Block(tiles.threads, tiles.min_blocks_per_sm), body.blocks + (tail.blocks if tail else 0))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from nkern.core import strides
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import tuning
+from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
 from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
@@ -14,7 +15,7 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.task import LONGEST_CHAIN, RowTask
 from nkern.jit import arguments
-from nkern.jit.arguments import Address, Arguments, Const, Function, Real, Tag, padded
+from nkern.jit.arguments import Address, Arguments, Const, Real, Tag, padded
 
 _SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
 
@@ -44,7 +45,7 @@ def prepare(plan: Plan[CudaDevice], task: RowTask) -> int:
     sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
     grid, group = grid_of(task.shape[:-1], tiles, ndim)._replace(ndim=Const(ndim)), _row_group(loader, task, tiles)
     function, early = (
-        Function(f"kernels.{task.kernel}"),
+        kernel_of(task),
         [x for x in task.present if x.parameter and x.access == "contiguous"],
     )
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from nkern.core.dtypes import BFLOAT16, FLOAT16, DType
+from nkern.core.dtypes import BFLOAT16, FLOAT16, UINT8, DType
 from nkern.cuda.params.hardware import AMPERE
 from nkern.cuda.primitives.ptx import pure
-from nkern.jit.values import F32, I16, I32, Value, scalar_type
+from nkern.jit.values import F32, I8, I16, I32, Value, scalar_type
 
 NAMES = {FLOAT16: "f16", BFLOAT16: "bf16"}
 
@@ -19,7 +19,9 @@ def widen(stored: Value, dtype: DType) -> Value:
 
 
 def narrow(real: Value, dtype: DType, capability: int) -> Value:
-    """Round to nearest even."""
+    """Round to nearest even. Only a truth, 1 or 0, is stored as a byte."""
+    if dtype == UINT8:
+        return (real > 0).cast("zext", I8)
     if dtype not in NAMES:
         return real
     if dtype == FLOAT16 or capability >= AMPERE:

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.cuda.extending import intrinsic
 
-from nkern.core.dtypes import INT64, DType
+from nkern.core.dtypes import INT64, INTEGERS, DType
 from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES
 from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.primitives import formats, ptx
@@ -77,6 +77,8 @@ class Access:
 
     def read_numbers(self) -> list[Value]:
         """A Tile's."""
+        if self.dtype in INTEGERS and self.spec.arithmetic in ("float32", "float64"):
+            return [number for vector in self.read_as(np.dtype(self.spec.arithmetic)) for number in self.whole(vector)]
         vectors = self.read()
         if self.spec.arithmetic not in PAIRS.values():
             vectors = [self.whole(formats.decoded(words, self.dtype)) for words in vectors]

@@ -32,25 +32,25 @@ from nkern.ir.task import PASS_BYTES
 @cuda.jit(device=True, forceinline=True)
 def row_sums(row: Row, pass_index: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
     """The sum of each of `terms` over the whole row, as the kernel's pass `pass_index`."""
-    return cut(_reduce(row, pass_index, reduced(plus, terms), plus, 0.0), 1)
+    return cut(row_reduce(row, pass_index, reduced(plus, terms), plus, 0.0), 1)
 
 
 @cuda.jit(device=True, forceinline=True)
 def row_means(row: Row, pass_index: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
     """They are rounded here for good, so that a kernel subtracts the very mean that it stores."""
-    return cut(fma(_reduce(row, pass_index, reduced(plus, terms), plus, 0.0), row.group.reciprocal, 0.0), 1)
+    return cut(fma(row_reduce(row, pass_index, reduced(plus, terms), plus, 0.0), row.group.reciprocal, 0.0), 1)
 
 
 @cuda.jit(device=True, forceinline=True)
 def row_max(row: Row, pass_index: int, terms: Tile) -> Tile:
-    return _reduce(row, pass_index, reduced(greater, (terms,)), greater, -math.inf)
+    return row_reduce(row, pass_index, reduced(greater, (terms,)), greater, -math.inf)
 
 
 @cuda.jit(device=True, forceinline=True)
 def row_mass(row: Row, pass_index: int, terms: tuple[Tile, ...]) -> tuple[Tile, ...]:
     """The row's peak, the sum of `exp(x - peak)` over it, and other sums, from this thread's, all in one pass."""
     own = reduced(plus, terms)
-    return cut(_reduce(row, pass_index, own, _merged_masses, where(ramp(own) == 0, -math.inf, filled(own, 0.0))), 1)
+    return cut(row_reduce(row, pass_index, own, _merged_masses, where(ramp(own) == 0, -math.inf, filled(own, 0.0))), 1)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -72,7 +72,7 @@ def open_exchange(group: RowGroup) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _reduce(row: Row, pass_index: int, own: Tile, combine: Any, identity: Any) -> Tile:
+def row_reduce(row: Row, pass_index: int, own: Tile, combine: Any, identity: Any) -> Tile:
     group = row.group
     if group.multi_launch and pass_index > group.current_pass:
         return own

@@ -26,7 +26,7 @@ def load_libraries() -> None:
 
 def to_ptx(signature: Signature, threads: int, min_blocks_per_sm: int, capability: int) -> str:
     """The kernel for a tree of `(its template's arguments, the template, any prelude, Spans to fetch)`."""
-    entry = _entry(intrinsic(lowering.unpacker(signature, "nkern.cuda", TileType)), capability)
+    entry = _entry(lowering.unpacker(signature, "nkern.cuda", TileType, intrinsic), capability)
     words = types.UniTuple(types.int64, signature.constants + signature.addresses)
     version = divmod(capability, 10)
     with global_compiler_lock, targeting(version), row_stack():

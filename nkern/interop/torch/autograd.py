@@ -44,7 +44,7 @@ def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
             f"{op.name}: autograd would read results that nkern.capture has yet to compute; "
             "call backward after a replay, or record the _bwd ops"
         )
-    if grads[0] is None and grads[-1] is None:
+    if grads[0] is None and all(grad is None for grad in grads):
         return (None,) * len(wanted) + ungraded
     return apply_vjp(op.name, op.vjp, wanted, (*grads, *ctx.saved_tensors), options) + ungraded
 

@@ -10,9 +10,14 @@ from nkern.interop.torch.options import SPELLINGS, from_torch
 from nkern.ir.schema import OPS, Schema, ShapeDtype
 
 _LIBRARY = torch.library.Library("nkern", "DEF")
+_declared: set[str] = set()
 
 
-def _declare(op: Schema) -> None:
+def declare(op: Schema) -> None:
+    """A fused function's op is declared only once torch traces it."""
+    if op.shapes is None or op.key in _declared:
+        return
+    _declared.add(op.key)
     marks = [f"(a{arg}!)" * (arg in op.updated) + "?" * (name not in op.required) for arg, name in enumerate(op.inputs)]
     arrays = [f"Tensor{mark} {name.replace('.', '_')}" for mark, name in zip(marks, op.inputs)]
     parameters = arrays + [f"{SPELLINGS[kind]} {name}" for name, kind in op.options.items()]
@@ -39,5 +44,4 @@ def _declare(op: Schema) -> None:
 
 
 for _op in OPS.values():
-    if _op.shapes:
-        _declare(_op)
+    declare(_op)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -62,6 +62,12 @@ def traced(op: Schema, arrays: tuple[Any, ...], options: tuple[Any, ...], out: A
                 return _between_graphs(op, arrays, options, out)
             raise gradient_lost(f"{op.name}: {name}")
     return getattr(torch.ops.nkern, op.key).default(*arrays, *to_torch(op, options))
+
+
+@torch.compiler.assume_constant_result
+def constant(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, which Dynamo runs once and does not read."""
+    return function(*args)
 
 
 def _has_custom_op(op: Schema, arrays: tuple[Any, ...], out: Any) -> bool:

@@ -57,6 +57,10 @@ def _table(op: Op, seqs: Sequences | None, packed: tuple[Any, ...], page_table: 
         shape, table = first.shape, table_beside(seqs, first)
         if page_table is not None:
             seqs._check_slots(page_table.shape, op.name, "page_table")
+    elif any(map(adapters.is_jax_tracer, (*packed, page_table))):
+        shape, table = first.shape, seqs._table
+        if page_table is not None:
+            seqs._check_slots(page_table.shape, op.name, "page_table")
     else:
         layout = adapters.layout_of(first, f"{op.name}: {name}")
         is_paged, shape = page_table is not None, layout.shape

@@ -23,6 +23,8 @@ def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
     activation = next(filter(None, task.activations), "")
     constants = {
         "kernel": task.kernel,
+        "formula": task.formula,
+        "scalars": tuple(task.scalars) if task.formula else (),
         "activation": activation.removesuffix("_grad"),
         "packs_halves": tuning.packs_halves,
         "threads": MOST_THREADS,

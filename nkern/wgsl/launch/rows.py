@@ -74,6 +74,8 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
     partials, summing = _partials(task, tiles, tuning, max_binding_size), task.summing and task.writing
     constants = {
         "kernel": task.kernel,
+        "formula": task.formula,
+        "scalars": tuple(task.scalars) if task.formula else (),
         "activation": "",
         "packs_halves": tuning.packs_halves,
         "threads": tiles.threads,
@@ -83,6 +85,7 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
         "word_paired": _word_paired(task),
         "sums": tuple(task.sums),
         "summing": summing,
+        "held": tuple(name for name, x in task.inputs.items() if task.formula and x and _is_data(x)),
         "across": tiles.across,
         "read_ahead": tuple(task.inputs)[: task.live_tiles] if summing and tiles.quads <= _AHEAD_QUADS else (),
     }
@@ -133,6 +136,10 @@ def _pieces(task: RowTask, tiles: Tiling, max_binding_size: int) -> Iterator[tup
         return len(outer), tiles.length
 
     return bindings.pieces(task, fits, cut)
+
+
+def _is_data(x: Operand) -> bool:
+    return not x.parameter and x.access != "broadcast"
 
 
 def _whole_quads(width: int, tiles: Tiling) -> int:

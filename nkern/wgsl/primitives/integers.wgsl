@@ -41,6 +41,12 @@ fn to_signed(x: vec4f, width: u32) -> Bits {
   return Bits(select(whole.low, low_end, beyond), select(whole.high, end, beyond));
 }
 
+#for dtype in ("uint8", "int32", "int64")
+fn widen_${dtype}(n: Bits) -> vec4f {
+  return ${"vec4f(n.low)" if dtype == "uint8" else "from_integer(n, false)"};
+}
+#end
+
 fn narrow_int64(x: vec4f) -> Bits {
   return to_signed(x, 64u);
 }

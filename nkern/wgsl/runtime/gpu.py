@@ -23,6 +23,7 @@ class WebGpu(Device):
     package, name = "nkern.wgsl", "webgpu"
     has_float64 = False
     max_binding_size: int
+    most_operands = adapter.MOST_BUFFERS - 1  # A row that is cut into splits takes one more.
 
     def __init__(self, chosen: Any) -> None:
         self._info = dict(chosen.info)

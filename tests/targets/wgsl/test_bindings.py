@@ -7,6 +7,7 @@ import nkern as nk
 from nkern import reference
 from nkern.wgsl.runtime import pipelines
 from tests.families.rope import Rope
+from tests.support import fused
 from tests.support.checking import F16, F32, A, Case, assert_close, check
 from tests.support.layouts import flipped, packed, shifted, stepped, transposed
 from tests.support.webgpu import WINDOW, normal
@@ -48,6 +49,15 @@ def test_the_most_operands_fit_in_eight_buffers(device):
 def test_arrays_larger_than_a_binding(device, bindings, case):
     check(case, device)
     assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+
+
+@pytest.mark.parametrize("shape", [(333, 200), (3, 70_001)], ids=str)
+def test_a_fused_gradient_larger_than_a_binding(device, bindings, shape):
+    x, grad, weight, _ = fused.gated_arguments(shape)
+    found = fused.layer_norm.bwd(*fused.placed((grad, x, weight, weight), device))
+    for got, want in zip(found, reference.layer_norm_bwd(grad, x, weight, weight), strict=True):
+        assert_close(got, want)
+    assert max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
 def test_a_table_in_bands_still_gives_nan_out_of_range(device, bindings):

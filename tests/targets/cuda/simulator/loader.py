@@ -3,6 +3,7 @@
 import builtins
 import functools
 import importlib.util
+import operator
 import struct
 import types
 
@@ -10,11 +11,12 @@ import numpy as np
 from numba.cuda.simulator.kernel import FakeCUDAKernel
 
 from nkern.jit.arguments import Const, Function, Word, transformed
-from tests.targets.cuda.simulator import codes, fetching, hopper, maths, memory, mma, threads, tile
+from nkern.jit.composition import Composition
+from tests.targets.cuda.simulator import codes, fetching, hopper, maths, memory, mma, threads, tile, ufuncs
 
 _TWINS = {
     f"nkern.cuda.primitives.{twin.__name__.rpartition('.')[2]}": twin
-    for twin in (codes, fetching, hopper, maths, memory, mma, threads, tile)
+    for twin in (codes, fetching, hopper, maths, memory, mma, threads, tile, ufuncs)
 }
 
 _NUMBA = types.SimpleNamespace(cuda=types.SimpleNamespace(jit=lambda **options: lambda function: function))
@@ -48,6 +50,8 @@ def _unpacked(signature, packed, *picked):
             case Function(name):
                 module, _, function = name.rpartition(".")
                 return getattr(_module(f"nkern.cuda.{module}"), function)
+            case Composition():
+                return lambda *given: leaf.walk(given, value_of, operator.call)
             case Word(index, real=str(dtype)):
                 return np.frombuffer(packed, dtype, 1, 8 * index).reshape(1, 1)
             case Word(index, address=address):
