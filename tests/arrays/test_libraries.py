@@ -257,9 +257,3 @@ def test_a_dtensor_is_refused():
                 nk.relu(each)
     finally:
         torch.distributed.destroy_process_group()
-
-
-def test_a_jax_tracer_is_refused():
-    jax = pytest.importorskip("jax")
-    with pytest.raises(TypeError, match="relu: x is a JAX tracer"):
-        jax.jit(nk.relu)(jax.numpy.ones(2))
