@@ -1,31 +1,44 @@
 """Each format's weights at rows `n`, in one vector from column `k`."""
 
+from typing import Any
+
 from numba import cuda
 
-from nkern.cuda.params.layout import Matrix, Place
-from nkern.cuda.params.matmul import Coding
+from nkern.cuda.params.layout import Place
+from nkern.cuda.params.quantized import Plane, Weights
 from nkern.cuda.params.views import Tile
-from nkern.cuda.primitives.codes import load_biased, load_levels
-from nkern.cuda.primitives.cursors import quotient
-from nkern.cuda.primitives.layout import at, single
+from nkern.cuda.primitives.codes import load_values
+from nkern.cuda.primitives.layout import located, single
 from nkern.cuda.primitives.maths import fma
 from nkern.cuda.primitives.memory import load
-from nkern.cuda.primitives.tile import as_integer, as_tile
+from nkern.cuda.primitives.tile import as_row, rows_like, static_map, with_vec
+from nkern.cuda.templates.dequant import multiplied_out, stored_factors
 
 
 @cuda.jit(device=True, forceinline=True)
-def dense(n: Place, k: int, values: Matrix) -> Tile:
-    return load(at(values, n, single(k)))
+def dense(weights: Weights, row_factors: Any, n: Place, k: Place) -> Tile:
+    return load(located(weights.planes[0], n, k))
 
 
 @cuda.jit(device=True, forceinline=True)
-def int8(n: Place, k: int, codes: Matrix, my: Tile, ry: Tile, mx: Matrix, rx: Matrix, coding: Coding) -> Tile:
-    unit, bias = ry * (1 / 255), coding.byte_bias
-    scaled = fma(load_biased(at(codes, n, single(k)), bias), unit, unit * -bias)
-    return scaled * load(at(rx, single(0), single(k))) + (my + load(at(mx, single(0), single(k))))
+def int8(weights: Weights, row_factors: Any, n: Place, k: Place) -> Tile:
+    (codes, mx, rx), (my, ry), coding = weights.planes, row_factors, weights.coding
+    values = rows_like(load_values(located(codes, n, k), None, k.first, coding.spec, coding.bias), n.steps)
+    unit = ry * (1 / 255)
+    return fma(values, unit, unit * -coding.origin) * _by_column(rx, k) + (my + _by_column(mx, k))
 
 
 @cuda.jit(device=True, forceinline=True)
-def nf4(n: Place, k: int, codes: Matrix, absmax: Matrix, coding: Coding) -> Tile:
-    scales = load(at(absmax, n, single(as_integer(quotient(as_tile(k), coding.block_size)))))
-    return load_levels(at(codes, n, single(k >> 1)), k, coding.levels) * scales
+def _by_column(plane: Plane, k: Place) -> Tile:
+    return as_row(load(located(plane, single(0), k)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def blocks(weights: Weights, row_factors: Any, n: Place, k: Place) -> Tile:
+    (codes, high), coding = static_map(located, weights.planes, (n, k)), weights.coding
+    scale, offset = multiplied_out(weights, stored_factors(weights, n, k))
+    scale, offset = with_vec(scale, 1), with_vec(offset, 1)  # A vector may lie in two blocks.
+    values = rows_like(load_values(codes, high, k.first, coding.spec, coding.bias), scale)
+    if coding.exact:
+        return rows_like(fma(values - coding.origin, scale, offset), n.steps)
+    return rows_like(fma(values, scale, offset - coding.origin * scale), n.steps)

@@ -1,7 +1,7 @@
 """The launch that writes out a quantised matrix."""
 
 from nkern.core.dtypes import FLOAT32
-from nkern.cuda.launch import layouts
+from nkern.cuda.launch import layouts, weights
 from nkern.cuda.launch.layouts import layout
 from nkern.cuda.launch.matmul_tuning import Choice, decoded_vec
 from nkern.cuda.params.hardware import VECTOR_BYTES, WARP
@@ -23,5 +23,5 @@ def prepare(plan: Plan[CudaDevice], task: DequantTask) -> None:
     )
     tile = choice.rows, choice.columns
     vectors = layout([(WARP, warps, _DECODE_ROWS)], [(1, WARP, vec)], ((row, 0) for row in range(_DECODE_ROWS)))
-    tree = scheduler, vectors, layouts.weights(weight, real, real, tile), layouts.matrix(y, real, tile)
+    tree = scheduler, vectors, weights.in_place(weight, real, real, tile), layouts.matrix(y, real, tile)
     launch(plan, calling("templates.dequant.run_dequant", tree), Block(_DECODE_THREADS), scheduler.count)

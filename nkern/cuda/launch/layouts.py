@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
-from nkern.core.dtypes import FLOAT32, DType
+import numpy as np
+
+from nkern.core.dtypes import DType
 from nkern.core.strides import Shape, ceil_div
 from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
 from nkern.cuda.launch.tuning import check_alignment
-from nkern.cuda.params.hardware import AMPERE, VECTOR_BYTES
+from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
-from nkern.cuda.params.matmul import BYTE_BIAS, Coding, Epilogue, TileScheduler, Weights
-from nkern.cuda.params.mma import BOX, TmaOperand
+from nkern.cuda.params.matmul import Epilogue, Shares, TileScheduler
+from nkern.cuda.params.mma import BOX, QUAD, TmaOperand
 from nkern.cuda.params.views import AccessSpec, FastDivmod
 from nkern.cuda.runtime.kernel import TensorMap
-from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
-from nkern.jit.arguments import Address, Const, Function, Real, Tag, activation_of
+from nkern.jit.arguments import Address, Const, Tag, activation_of
 
 Terms = Sequence[tuple[int, int, int]]
 """Up to two of (span, count, stride): see `LayoutTerm`."""
@@ -81,20 +82,12 @@ def shared(offset: int, pitch: int, spec: AccessSpec, dtype: DType, split_bytes:
     return Matrix(Const(offset), jumps, Const(pitch), Const(dtype.itemsize), None, None, tag)
 
 
-def weights(weight: Weight, spec: AccessSpec, real: AccessSpec, tile: Tile) -> Weights:
-    """A dense weight is loaded in `spec`, and the others are decoded to `real` numbers."""
-    decoder, (rows, size_k) = Function(f"kernels.dequant.{weight.format.name}"), tile
-    if weight.values:
-        return Weights(matrix(weight.values, spec._replace(space="once"), tile), (), decoder, (), ())
-    number, masks = real._replace(vec=1), (rows, int(weight.shape[1] % size_k == 0))
-    early = number._replace(space="ahead" if real.capability >= AMPERE else "data")
-    by_block = [matrix(part, early, masks) for part in weight.per("block")]
-    by_column = [matrix(part.broadcast((1, weight.shape[1])), real, (1, size_k)) for part in weight.per("column")]
-    by_row = tuple(matrix(part.unsqueezed(), number, (rows, 1)) for part in weight.per("row"))
-    coding = Coding(FastDivmod.of(weight.block_size), Tag(weight.format.levels), Real(BYTE_BIAS, FLOAT32))
-    return Weights(
-        matrix(weight.codes, real._replace(space="once"), masks), (*by_block, *by_column), decoder, by_row, (coding,)
-    )
+def shares(choice: Choice, real: AccessSpec, sums: ThreadLayout, count: int, holders: int = 1) -> tuple[Shares, int]:
+    """Also the bytes that they take. The padding spreads a quad's rows over the banks."""
+    dtype = np.dtype(real.arithmetic)
+    pitch = (choice.columns + QUAD) * dtype.itemsize
+    found = shared(0, pitch, real._replace(vec=1), dtype, choice.rows * pitch)._replace(rows=Const(choice.rows))
+    return Shares(found, sums, Const(count), Const(choice.threads), Const(holders)), count * choice.rows * pitch
 
 
 def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tuple[Epilogue, int]:

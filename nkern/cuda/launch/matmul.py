@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from nkern.core.dtypes import UINT8
 from nkern.core.strides import ceil_div
-from nkern.cuda.launch import layouts
+from nkern.cuda.launch import layouts, quantized, quantized_tuning, weights
 from nkern.cuda.launch.layouts import Terms, axis_layout, layout
-from nkern.cuda.launch.matmul_tuning import DECODED_ROWS, Choice, choose, lines_of, widest_vec
-from nkern.cuda.params.hardware import HOPPER, MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
-from nkern.cuda.params.matmul import CHUNK_COLUMNS, QUEUED, GemvLayout, Queue, Residency, SmemOperand, TileScheduler
+from nkern.cuda.launch.matmul_tuning import Choice, choose, decoded_vec, lines_of
+from nkern.cuda.params.hardware import MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.params.matmul import CHUNK_COLUMNS, GemvLayout, Residency, SmemOperand, TileScheduler
 from nkern.cuda.params.mma import (
     BOX,
     BOX_BYTES,
@@ -22,27 +21,27 @@ from nkern.cuda.params.mma import (
     TmaOperand,
     Wgmma,
 )
-from nkern.cuda.params.views import SINK_BYTES, AccessSpec
+from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, TensorMap, calling, launch
 from nkern.ir.formats import Weight
-from nkern.ir.matmul import DequantTask, MatmulTask
+from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
 from nkern.jit.arguments import Const, Tag
 
-_BAND_BYTES = 64 << 20  # Of decoded weights.
 _EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
-_WIDEST_TILE = 256
 _PIPELINE_BYTES = 226 << 10
 _MOST_STAGES = 24
 
 
 def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
-    if not matmul.weight.values and matmul.sizes[0] > DECODED_ROWS:
-        _multiply_decoded(plan, matmul)
-        return
-    choice = choose(matmul, plan.device.loader)
+    if quantized_tuning.suits(matmul, plan.device.loader):
+        if lines_of(matmul.x) != 3:
+            matmul = replace(matmul, x=plan.contiguous_input(matmul.x))
+        choice = quantized_tuning.choose(matmul, plan.device.loader)
+    else:
+        choice = choose(matmul, plan.device.loader)
     scheduler = layouts.scheduler(choice, matmul.y.shape, matmul.sizes[2])
     template, split_k = _TEMPLATES[choice.template], scheduler.split_k.size
     if split_k == 1:
@@ -56,29 +55,16 @@ def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
     plan.map(MapTask("matmul.finish", y.shape, inputs, {"y": y}, activations=(matmul.activation,)))
 
 
-def _multiply_decoded(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
-    (columns, size_k), dtype = matmul.weight.shape, matmul.x.dtype
-    pitch = ceil_div(size_k, VECTOR_BYTES) * VECTOR_BYTES
-    band = ceil_div(columns, ceil_div(columns * pitch * dtype.itemsize, _BAND_BYTES))
-    band = min(ceil_div(band, _WIDEST_TILE) * _WIDEST_TILE, columns)
-    scratch = plan.scratch((band, pitch), dtype).sliced(1, 0, size_k)
-    for start in range(0, columns, band):
-        part = matmul.band(start, min(start + band, columns))
-        values = scratch.sliced(0, 0, part.sizes[1])
-        plan.add(DequantTask(part.weight, values))
-        prepare(plan, replace(part, weight=Weight.dense(values.broadcast((1, 1, *values.shape)))))
-
-
 def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
     loader = plan.device.loader
     real, spec = _specs(loader, matmul, choice)
     rows, columns, warps = choice.rows, choice.columns, choice.threads // WARP
     across, apart, own = (4, 8, [QUAD_ROWS]) if choice.use_mma else (WARP, 1, [])
     piece, row_steps, column_steps = across * choice.vec, range(0, rows, apart), range(0, columns, apart)
-    vec, size = 1 + choice.use_mma, matmul.arithmetic.itemsize
+    vec = 1 + choice.use_mma
     vectors = [(row + element, column) for column in column_steps for row in row_steps for element in range(vec)]
-    queue = _queue(matmul.weight, real, choice)
-    warp_bytes = max(rows * columns * size, QUEUED * queue.stage_bytes.value if queue else 0)
+    sums = layout([QUAD_COLUMNS] * choice.use_mma, own, vectors)
+    shares, share_bytes = layouts.shares(choice, real, sums, warps, 1 if choice.use_mma else WARP)
     first_wave = min(scheduler.count, choice.min_blocks_per_sm * loader.multiprocessors)
     gemv = GemvLayout(
         rows=axis_layout(own, row_steps),
@@ -87,32 +73,16 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         pieces=tuple(Const(piece * number) for number in range(choice.pieces)),
         warp_span=Const(piece * choice.pieces),
         sums=Tag((real.arithmetic, len(vectors) // vec, vec)),
-        reduce_width=Const(1 if choice.use_mma else WARP),
-        layout=layout([QUAD_COLUMNS] * choice.use_mma, own, vectors),
-        shares=layouts.shared(0, columns * size, real._replace(vec=1), matmul.arithmetic, warp_bytes),
-        threads=Const(choice.threads),
-        codes_per_byte=Const(matmul.weight.format.codes_per_byte),
+        shares=shares,
         first_wave=first_wave,
         early_bytes=_EARLY_BYTES // (first_wave * columns),
     )
     x = layouts.matrix(matmul.x, spec, (int(rows == 1), piece * choice.pieces))
-    weights = layouts.weights(matmul.weight, spec, real, (columns, piece * choice.pieces))
-    block = Block(choice.threads, choice.min_blocks_per_sm, warps * warp_bytes)
-    tree = scheduler, gemv, queue, x, weights, layouts.epilogue(matmul, real, 1, columns)[0]
+    tile = columns, piece * choice.pieces
+    weight = weights.in_place(matmul.weight, spec._replace(space="once"), real, tile)
+    block = Block(choice.threads, choice.min_blocks_per_sm, share_bytes)
+    tree = scheduler, gemv, x, weight, layouts.epilogue(matmul, real, 1, columns)[0]
     launch(plan, calling("templates.gemv.run_gemv", tree, "templates.gemv.fetch_early"), block, scheduler.count)
-
-
-def _queue(weight: Weight, real: AccessSpec, choice: Choice) -> Queue | None:
-    if weight.values or not choice.use_mma or choice.vec != VECTOR_BYTES * weight.format.codes_per_byte:
-        return None
-    piece = 4 * VECTOR_BYTES
-    vectors = [(row, piece * number) for number in range(choice.pieces) for row in range(0, choice.columns, 8)]
-    stage, code_bytes = layouts.shared(0, piece * choice.pieces, real, UINT8), piece * choice.pieces * choice.columns
-    # A sink for each vector of scales and each eight rows of x. Only Hopper is sure to have room for them.
-    scales = len(weight.per("column"))
-    sinks = scales + choice.rows // 8 if scales and real.capability == HOPPER else 0
-    moves = layout([QUAD_ROWS], [(1, 4, VECTOR_BYTES)], vectors)
-    return Queue(stage, Const(code_bytes + sinks * SINK_BYTES), moves, Const(code_bytes if sinks else 0))
 
 
 def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
@@ -130,15 +100,15 @@ def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         row_steps, column_steps = range(0, rows, 16), range(0, columns, 16)
         k_terms, step, pitch = [], choice.vec, span * dtype.itemsize + VECTOR_BYTES
 
-    def smem_operand(operand: Operand, count: int, offset: int, terms: Terms, steps: range) -> SmemOperand:
+    def smem_operand(operand: Weight, count: int, offset: int, terms: Terms, steps: range) -> SmemOperand:
         vec, vectors = _loading(operand, count, choice, VECTOR_BYTES // dtype.itemsize)
         loaded = real._replace(vec=vec)
         written, read = (layouts.shared(offset, pitch, each, dtype) for each in (loaded, spec))
         fragments = layout(terms, k_terms, ((row, 0) for row in steps))
-        return SmemOperand(layouts.matrix(operand, loaded), vectors, written, read, fragments)
+        return SmemOperand(weights.in_place(operand, loaded, loaded, (0, 0)), vectors, written, read, fragments)
 
-    x = smem_operand(matmul.x, rows, 0, row_terms, row_steps)
-    weight = smem_operand(matmul.weight.codes, columns, rows * pitch, weight_terms, column_steps)
+    x = smem_operand(Weight.dense(matmul.x), rows, 0, row_terms, row_steps)
+    weight = smem_operand(matmul.weight, columns, rows * pitch, weight_terms, column_steps)
     held = 1 + choice.use_mma
     epilogue, vec = layouts.epilogue(matmul, real, held, columns)
     vectors = [
@@ -151,14 +121,14 @@ def _gemm(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
     launch(plan, calling("templates.gemm.run_gemm", tree), block, scheduler.count)
 
 
-def _loading(operand: Operand, rows: int, choice: Choice, widest: int) -> tuple[int, Any]:
+def _loading(weight: Weight, rows: int, choice: Choice, widest: int) -> tuple[int, Any]:
     """The `vec` and the layout in which a tile is loaded, with neighbouring threads on neighbours."""
-    threads, span = choice.threads, choice.span
-    if abs(operand.strides[2]) == operand.dtype.itemsize and operand.access != "contiguous":
+    threads, span, operand = choice.threads, choice.span, weight.values
+    if operand and abs(operand.strides[2]) == operand.dtype.itemsize and operand.access != "contiguous":
         deep = threads // rows
         each = span // deep
         return 1, layout([(1, rows, 1)], [(rows, deep, each)], ((0, k) for k in range(each)))
-    vec = widest_vec(min(widest, rows * span // threads), operand.shape[3], operand)
+    vec = decoded_vec(min(widest, rows * span // threads), weight)
     across = span // vec
     down = threads // across
     return vec, layout([(across, down, 1)], [(1, across, vec)], ((row, 0) for row in range(0, rows, down)))
@@ -202,4 +172,10 @@ def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSp
     return real, real._replace(arithmetic=PAIRS[matmul.x.dtype]) if choice.use_mma else real
 
 
-_TEMPLATES = {"gemv": _gemv, "gemm": _gemm, "gemm_sm90": _gemm_sm90}
+_TEMPLATES = {
+    "gemv": _gemv,
+    "gemm": _gemm,
+    "gemm_sm90": _gemm_sm90,
+    "quantized": quantized.multiply,
+    "quantized_sm90": quantized.multiply_sm90,
+}

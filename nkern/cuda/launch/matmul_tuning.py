@@ -15,23 +15,18 @@ from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
 
-DECODED_ROWS = 64
-"""With more rows than this, a quantised weight is decoded once, a band at a time."""
-
 _GEMV_ROWS = {"reals": 16, "pairs": 32, "beside_sm90": 8}
 _LONG_K = 512  # From here one row keeps a whole warp busy, and has no use for the tensor cores.
 _LEAST_GEMV_K = 128
 _GEMV_WARPS = 16  # On each multiprocessor, at 128 registers a thread.
 
 _GEMV_SHAPES = {
-    (None, False): (8, 2, 4),
-    (8, False): (8, 8, 1),
-    (4, False): (8, 8, 1),
-    (None, True): (8, 16, 4),
-    (8, True): (16, 32, 1),
-    (4, True): (32, 32, 1),
+    (True, False): (8, 2, 4),
+    (False, False): (8, 8, 1),
+    (True, True): (8, 16, 4),
+    (False, True): (8, 32, 1),
 }
-"""By the bits of a code, if any, and whether on the tensor cores: the widest `vec`, columns, and pieces in flight."""
+"""By whether the weight is dense, and on the tensor cores: the widest `vec`, columns, and pieces in flight."""
 
 _GEMM_THREADS = 256
 _GEMM_REALS = (4, 16, 1)  # The `vec` of a step, the K of a turn, and blocks on a multiprocessor.
@@ -56,6 +51,11 @@ class Choice(NamedTuple):
     pieces: int = 1
     split_k: int = 1
     min_blocks_per_sm: int = 1
+    stages: int = 2
+    """The most that are wanted, if there is room."""
+    warp_columns: int = 16
+    scales_sums: bool = False
+    """Whether the codes are multiplied as they are, and each block's scale is applied to its sums."""
 
 
 def choose(matmul: MatmulTask, loader: Loader) -> Choice:
@@ -63,7 +63,8 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
     values = weight.values
     use_mma = loader.capability >= AMPERE and x.dtype in PAIRS and (values is None or values.dtype == x.dtype)
     if values is None:
-        return _gemv(matmul, loader, use_mma)
+        is_few = rows <= _GEMV_ROWS["pairs" if use_mma else "reals"]
+        return (_gemv if is_few else _gemm)(matmul, loader, use_mma)
     has_tma = use_mma and loader.capability == HOPPER and lines_of(x) is not None and lines_of(values) is not None
     suits_gemv = values.access == "contiguous" and x.access == "contiguous" and (use_mma or size_k >= _LEAST_GEMV_K)
     if suits_gemv and rows <= _GEMV_ROWS["beside_sm90" if has_tma else "pairs" if use_mma else "reals"]:
@@ -79,11 +80,13 @@ def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
     return vec
 
 
-def decoded_vec(vec: int, weight: Weight, beside: Operand) -> int:
+def decoded_vec(vec: int, weight: Weight, beside: Operand | None = None) -> int:
     """The same for a weight of any format."""
     size_k, packed = weight.shape[1], weight.format.codes_per_byte
     vec = packed * widest_vec(vec // packed, size_k // packed, weight.codes)
-    vec = symbolic.gcd(vec, weight.block_size) if weight.format.has_blocks else vec
+    if weight.format.has_blocks:
+        vec, high = symbolic.gcd(vec, weight.block_size), weight.planes.high
+        vec = min(vec, 4) if high and not is_vectorizable(high, weight.format.high_bits) else vec
     return widest_vec(vec, size_k, beside, *weight.per("column"))
 
 
@@ -107,10 +110,9 @@ def lines_of(operand: Operand) -> int | None:
 def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
     (rows, columns, size_k), weight = matmul.sizes, matmul.weight
     use_mma = use_mma and decoded_vec(4, weight, matmul.x) == 4
-    widest, tile_columns, pieces = _GEMV_SHAPES[None if weight.values else weight.bits, use_mma]
+    widest, tile_columns, pieces = _GEMV_SHAPES[weight.values is not None, use_mma]
     if use_mma:
         tile_rows = min(max(ceil_power(rows), 8), 32)
-        widest = widest if tile_rows == 8 else min(widest, 16)
     else:
         tile_rows = 1 if rows == 1 else 4 if rows <= 4 else 8
         widest = VECTOR_BYTES // weight.codes.dtype.itemsize if weight.values else widest

@@ -2,10 +2,6 @@
 
 from typing import Any, NamedTuple
 
-BYTE_BIAS = 2.0**15
-QUEUED = 3
-"""Turns' worth of codes that a warp of a GEMV has in shared memory, or on their way there."""
-
 CHUNK_COLUMNS = 32
 """Hopper's warpgroups finish their sums this many columns at a time, as they have few registers to spare."""
 
@@ -43,43 +39,23 @@ class WorkTile(NamedTuple):
     """Of K."""
 
 
-class Weights(NamedTuple):
-    """A weight, which is read as `decoder(n, k, codes, *by_row, *parts, *extras)`."""
-
-    codes: Any
-    """The Matrix that holds nearly all of it: a dense weight's values."""
-    parts: Any
-    decoder: Any
-    by_row: Any
-    """Vectors that the template loads once, and not at each k."""
-    extras: Any
-
-
-class Coding(NamedTuple):
-    """What a decoder knows of a quantised weight, beside its parts."""
-
-    block_size: Any
-    levels: Any
-    """A Tag."""
-    byte_bias: Any
-    """BYTE_BIAS, as a value that the compiler cannot see."""
-
-
 class Epilogue(NamedTuple):
     matrices: Any
     """The bias, the residual and `y`."""
     activation: Any
 
 
-class Queue(NamedTuple):
-    """A warp's codes on their way through shared memory, which keeps more loads in flight than registers could."""
+class Shares(NamedTuple):
+    """Sums that a block's warps each hold for a share of K, and add up in shared memory."""
 
-    stage: Any
-    """A Matrix for one turn's."""
-    stage_bytes: Any
+    matrix: Any
+    """In which each share is a split."""
     layout: Any
-    sinks: Any
-    """How far into a stage they lie, if the turn's scales and `x` are to be touched; otherwise 0."""
+    count: Any
+    threads: Any
+    """Of the block."""
+    holders: Any
+    """The neighbouring threads that hold the same sums."""
 
 
 class GemvLayout(NamedTuple):
@@ -95,14 +71,7 @@ class GemvLayout(NamedTuple):
     """How much of K a warp covers in a turn."""
     sums: Any
     """A Tag of their shape."""
-    reduce_width: Any
-    """The neighbouring threads that each hold a share of the same sums."""
-    layout: Any
     shares: Any
-    """A Matrix in shared memory, in which each warp leaves its sums as a split."""
-    threads: Any
-    codes_per_byte: Any
-    """Weights to an element of the codes."""
     first_wave: Any
     early_bytes: Any
     """The blocks that start together, and how much of each weight row they fetch while earlier kernels finish."""
@@ -111,7 +80,8 @@ class GemvLayout(NamedTuple):
 class SmemOperand(NamedTuple):
     """An operand of the GEMM, on its way through shared memory."""
 
-    matrix: Any
+    weights: Any
+    """Even `x` is read as a dense weight."""
     layout: Any
     written: Any
     read: Any

@@ -2,9 +2,6 @@
 
 from typing import Any, Literal, NamedTuple
 
-from nkern.cuda.params.hardware import (
-    WARP,
-)
 from nkern.jit.arguments import Const
 
 Tile = Any
@@ -21,7 +18,6 @@ shared    shared memory
 """
 
 
-SINK_BYTES = 4 * WARP
 SPAN_PIECE = 32 << 10
 STAGES = 2
 """Rows that a row group has in shared memory, or on their way there. A third gained nothing."""

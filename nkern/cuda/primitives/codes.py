@@ -1,57 +1,168 @@
-"""Reading a quantised weight's codes as numbers."""
+"""Reading a quantised weight's codes and factors as numbers."""
 
 from typing import Any
 
+import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.primitives import ptx
-from nkern.cuda.primitives.memory import Access, tile_of
+from nkern.core.dtypes import FLOAT32
+from nkern.cuda.params.hardware import PAIRS
+from nkern.cuda.params.quantized import PAIR_UNITS, PIECE, CodeSpec
+from nkern.cuda.primitives import formats, ptx
+from nkern.cuda.primitives.memory import Access, spec_of, tile_of
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
-from nkern.jit.values import F32, I32, Value
+from nkern.jit.values import F32, I32, Value, convert
+
+Byte = tuple[Value, int]
+"""A word, and which of its bytes holds a code."""
+
+_NIBBLES = 0x0F0F0F0F
+
+
+def _prmt(low: Value, high: Value, selector: Value | int) -> Value:
+    """Each hexadecimal digit of `selector` picks one of the eight bytes, or with 8 added, that byte's sign."""
+    return ptx.pure("prmt.b32 $0, $1, $2, $3;", I32, low, high, low.like(selector))
+
+
+class _Codes:
+    """Emits the reading of each vector's codes, from the values of `(codes, high, column, spec)`."""
+
+    def __init__(self, builder: ir.IRBuilder, kinds: Any, values: Any) -> None:
+        self.spec: CodeSpec = kinds[3].value
+        self.is_shared, self.vec = spec_of(kinds[0]).vec == PIECE, _vec(kinds[0])
+        self.column = Value(builder, values[2]).cast("trunc", I32)
+
+        def words(index: int, bits: int) -> list[list[Value]]:
+            vectors = Access(builder, kinds[index], values[index], 8 // bits).read()
+            return [[word.cast("zext", I32) for word in vector] for vector in vectors]
+
+        self.low = words(0, self.spec.bits)
+        self.high = words(1, self.spec.high_bits) if self.spec.high_bits else None
+
+    def nibbles(self, vector: int) -> Value:
+        """The low four bits of each code, from the least significant up."""
+        words = self.low[vector]
+        if not self.is_shared:
+            return words[0] >> ((self.column & 1) << 2) if self.vec == 1 else words[0]
+        own = (self.column >> 1 & 3) * 0x11 + 0x40
+        return _prmt(_prmt(words[0], words[1], own), _prmt(words[2], words[3], own), 0x5410)
+
+    def bytes(self, vector: int) -> list[Byte]:
+        if self.spec.bits == 8:
+            return [(self.low[vector][i // 4], i % 4) for i in range(self.vec)]
+        word = self.nibbles(vector)
+        halves = [word & _NIBBLES, word >> 4 & _NIBBLES]
+        if self.high:
+            halves = [half | self._high_bits(self.high[vector], odd) for odd, half in enumerate(halves)]
+        return [(halves[i % 2], i // 2) for i in range(self.vec)]
+
+    def _high_bits(self, words: list[Value], odd: int) -> Value:
+        """Those of the even codes or of the odd ones, each above the nibble of its own byte."""
+        bits, word = self.spec.high_bits, words[0]
+        if self.is_shared and bits == 1:
+            word = word >> (self.column & 6) << 4 - odd
+        elif self.is_shared:
+            word = _prmt(word, words[1], (self.column >> 2 & 1) * 0x1111 + 0x6420)
+            word = word >> ((self.column & 2) << 1) << 4 - 2 * odd
+        else:  # A product copies them to every place, and what it carries falls between those that are kept.
+            word = word >> (self.column * bits & 7) if self.vec * bits < 8 else word
+            if bits == 1:
+                word = (word >> odd & 0x55) * 0x410410
+            else:
+                word = (_prmt(word, word.like(0), 0x4140) >> 2 * odd & 0x330033) * 0x110
+        return word & (2**bits - 1) * 0x10101010
+
+
+def _vec(codes: Any) -> int:
+    return min(spec_of(codes).vec, PIECE // 4)
 
 
 @intrinsic
-def load_biased(typing: Any, cursor: Any, bias: TileType) -> Typed:
-    """`bias`, which is `BYTE_BIAS`, plus each byte. Setting bits is several times as fast as a conversion.
+def load_values(typing: Any, codes: Any, high: Any, column: Any, spec: Any, bias: TileType) -> Typed:
+    """For each code of the vectors from `column`, its level, or else itself plus `bias`. The whole warp must call it.
 
-    Were the bias a constant, the instruction would have no room for another, and take two.
+    `spec` is a Tag of a CodeSpec. A vector of a whole PIECE is shared by a quad, as the columns of an accumulator are.
+    Setting the bits of `bias` is several times as fast as a conversion; were it a constant, that would take two
+    instructions.
     """
-    tile = tile_of(cursor)
+    tile = TileType("float32", tile_of(codes).vectors, _vec(codes))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = bias.unpack(builder, values[1])[0].bits_as(I32)
-        return tile.pack(
-            [
-                ptx.pure(f"prmt.b32 $0, $1, $2, 0x74{byte}4;", F32, word.cast("zext", I32), bits)
-                for vector in Access(builder, cursor, values[0]).read()
-                for word in vector
-                for byte in range(word.element.width // 8)
-            ]
+        read, vectors = _Codes(builder, signature.args, values), range(tile.vectors)
+        if read.spec.levels:
+            entry = _own_level(builder, read.spec.levels)
+            indices = [word >> 4 * i for word in map(read.nibbles, vectors) for i in range(tile.vec)]
+            return tile.pack([ptx.convergent("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", F32, entry, i) for i in indices])
+        bits, place = bias.unpack(builder, values[4])[0].bits_as(I32), 4 if read.spec.bits == 8 else 8
+        rest = 0x7444 & ~(15 << place)
+        found = [_prmt(word, bits, rest | byte << place) for vector in vectors for word, byte in read.bytes(vector)]
+        return tile.pack([number.bits_as(F32) for number in found])
+
+    return tile(codes, high, types.int64, spec, bias), emit
+
+
+def _own_level(builder: ir.IRBuilder, levels: tuple[float, ...]) -> Value:
+    """Each thread holds one, and a shuffle looks it up: it ignores all but the low bits of its index."""
+    lane, entry = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder) & 15, Value(builder, F32(0))
+    for code, level in enumerate(levels):
+        entry = lane.equals(code).choose(level, entry)
+    return entry
+
+
+@intrinsic
+def load_integers(typing: Any, codes: Any, high: Any, column: Any, spec: Any, kind: Any) -> Typed:
+    """The same codes less their zero, exactly, as pairs in PAIR_UNITS. `kind` is a Tag of what has their `dtype`.
+
+    A byte is a subnormal number as it stands, so one instruction scales and centres two of them.
+    """
+    dtype = np.dtype(kind.value.dtype)
+    tile = TileType(PAIRS[dtype], tile_of(codes).vectors, _vec(codes) // 2)
+    unit, least = PAIR_UNITS[dtype], float(np.array(1, np.uint16).view(dtype))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        read = _Codes(builder, signature.args, values)
+        gain, shift = (
+            read.column.like(np.full(2, number, dtype).view(np.uint32)[0])
+            for number in (unit / least, -unit * read.spec.zero)
         )
 
-    return tile(cursor, bias), emit
+        def pair(first: Byte, second: Byte) -> Value:
+            if read.spec.bits == 8:
+                both = _prmt(first[0], gain.like(0), 0x4040 | second[1] << 8 | first[1])
+            else:
+                both = _prmt(first[0], second[0], 0x8480 | second[1] << 8 | first[1])
+            return ptx.pure(f"fma.rn.{formats.NAMES[dtype]}x2 $0, $1, $2, $3;", I32, both, gain, shift)
+
+        found = [byte for vector in range(tile.vectors) for byte in read.bytes(vector)]
+        return tile.pack(list(map(pair, found[::2], found[1::2])))
+
+    return tile(codes, high, types.int64, spec, kind), emit
 
 
 @intrinsic
-def load_levels(typing: Any, cursor: Any, column: Any, table: Any) -> Typed:
-    """What a Tag of 16 numbers gives for each four bits of the vectors from `column`. The whole warp must call it."""
-    tile = tile_of(cursor)
+def load_stored(typing: Any, cursor: Any) -> Typed:
+    """Registers that `widened` makes numbers of. Until then nothing waits for the load."""
+    spec = spec_of(cursor)
+    nbytes = np.dtype(spec.dtype).itemsize * spec.vec
+    tile = TileType("uint16" if nbytes < 4 else "uint32", tile_of(cursor).vectors, max(nbytes // 4, 1))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access = Access(builder, cursor, values[0], share=2)
-        # Each thread holds one entry, and a shuffle looks it up: it ignores all but the low bits of its index.
-        lane = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder) & 15
-        entry = Value(builder, F32(0))
-        for code, level in enumerate(table.value):
-            entry = lane.equals(code).choose(level, entry)
-        first = (Value(builder, values[1]).cast("trunc", I32) & 1) << 2 if tile.vec == 1 else 0
-        shuffle = "shfl.sync.idx.b32 $0, $1, $2, 31, -1;"
-        levels = []
-        for vector in access.read():
-            codes = [word.cast("zext", I32) >> shift for word in vector for shift in range(0, word.element.width, 4)]
-            levels += [ptx.convergent(shuffle, F32, entry, code >> first) for code in codes[: tile.vec]]
-        return tile.pack(levels)
+        return tile.pack([word for vector in Access(builder, cursor, values[0]).read_registers() for word in vector])
 
-    return tile(cursor, types.int64, table), emit
+    return tile(cursor), emit
+
+
+@intrinsic
+def widened(typing: Any, stored: TileType, spec: Any) -> Typed:
+    """As float32. `spec` is a Tag of the AccessSpec that they were loaded in."""
+    dtype, tile = np.dtype(spec.value.dtype), TileType("float32", stored.vectors, spec.value.vec)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [formats.unpacked(words, dtype)[: tile.vec] for words in stored.unpack_vectors(builder, values[0])]
+        same = lambda real, _: real  # noqa: E731
+        return tile.pack([convert(x, dtype, FLOAT32, formats.widen, same) for vector in vectors for x in vector])
+
+    return tile(stored, spec), emit

@@ -6,7 +6,6 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda.params.hardware import AMPERE, HOPPER, VECTOR_BYTES
-from nkern.cuda.params.views import SINK_BYTES
 from nkern.cuda.primitives import ptx
 from nkern.cuda.primitives.memory import Access, spec_of
 from nkern.cuda.primitives.tile import TileType
@@ -30,38 +29,6 @@ def prefetch(typing: Any, cursor: Any, nbytes: Any) -> Typed:
 
 
 @intrinsic
-def touch(typing: Any, cursor: Any, sink: Any) -> Typed:
-    """Start bringing the sector in which each vector starts into the L1 cache.
-
-    `prefetch.global.L1` did no good on Hopper, so this moves four bytes of each through that cache to shared memory,
-    where nobody reads them: to `sink`, and then a warp's worth further on.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access, place = Access(builder, cursor, values[0]), Value(builder, values[1])
-        for vector, (address, mask) in enumerate(zip(access.addresses, access.masks)):
-            ptx.effect(
-                builder, "cp.async.ca.shared.global [$0], [$1], 4;", place + vector * SINK_BYTES, address, when=mask
-            )
-        return context.get_dummy_value()
-
-    return types.none(cursor, types.int32), emit
-
-
-@intrinsic
-def cp_async(typing: Any, source: Any, target: Any) -> Typed:
-    """Start copying vectors of 16 bytes to shared memory, past the registers. Masked vectors are left as they were."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
-        for origin, mask, place in zip(old.addresses, old.masks, new.addresses):
-            ptx.effect(builder, "cp.async.cg.shared.global.L2::256B [$0], [$1], 16;", place, origin, when=mask)
-        return context.get_dummy_value()
-
-    return types.none(source, target), emit
-
-
-@intrinsic
 def cp_async_zfill(typing: Any, source: Any, target: Any) -> Typed:
     """`move` to shared memory within one dtype, which goes past the registers where the GPU and the vectors allow."""
 
@@ -71,7 +38,8 @@ def cp_async_zfill(typing: Any, source: Any, target: Any) -> Typed:
         if old.spec.capability < AMPERE or nbytes < 4:
             new.write(old.read())
             return context.get_dummy_value()
-        text = f"cp.async.{'cg' if nbytes == VECTOR_BYTES else 'ca'}.shared.global.L2::128B [$0], [$1], {nbytes}, $2;"
+        level, ahead = "cg" if nbytes == VECTOR_BYTES else "ca", 256 if old.spec.space == "ahead" else 128
+        text = f"cp.async.{level}.shared.global.L2::{ahead}B [$0], [$1], {nbytes}, $2;"
         for origin, is_read, place, is_written in zip(old.addresses, old.masks, new.addresses, new.masks):
             ptx.effect(builder, text, place, origin, is_read.choose(place.like(nbytes), 0), when=is_written)
         return context.get_dummy_value()

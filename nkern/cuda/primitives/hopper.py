@@ -20,6 +20,8 @@ _COMMIT = "wgmma.commit_group.sync.aligned;"
 
 mbarrier_arrive = ptx.instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", "r")
 """(mbarrier)"""
+cp_async_arrive = ptx.instruction("cp.async.mbarrier.arrive.shared::cta.b64 [$0];", "r")
+"""(mbarrier), whose phase then also waits for this thread's `cp.async`s."""
 fence_proxy_async = ptx.instruction("fence.proxy.async.shared::cta;")
 """So that TMA sees them open."""
 tma_load = ptx.instruction(

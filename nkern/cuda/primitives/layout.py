@@ -3,6 +3,7 @@
 from numba import cuda
 
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Place, Radix, ThreadLayout
+from nkern.cuda.params.quantized import Plane
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.cursors import quotient
 from nkern.cuda.primitives.threads import thread_index
@@ -50,6 +51,14 @@ def over(matrix: Matrix, layout: ThreadLayout, row: int, column: int) -> Cursor:
 
 
 @cuda.jit(device=True, forceinline=True)
+def located(plane: Plane, n: Place, k: Place) -> Cursor:
+    """What stands for these weights. `k.first` and `k.steps` are divided apart, so their remainders must not add up."""
+    found = at(plane.matrix, n, Place(as_integer(as_tile(k.first) // plane.cover), k.steps // plane.cover))
+    runs = as_row(constants(plane.runs))
+    return Cursor(with_vec(found.address + runs, 1), with_vec(found.mask & (runs >= 0), 1), 1, 0, found.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
 def along_rows(matrix: Matrix, rows: Cursor, columns: Place) -> Cursor:
     """A vector at each of `columns`, row after row, for rows that may start anywhere."""
     address = rows.address + columns.first * matrix.step + as_row(columns.steps) * matrix.step
@@ -61,4 +70,6 @@ def along_rows(matrix: Matrix, rows: Cursor, columns: Place) -> Cursor:
 def _within(place: Place, limit: int | None) -> Tile:
     if limit is None:
         return place.steps >= 0
+    if len(place.steps) <= 2:  # Narrowing the limit would cost more than it saves.
+        return place.steps < limit - place.first
     return below(place.steps, limit - place.first)

@@ -49,12 +49,15 @@ class Access:
 
     def read(self) -> list[list[Value]]:
         """The words of each vector."""
+        return [[word.cast("trunc", self.word) for word in vector] for vector in self.read_registers()]
+
+    def read_registers(self) -> list[list[Value]]:
         n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
         text = f"{_LOADS[self.spec.space]}{self.suffix} {ptx.registers(0, n)}, [${n}];"
         offsets = range(0, self.count * self.dtype.itemsize, VECTOR_BYTES)
         return [
             [
-                word.cast("trunc", self.word)
+                word
                 for offset in offsets
                 for word in ptx.effect(self.builder, text, address + offset, updated=zeros, when=mask)
             ]

@@ -15,12 +15,13 @@ from nkern.cuda.params.hardware import PAIRS
 from nkern.cuda.primitives import ptx
 from nkern.jit import lowering
 from nkern.jit.lowering import TagType, Typed
-from nkern.jit.values import F32, F64, I1, I32, I64, Value
+from nkern.jit.values import F32, F64, I1, I16, I32, I64, Value
 
 static_map = intrinsic(lowering.static_map)
 static_reduce = intrinsic(lowering.static_reduce)
 
-_ELEMENTS = {"bool": I1, "int64": I64, "float32": F32, "float64": F64} | dict.fromkeys(PAIRS.values(), I32)
+_ELEMENTS = {"bool": I1, "uint16": I16, "uint32": I32, "int64": I64, "float32": F32, "float64": F64}
+_ELEMENTS |= dict.fromkeys(PAIRS.values(), I32)
 
 
 class TileType(types.Type):
@@ -101,6 +102,7 @@ for _name in ("add", "sub", "mul", "and_", "or_", "lshift", "rshift"):
     _overload(getattr(operator, _name), getattr(operator, _name), 2)
 _overload(operator.iadd, operator.add, 2)
 _overload(operator.truediv, _quotient, 2)
+_overload(operator.floordiv, operator.truediv, 2)  # Of integers that have no sign.
 for _comparison in (operator.lt, operator.le, operator.gt, operator.ge):
     _overload(_comparison, _comparison, 2, compares=True)
 _overload(operator.eq, Value.equals, 2, compares=True)
@@ -259,6 +261,19 @@ def cut_columns(typing: Any, tile: Any, vec: Any) -> Typed | None:
         return context.make_tuple(builder, result, pieces)
 
     return result(tile, vec), emit
+
+
+@intrinsic
+def joined_columns(typing: Any, tiles: Any) -> Typed:
+    """The opposite of `cut_columns`."""
+    piece = tiles[0]
+    result = TileType(piece.dtype, piece.vectors, piece.vec * len(tiles))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pieces = [piece.unpack_vectors(builder, builder.extract_value(values[0], i)) for i in range(len(tiles))]
+        return result.pack([number for vectors in zip(*pieces) for vector in vectors for number in vector])
+
+    return result(tiles), emit
 
 
 @intrinsic

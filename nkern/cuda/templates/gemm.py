@@ -12,8 +12,9 @@ from nkern.cuda.primitives.memory import load, store
 from nkern.cuda.primitives.mma import blank, mma
 from nkern.cuda.primitives.threads import block_index, shared_memory, sync_block
 from nkern.cuda.primitives.tile import static_reduce
+from nkern.cuda.templates.dequant import load_row_factors, selected_weights
 from nkern.cuda.templates.epilogue import finish
-from nkern.cuda.templates.scheduler import selected, work_tile
+from nkern.cuda.templates.scheduler import work_tile
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -38,7 +39,8 @@ def run_gemm(
 
 @cuda.jit(device=True, forceinline=True)
 def _fetched(operand: SmemOperand, work: WorkTile, row: int, k: int) -> Tile:
-    return load(over(selected(operand.matrix, work), operand.layout, row, k))
+    weights, n = selected_weights(operand.weights, work), placed(operand.layout.rows, row)
+    return weights.decoder(weights, load_row_factors(weights, n), n, placed(operand.layout.columns, k))
 
 
 @cuda.jit(device=True, forceinline=True)

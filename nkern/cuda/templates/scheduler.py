@@ -30,4 +30,9 @@ def work_tile(scheduler: TileScheduler, number: int) -> WorkTile:
 
 @cuda.jit(device=True, forceinline=True)
 def selected(matrix: Matrix, work: WorkTile) -> Matrix:
-    return moved(matrix, work.batch * matrix.jumps[0] + work.head * matrix.jumps[1] + work.k_split * matrix.jumps[2])
+    return moved(matrix, distance_to(matrix, work))
+
+
+@cuda.jit(device=True, forceinline=True)
+def distance_to(matrix: Matrix, work: WorkTile) -> int:
+    return work.batch * matrix.jumps[0] + work.head * matrix.jumps[1] + work.k_split * matrix.jumps[2]

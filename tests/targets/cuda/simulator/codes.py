@@ -2,18 +2,38 @@
 
 import numpy as np
 
-from nkern.cuda.params.matmul import BYTE_BIAS
+from nkern.cuda.params.quantized import BIASES, PAIR_UNITS, PIECE
 from nkern.jit.arguments import Tag
 from tests.targets.cuda.simulator.memory import load
 
 
-def load_biased(cursor, bias):
-    assert bias == BYTE_BIAS
-    return load(cursor) + bias
+def _fields(cursor, column, bits):
+    spec, share = cursor.spec.value, 8 // bits
+    stored = load(cursor._replace(spec=Tag(spec._replace(vec=max(spec.vec // share, 1))))).astype(int)
+    if spec.vec == PIECE:
+        columns = column % 8 + np.arange(8) // 2 * 8 + np.arange(8) % 2
+    else:
+        columns = column % share + np.arange(spec.vec)
+    return stored[:, columns // share] >> columns % share * bits & 2**bits - 1
 
 
-def load_levels(cursor, column, table):
-    spec = cursor.spec.value
-    codes = load(cursor._replace(spec=Tag(spec._replace(vec=max(spec.vec // 2, 1))))).astype(int)
-    columns = column % 2 + np.arange(spec.vec)
-    return np.array(table.value, np.float32)[codes[:, columns // 2] >> columns % 2 * 4 & 15]
+def _codes(codes, high, column, spec):
+    return _fields(codes, column, spec.bits) + (_fields(high, column, spec.high_bits) << 4 if spec.high_bits else 0)
+
+
+def load_values(codes, high, column, spec, bias):
+    assert bias == BIASES[spec.value.bits]
+    found, levels = _codes(codes, high, column, spec.value), np.array(spec.value.levels, np.float32)
+    return levels[found] if len(levels) else found.astype(np.float32) + bias
+
+
+def load_integers(codes, high, column, spec, kind):
+    dtype = np.dtype(kind.value.dtype)
+    return ((_codes(codes, high, column, spec.value) - spec.value.zero) * PAIR_UNITS[dtype]).astype(dtype)
+
+
+load_stored = load
+
+
+def widened(stored, spec):
+    return stored

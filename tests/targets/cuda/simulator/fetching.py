@@ -3,7 +3,6 @@
 import ctypes
 import threading
 
-from nkern.jit.arguments import Tag
 from tests.targets.cuda.simulator.memory import check_bounds, move
 
 
@@ -11,16 +10,11 @@ def _needs_hopper(*_):
     raise AssertionError("a kernel for a GPU before Hopper used one of its ways to fetch")
 
 
-prefetch = touch = _needs_hopper
+prefetch = _needs_hopper
 
 
 def prefetch_sector(address):
     check_bounds(address, 1)
-
-
-def cp_async(source, target):
-    source, target = (end._replace(spec=Tag(end.spec.value._replace(vec=16))) for end in (source, target))
-    move(source, target._replace(mask=source.mask))
 
 
 cp_async_zfill = move

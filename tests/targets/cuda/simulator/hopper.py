@@ -19,7 +19,7 @@ def _nothing(*_):
     pass
 
 
-fence_proxy_async = tma_prefetch = take_registers = give_registers = _nothing
+cp_async_arrive = fence_proxy_async = tma_prefetch = take_registers = give_registers = _nothing
 wgmma_wait_previous = sync_warp
 
 

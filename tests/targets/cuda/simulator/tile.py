@@ -67,6 +67,9 @@ def cut_columns(tile, vec):
     return tuple(np.hsplit(tile, tile.shape[1] // vec))
 
 
+joined_columns = np.hstack
+
+
 def as_row(tile):
     return tile.reshape(1, -1)
 

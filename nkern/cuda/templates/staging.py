@@ -1,0 +1,66 @@
+"""Brings a quantised weight into a stage of shared memory."""
+
+from typing import Any
+
+from numba import cuda
+
+from nkern.cuda.params.layout import Place
+from nkern.cuda.params.matmul import TileScheduler
+from nkern.cuda.params.quantized import Copy, Plane, Staging
+from nkern.cuda.params.views import Cursor
+from nkern.cuda.primitives.fetching import cp_async_zfill, prefetch
+from nkern.cuda.primitives.layout import located, placed, single
+from nkern.cuda.primitives.memory import store
+from nkern.cuda.primitives.threads import block_index, thread_index
+from nkern.cuda.primitives.tile import static_map
+from nkern.cuda.templates.dequant import moved_plane, multiplied_out, stored_factors
+from nkern.cuda.templates.scheduler import work_tile
+
+
+@cuda.jit(device=True, forceinline=True)
+def start_copy(copy: Copy, row: int, k: int, memory: int) -> None:
+    """What lies beyond the source is 0 in the stage."""
+    source = located(copy.source, placed(copy.layout.rows, row), placed(copy.layout.columns, k))
+    cp_async_zfill(source, _in_stage(copy.target, copy.layout, memory))
+
+
+@cuda.jit(device=True, forceinline=True)
+def fetch_factors(staging: Staging, row: int, k: int) -> Any:
+    """For `put_factors`, which should come a turn later."""
+    layout = staging.factor_layout
+    return stored_factors(staging.source, placed(layout.rows, row), placed(layout.columns, k))
+
+
+@cuda.jit(device=True, forceinline=True)
+def put_factors(staging: Staging, fetched: Any, memory: int) -> None:
+    scales, offsets = static_map(_in_stage, staging.factor_targets, (staging.factor_layout, memory))
+    _put(scales, offsets, staging, fetched)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _put(scales: Cursor | None, offsets: Cursor | None, staging: Staging, fetched: Any) -> None:
+    if scales is not None:
+        scale, offset = multiplied_out(staging.source, fetched)
+        store(scales, scale)
+        store(offsets, offset)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _in_stage(plane: Plane, layout: Any, memory: int) -> Cursor:
+    return located(moved_plane(plane, memory), placed(layout.rows, 0), placed(layout.columns, 0))
+
+
+@cuda.jit(device=True, forceinline=True)
+def fetch_early(scheduler: TileScheduler, staging: Staging, rest: Any) -> None:
+    """The start of each row of the block's first weights. Memory would be idle between two kernels."""
+    share = staging.threads // scheduler.tile_columns  # A warp starts its threads' fetches one by one.
+    if block_index() < staging.early_blocks and thread_index() < staging.threads and thread_index() % share == 0:
+        work, weights = work_tile(scheduler, block_index()), staging.source
+        wanted = single(work.column + thread_index() // share), work.start, min(work.stop - work.start, staging.early_k)
+        static_map(_fetch_row, weights.factors, wanted)
+        _fetch_row(weights.planes[0], *wanted)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _fetch_row(plane: Plane, n: Place, k: int, length: int) -> None:
+    prefetch(located(plane, n, single(k)), length // plane.cover * plane.matrix.step)
