@@ -113,6 +113,19 @@ class Value:
         return result
 
 
+def either(usual: Value, quickly: Callable[[], Value], carefully: Callable[[], Value]) -> Value:
+    """Branch, expecting `usual` to hold. Unlike `Value.choose`, this works out only the side that is taken."""
+    builder, results = usual.builder, []
+    with builder.if_else(usual.raw, likely=True) as sides:
+        for side, work_out in zip(sides, (quickly, carefully)):
+            with side:
+                results.append((work_out().raw, builder.block))
+    merged = builder.phi(results[0][0].type)
+    for result, block in results:
+        merged.add_incoming(result, block)
+    return usual.new(merged)
+
+
 Conversion = Callable[[Value, DType], Value]
 
 

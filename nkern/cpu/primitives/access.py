@@ -11,7 +11,7 @@ from nkern.cpu.params import host
 from nkern.cpu.params.rows import AccessSpec
 from nkern.cpu.primitives.vector import shuffled, splat
 from nkern.jit.lowering import field, field_type
-from nkern.jit.values import F64, I32, I64, VOID, Value, call, scalar_type
+from nkern.jit.values import F64, I32, I64, VOID, Value, call, either, scalar_type
 
 
 class Access:
@@ -174,19 +174,6 @@ class Access:
             lane = builder.gep(builder.bitcast(lanes, self.element.as_pointer()), [loop.index])
             move(lane, self._pointer(self.column + Value(builder, loop.index)))
         return lanes
-
-
-def either(usual: Value, quickly: Callable[[], Value], carefully: Callable[[], Value]) -> Value:
-    """Branch, expecting `usual` to hold. Unlike `Value.choose`, this works out only the side that is taken."""
-    builder, results = usual.builder, []
-    with builder.if_else(usual.raw, likely=True) as sides:
-        for side, work_out in zip(sides, (quickly, carefully)):
-            with side:
-                results.append((work_out().raw, builder.block))
-    merged = builder.phi(results[0][0].type)
-    for result, block in results:
-        merged.add_incoming(result, block)
-    return usual.new(merged)
 
 
 def lanes_before(count: Value, lanes: int) -> Value:

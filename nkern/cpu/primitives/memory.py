@@ -8,11 +8,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from nkern.core.dtypes import INT64
-from nkern.cpu.primitives.access import Access, either, lanes_before, spec_of
+from nkern.cpu.primitives.access import Access, lanes_before, spec_of
 from nkern.cpu.primitives.formats import narrow, widen
 from nkern.cpu.primitives.vector import VectorType, shuffled, splat
 from nkern.jit.lowering import Typed, field, nothing
-from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert
+from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert, either
 
 LINE_BYTES = 64
 

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from nkern.core import polynomials as fits
 from nkern.cpu.primitives import maths
-from nkern.cpu.primitives.access import either
 from nkern.cpu.primitives.vector import lanewise
 from nkern.jit import ufuncs as shared
-from nkern.jit.values import F32, F64, I1, I32, I64, Value, call
+from nkern.jit.values import F32, F64, I1, I32, I64, Value, call, either
 
 _PI = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21)  # The first two have 20 zero bits to spare.
 _MOST_REDUCED = 2.0**20
@@ -34,6 +33,7 @@ def _to_the_top(growth: Callable[[Value], Value], x: Value) -> Value:
 
 
 exp = lanewise(lambda x: _to_the_top(maths.exponential, x))
+exp_of_negative = maths.exp_of_negative
 expm1 = lanewise(lambda x: _to_the_top(maths.exponential_less_one, x))
 
 
