@@ -4,6 +4,7 @@ import math
 
 from nkern.cuda.launch import attention_tuning as tuning
 from nkern.cuda.launch.attention_layouts import Layouts, columns_of
+from nkern.cuda.launch.attention_sm90 import counters, launch_sm90
 from nkern.cuda.launch.attention_staging import launch_staged, staged
 from nkern.cuda.launch.layouts import axis_layout, layout, matrix, shared
 from nkern.cuda.params.attention import Rows, Saved, Statistics
@@ -26,6 +27,11 @@ def prepare(plan: Plan[CudaDevice], task: AttentionGradientTask) -> None:
     own, others = (task.q, task.grad), (task.k, task.v)
     given = _saved(task, queries), statistics, queries.result(task.d_q)
     d_k, d_v = keys.result(task.d_k), keys.result(task.d_v)
+    if query_tiles.engine == "sm90":
+        first, second = counters(plan, queries, keys)
+        launch_sm90(plan, queries, first, "backward_sm90.by_queries", own, others, given)
+        launch_sm90(plan, keys, second, "backward_sm90.by_keys", others, own, (d_k, d_v), statistics)
+        return
     launch_staged(plan, queries, "backward.run_queries", queries.schedule(), (*staged(queries, own, others), *given))
     operands = *staged(keys, others, own), *_staged_statistics(keys, statistics)
     for results in [(d_k, None), (None, d_v)] if tuning.are_apart(task, key_tiles) else [(d_k, d_v)]:

@@ -58,12 +58,12 @@ def for_forward(task: AttentionTask, loader: Loader) -> Tiles:
     if engine == "sm90":
         widest = max(width, _padded(task.q, engine))
         columns = 128 if widest <= 128 and not _is_busy(task) else 64
-        return Tiles(engine, 8, 16, columns, 2, 2 if widest <= 128 else 1, pingpong=True)
+        return Tiles(engine, 8, 16, columns, 4 if widest <= 64 else 2, 2 if widest <= 128 else 1, pingpong=True)
     rows = _tokens(task) * task.group
     if engine == "plain":
         tiles = Tiles(engine, 1, 8, 16) if rows <= 8 else Tiles(engine, 4, _plain_rows(task, width), 32)
     elif rows <= 16:
-        tiles = Tiles(engine, 1, 16, 32)
+        tiles = Tiles(engine, 1, 16, 64 if width <= 64 else 32)
     elif not _has_wide_vectors(task.q, task.k, task.v):
         tiles = Tiles(engine, 4, 16, 32)
     else:
@@ -73,9 +73,13 @@ def for_forward(task: AttentionTask, loader: Loader) -> Tiles:
 
 def for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Tiles]:
     """Of the kernel whose rows are queries, and of the one whose rows are keys."""
-    engine = _engine(task, loader, suits_sm90=False)
+    has_registers = max(task.q.shape[-1], task.v.shape[-1]) <= 128  # In a warpgroup, for the sums of d_k and d_v.
+    engine = _engine(task, loader, has_registers and _suit_tma(task.q, task.k, task.v, task.grad))
     widths = _padded(task.q, engine), _padded(task.v, engine)
-    is_small = max(widths) <= 64
+    is_small, shrink = max(widths) <= 64, 1 + _is_busy(task)
+    if engine == "sm90":
+        queries = Tiles(engine, 8, 16, 128 // shrink, 2, 1 + is_small)
+        return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 2, 2)
     if _tokens(task) <= 16 and (task.sequences or task.k.shape[1] <= 16):
         both = (Tiles(engine, 1, 16 if engine == "mma" else 8, 16),) * 2
     elif engine == "plain":

@@ -17,6 +17,8 @@ from nkern.cuda.runtime.compat import global_compiler_lock, row_stack, targeting
 from nkern.jit import lowering
 from nkern.jit.arguments import Signature
 
+_HOPPER_PTX = "8.0"  # The first version with Hopper's own instructions. Every driver that nkern takes reads it.
+
 
 def load_libraries() -> None:
     """Each is loaded by its first call, which raises if it is missing."""
@@ -35,6 +37,14 @@ def to_ptx(signature: Signature, threads: int, min_blocks_per_sm: int, capabilit
     return _for_hopper_alone(ptx) if MAPS_PARAMETER in ptx else ptx
 
 
+def to_image(ptx: str, capability: int) -> bytes:
+    """What the driver loads: machine code, or PTX if its warps trade registers.
+
+    nvJitLink assembles a kernel as one unit among others, and so ignores `setmaxnreg`. The driver takes it whole.
+    """
+    return _versioned(ptx, _HOPPER_PTX).encode() + b"\0" if "setmaxnreg" in ptx else to_cubin(ptx, capability)
+
+
 def to_cubin(ptx: str, capability: int) -> bytes:
     """Assembled here, as the driver's own assembler refuses PTX that is newer than itself."""
     try:
@@ -44,7 +54,11 @@ def to_cubin(ptx: str, capability: int) -> bytes:
         # whatever that uses, and an assembler still refuses any instruction that it does not know.
         if not (known := re.search(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'", str(error))):
             raise
-    return _assembled(re.sub(r"(?m)^\.version .*", f".version {known[1]}", ptx), capability)
+    return _assembled(_versioned(ptx, known[1]), capability)
+
+
+def _versioned(ptx: str, version: str) -> str:
+    return re.sub(r"(?m)^\.version .*", f".version {version}", ptx)
 
 
 def _assembled(ptx: str, capability: int) -> bytes:

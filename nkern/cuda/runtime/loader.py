@@ -29,7 +29,7 @@ def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
     code = cache.load(path)
     if code is None:
         compiler = packages.compiler()  # Importing Numba takes longer than loading many kernels.
-        code = compiler.to_cubin(compiler.to_ptx(*key), capability)
+        code = compiler.to_image(compiler.to_ptx(*key), capability)
         cache.save(path, code)
     return code
 

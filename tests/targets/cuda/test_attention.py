@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import shutil
+import subprocess
 from unittest import mock
 
 import pytest
@@ -18,6 +20,7 @@ from tests.support.layouts import same_rows
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
+from nkern.cuda.runtime.compiler import to_image
 from tests.support.ptx import compiled
 from tests.targets.cuda.simulator.loader import SimulatedLoader
 
@@ -90,6 +93,7 @@ def test_the_largest_heads_in_the_shared_memory_of_sm_75(device, case):
     [
         ("mma", Paged("paged_attention", (1, 1), 520, (2, 1, 8), BF16, page_size=100)),
         ("sm90", Attention("attention", [130, 0, 2], (1, 1, 8), BF16, causal=True)),
+        pytest.param("sm90", Attention("attention_bwd", [70, 2], (2, 1, 8), F16), marks=pytest.mark.thorough),
     ],
     ids=str,
 )
@@ -105,6 +109,20 @@ def test_the_tensor_cores_multiply_and_no_sum_is_atomic(case, capability, instru
     listings = compiled(case, capability)
     assert len(listings) == 1 + case.op.endswith("_bwd")
     for ptx in listings:
-        assert ("mma.sync" if case.op.endswith("_bwd") else instruction) in ptx
+        assert instruction in ptx
         assert set(re.findall(r"\b(?:atom|red)\.\S+", ptx)) <= {"atom.global.inc.u32"}
         assert not re.search(r"\.local\b|\bcall\b", ptx)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("case", both((1, 130, 130), WIDE, BF16), ids=str)
+def test_hoppers_consumers_get_their_registers(case, tmp_path):
+    """The toolkit's assembler stands in for the driver's."""
+    if not shutil.which("ptxas"):
+        pytest.skip("no ptxas")
+    for ptx in compiled(case, HOPPER):
+        (source := tmp_path / "kernel.ptx").write_bytes(to_image(ptx, HOPPER).removesuffix(b"\0"))
+        command = ["ptxas", "-v", "-arch=sm_90a", source, "-o", tmp_path / "kernel.cubin"]
+        log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert " 0 bytes spill stores" in log
+        assert "Performance Loss" not in log
