@@ -45,6 +45,8 @@ class Scores:
     A floating one, of any dtype that mixes with q's, is added. It may hold -inf, or the least finite number, which must
     stay finite: a row of those sees every key.
     """
+    shift: Operand | None = None
+    """The same shape, with one number for each query. It is subtracted after a floating mask, unless it is -inf."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Attention's conventions, with the answers written out; drawn cases; and the cases that ONNX publishes."""
 
 import hypothesis
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -83,6 +84,27 @@ def test_a_mask_of_the_least_number_hides_a_key_only_beside_others(device, queri
     least = np.finfo(F32).min
     for mask, want in ([least, 0, least, 0], 3), ([least] * 4, 2.5), ([-np.inf, least] * 2, 3), ([-np.inf] * 4, 0):
         assert_reads(means(device, queries, [1, 2, 3, 4], mask=on(device, mask)), [want] * queries, places=5)
+
+
+@pytest.mark.parametrize(
+    ("target", "queries", "dtype"),
+    [
+        *((target, 5, F32) for target in HARDWARE),
+        *(pytest.param(target, 200, BF16, marks=[pytest.mark.thorough] * (target != "cuda")) for target in HARDWARE),
+    ],
+)
+def test_gradients_where_a_mask_adds_a_huge_number_to_every_key(device, queries, dtype):
+    """As transformers' eager masks do for padding. -1e9 swallows a score in float32, as -1e20 does in float64."""
+    rows = np.resize([np.finfo(F32).min, -1e9, 0, -np.inf, -1e20], queries).astype(F32)
+    q, k, v, grad = (noise((1, length, 1, SIZE), dtype, seed) for seed, length in enumerate([queries, 7, 7, queries]))
+    mask = rows[:, None].repeat(7, 1)
+    *arrays, given = (on(device, x, x.dtype) for x in (q, k, v, mask))
+    y, lse = nk.attention(*arrays, mask=given, return_lse=True)
+    found = nk.attention_bwd(on(device, grad, dtype), *arrays, y, lse, mask=given)
+    absorbing = np.where(mask == -1e9, -1e20, mask)
+    for got, want in zip(found, reference.attention_bwd(grad, q, k, v, nk.to_numpy(y), None, mask=absorbing)):
+        error = np.linalg.norm(nk.to_numpy(got).astype(np.float64) - want)
+        assert error < 2 * max(float(ml_dtypes.finfo(dtype).eps), 1e-6) * np.linalg.norm(want)
 
 
 @pytest.mark.on(*HARDWARE)

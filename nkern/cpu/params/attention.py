@@ -55,6 +55,7 @@ class Sequence(NamedTuple):
 class Mask(NamedTuple):
     entries: Any
     is_bool: Any
+    is_shift: Any
 
 
 class Scoring(NamedTuple):
@@ -62,6 +63,8 @@ class Scoring(NamedTuple):
     softcap: Any
     is_capped: Any
     mask: Any
+    shift: Any
+    """Masks, or None."""
 
 
 class Scratch(NamedTuple):

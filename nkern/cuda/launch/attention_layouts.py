@@ -116,7 +116,8 @@ class Layouts:
 
     def scoring(self) -> Scoring:
         scores, real = self.task.scores, self.real
-        mask = scores.mask and matrix(scores.mask.permuted([0, 1, 3, 2]) if self.by_keys else scores.mask, self.spec)
+        axes = [0, 1, 3, 2] if self.by_keys else [0, 1, 2, 3]
+        mask, shift = (x and matrix(x.permuted(axes), self.spec) for x in (scores.mask, scores.shift))
         is_bool, cap = scores.mask and scores.mask.dtype == UINT8, scores.softcap
         transform = "capped" if cap is not None else "scaled" if self.is_exact else "unscaled"
         return Scoring(
@@ -127,6 +128,7 @@ class Layouts:
             slack=real(0.0 if self.tiles.engine == "plain" else _SLACK / (self.unit * LOG2_E)),
             bias=None if is_bool else mask,
             allowed=mask if is_bool else None,
+            shift=shift,
             layout=ThreadLayout(
                 axis_layout([QUAD_ROWS, self.warp_term], self.own_rows), columns_of(self.tiles.columns, 1)
             ),

@@ -94,7 +94,8 @@ class Scoring(NamedTuple):
     """How far a logit may pass its row's peak before that is raised, and the row's sums are rescaled."""
     bias: Any
     allowed: Any
-    """The additive mask and the bool one, as Matrices or None."""
+    shift: Any
+    """The additive mask, the bool one and what is then subtracted, as Matrices or None."""
     layout: Any
     """Of the scores. Like each ThreadLayout here, it gives a thread each of its columns in each of its rows."""
     transform: Any

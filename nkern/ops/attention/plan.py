@@ -2,8 +2,10 @@
 
 import math
 import numbers
+from dataclasses import replace
 from typing import Any
 
+from nkern.core import symbolic
 from nkern.core.dtypes import BOOL, INT32, INT64, UINT8
 from nkern.core.strides import Shape
 from nkern.errors import ShapeError
@@ -24,6 +26,8 @@ from nkern.ops import checks
 from nkern.ops.attention.guards import guard_pages
 
 Maybe = Operand | None
+
+_FEW_CHANNELS = 8  # Of v, where only the lse is wanted: as many as one wide load takes.
 
 
 def forward(plan: Plan, *options: Any, q: Operand, k: Operand, v: Operand, mask: Maybe, sequences: Maybe) -> None:
@@ -59,7 +63,22 @@ def backward(
         return
     q, k, v, y, grad = map(batch.read, (q, k, v, y, grad))
     lse, grad_lse = batch.dense(lse), grad_lse and batch.dense(grad_lse)
+    if scores.mask and scores.mask.dtype != UINT8:
+        scores, lse = _shifted(plan, q, k, v, scores, lse)
     plan.add(AttentionGradientTask(q, k, v, y, scores, sequences, lse, grad, grad_lse, *map(batch.written, gradients)))
+
+
+def _shifted(plan: Plan, q: Operand, k: Operand, v: Operand, scores: Scores, lse: Operand) -> tuple[Scores, Operand]:
+    """The scores less their lse, and the lse of those: what rounding took from the first.
+
+    Where a mask adds something like -1e9 to every key of a query, the log of their number is lost in its lse.
+    """
+    assert scores.mask
+    scores = replace(scores, shift=lse.permuted([0, 2, 1]).unsqueezed().broadcast(scores.mask.shape))
+    v = v.sliced(3, 0, symbolic.apply(min, v.shape[3], _FEW_CHANNELS))
+    remainder = plan.scratch(lse.shape, lse.dtype)
+    plan.add(AttentionTask(q, k, v, plan.scratch(_widened(q, v), q.dtype), scores, None, remainder))
+    return scores, remainder
 
 
 def paged(

@@ -42,7 +42,7 @@ def _decoding(plan: Plan[WebGpu], batch: Batch, few_rows: int) -> Iterator[Step]
     keys = ceil_div(symbolic.apply(min, batch.most_keys, numbers["before"] + numbers["after"] + few_rows), splits)
     check_turns(plan, keys, 2)
 
-    inputs = batch.operands("q k v mask sequences table lengths")
+    inputs = batch.operands("q k v mask shift sequences table lengths")
     step = replace(batch.step(plan, "decode", inputs, partials, heads * tiles * splits), numbers=numbers)
     yield from in_time(plan, step, keys * TERMS * sum(batch.turns) * work.ELEMENT)
     inputs = partials | batch.operands("sequences lengths")

@@ -11,16 +11,20 @@ from nkern.wgsl.launch.heads import Batch, pieces, tiled
 from nkern.wgsl.runtime.gpu import WebGpu
 
 _DELTA_THREADS = 64
-_INPUTS = {"d_q": "q k v grad lse delta", "d_k": "q k v grad lse delta", "d_v": "q k grad lse"}
+_INPUTS = {"d_q": "q k v grad statistics", "d_k": "q k v grad statistics", "d_v": "q k grad statistics"}
 
 
 def prepare(plan: Plan[WebGpu], task: AttentionGradientTask) -> None:
     arrays: Operands = {name: getattr(task, name) for name in ("q", "k", "v", "y", "grad", *_INPUTS)}
-    statistics = {"lse": task.lse, "grad_lse": task.grad_lse, "delta": plan.scratch(task.lse.shape, FLOAT32)}
-    arrays |= {name: x and x.unsqueezed() for name, x in statistics.items()}
-    for batch in pieces(plan, Batch.scored(arrays, task.sequences, None, task.scores), "d_q d_k d_v delta"):
-        rows, dense = batch["delta"].size, Batch(batch.arrays, None)
-        operands = dense.operands("grad y grad_lse"), dense.operands("delta")
-        steps = [replace(dense.step(plan, "delta", *operands, ceil_div(rows, _DELTA_THREADS)), shape=(rows, 1))]
-        steps += [step for result, inputs in _INPUTS.items() for step in tiled(plan, batch, result, inputs)]
-        plan.device.launch(plan, steps)
+    arrays |= {"lse": task.lse.unsqueezed(), "grad_lse": task.grad_lse and task.grad_lse.unsqueezed()}
+    arrays["statistics"] = plan.scratch((*task.lse.shape, 2), FLOAT32)  # In one binding, as a shader has only eight.
+    for piece in pieces(plan, Batch.scored(arrays, task.sequences, None, task.scores), "d_q d_k d_v statistics"):
+        both = piece["statistics"]
+        halves: Operands = {
+            name: both.sliced(3, i, i + 1).stepping(3).unsqueezed() for i, name in enumerate(("kept_lse", "delta"))
+        }
+        dense, rows = Batch(piece.arrays, None), piece["lse"].size
+        first = dense.step(plan, "delta", dense.operands("grad y lse grad_lse"), halves, ceil_div(rows, _DELTA_THREADS))
+        batch = replace(piece, arrays=piece.arrays | {"statistics": both.stepping(3).unsqueezed()})
+        steps = [step for result, inputs in _INPUTS.items() for step in tiled(plan, batch, result, inputs)]
+        plan.device.launch(plan, [replace(first, shape=(rows, 1)), *steps])

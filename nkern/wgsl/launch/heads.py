@@ -37,7 +37,8 @@ class Batch:
 
     @classmethod
     def scored(cls, arrays: Operands, sequences: Operand | None, paging: Paging | None, scores: Scores) -> "Batch":
-        return cls(arrays | {"mask": scores.mask and scores.mask.permuted([0, 2, 1, 3])}, sequences, paging, scores)
+        mask, shift = (x and x.permuted([0, 2, 1, 3]) for x in (scores.mask, scores.shift))
+        return cls(arrays | {"mask": mask, "shift": shift and shift.sliced(3, 0, 1)}, sequences, paging, scores)
 
     def __getitem__(self, name: str) -> Operand:
         found = self.arrays[name]
@@ -169,7 +170,9 @@ def tiled(plan: Plan[WebGpu], batch: Batch, result: str, inputs: str, few_rows: 
     check_turns(plan, columns, 8 * stages)
 
     outputs = batch.operands("y lse" if result == "y" else result)
-    step = batch.step(plan, "attention", batch.operands(f"{inputs} mask sequences table lengths"), outputs, tiles * run)
+    step = batch.step(
+        plan, "attention", batch.operands(f"{inputs} mask shift sequences table lengths"), outputs, tiles * run
+    )
     constants = step.constants | {"result": result, "weighed": _WEIGHED[result], "slabs": slabs}
     step = replace(step, constants=constants, numbers=numbers | {"tiles": tiles, "few_rows": few_rows})
     a_column, is_triangle = SIDE * TERMS * stages, numbers["after"] == 0 and not batch.sequences

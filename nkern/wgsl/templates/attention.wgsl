@@ -15,6 +15,9 @@
 
 #for by_key in [result in ("d_k", "d_v")]
 
+const LSE = 0u;
+const DELTA = 1u;
+
 var<private> peak: array<vec4f, 2u>;
 // Of this thread's columns only, until the end.
 var<private> mass: array<vec4f, 2u>;
@@ -45,10 +48,10 @@ fn weights_of(sequence: Sequence, head: u32, rows: vec2u, columns: vec2u) -> Til
       let scores = score(tile[2u * j + i]);
       var found = select(vec4f(HIDDEN), masked(scores, sequence, head, queries, keys), are_within(quad, partners));
       #if result != "y"
-      found = weight(found, numbers_of_lse(sequence, head, queries));
+      found = weight(found, numbers_of_statistics(sequence, head, queries, LSE));
       #end
       #if result in ("d_q", "d_k")
-      found *= (d_weights[2u * j + i] - numbers_of_delta(sequence, head, queries)) * slope(scores);
+      found *= (d_weights[2u * j + i] - numbers_of_statistics(sequence, head, queries, DELTA)) * slope(scores);
       #end
       tile[2u * j + i] = found;
     }

@@ -1,4 +1,5 @@
-// `delta = sum(grad * y) - grad_lse` for attention's gradients, with a thread for each head of each query.
+// `delta = sum(grad * y) - grad_lse` for attention's gradients, and a copy of the lse beside it,
+// with a thread for each head of each query.
 
 #include "primitives/attention/batch"
 
@@ -19,7 +20,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
   var delta = vec4f(products.x + products.y + products.z + products.w);
   #if specs["grad_lse"].dtype
-  delta -= numbers_of_grad_lse(sequence, head, vec4u(row));
+  delta -= numbers_of_grad_lse(sequence, head, vec4u(row), 0u);
   #end
+  set_kept_lse(sequence, head, row, 0u, numbers_of_lse(sequence, head, vec4u(row), 0u));
   set_delta(sequence, head, row, 0u, delta);
 }

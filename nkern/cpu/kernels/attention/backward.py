@@ -72,6 +72,7 @@ def attend_bwd(
                 _slopes(values.numbers, grad_panel.vectors, weights.vectors, d_scores.vectors, state.vectors, count,
                         value_size, scoring, work.tile)  # fmt: skip
                 mask_panel(weights.vectors, scoring.mask, batch, sequence, head, top, bottom, start, stop, work)
+                mask_panel(weights.vectors, scoring.shift, batch, sequence, head, top, bottom, start, stop, work)
                 hide(weights.vectors, batch, sequence, top, bottom, start, stop)
                 _weigh(weights.vectors, d_scores.vectors, state.vectors, count)
                 one = filled(scoring.scale, 1.0)

@@ -73,6 +73,7 @@ def attend(
                     own_keys, own_values = entry(keys.numbers, start - left, 0), entry(values.numbers, start - left, 0)
                     score(own_keys, entry(state, QUERIES, 0), scores, stop - start, batch.size, scoring, work)
                     mask_panel(scores, scoring.mask, batch, sequence, head, top, bottom, start, stop, work)
+                    mask_panel(scores, scoring.shift, batch, sequence, head, top, bottom, start, stop, work)
                     hide(scores, batch, sequence, top, bottom, start, stop)
                     factor, sums = _weigh(scores, stop - start, state), entry(state, sums_row, 0)
                     add_transposed(work.tile, own_values, scores, stop - start, sums, batch.value_size, factor)

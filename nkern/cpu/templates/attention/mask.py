@@ -15,6 +15,8 @@ from nkern.cpu.templates.attention.blocks import transpose
 
 @njit(**INLINE)
 def _masked(scores: Vector, entries: Vector, mask: Mask) -> Vector:
+    if mask.is_shift:
+        return where(entries == -math.inf, scores, scores - entries)
     return where(entries > 0, scores, -math.inf) if mask.is_bool else scores + entries
 
 

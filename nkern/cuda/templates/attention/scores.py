@@ -20,10 +20,9 @@ def logits_of(
 ) -> tuple[Tile, Tile]:
     """For a query head and the step from `column`. They come with their slope in the scaled products."""
     logits, slope = scoring.transform(products, scoring.scale, scoring.cap)
-    bias, allowed = static_map(
-        _mask_at, (scoring.bias, scoring.allowed), (scoring.layout, schedule, work, head, column)
-    )
-    logits = _masked(logits, bias, allowed)
+    masks = scoring.bias, scoring.allowed, scoring.shift
+    bias, allowed, shift = static_map(_mask_at, masks, (scoring.layout, schedule, work, head, column))
+    logits = _masked(logits, bias, allowed, shift)
     rows, columns = placed(scoring.layout.rows, work.row), placed(scoring.layout.columns, column)
     tokens, steps = quotient(rows.first + rows.steps, schedule.stacked.divisor), as_row(columns.steps)
     if column < work.clear_start:
@@ -39,9 +38,12 @@ def _mask_at(mask: Matrix, layout: ThreadLayout, schedule: Schedule, work: Work,
 
 
 @cuda.jit(device=True, forceinline=True)
-def _masked(logits: Tile, bias: Cursor | None, allowed: Cursor | None) -> Tile:
+def _masked(logits: Tile, bias: Cursor | None, allowed: Cursor | None, shift: Cursor | None) -> Tile:
     if bias is not None:
-        return logits + rows_like(load(bias), logits)
+        logits = logits + rows_like(load(bias), logits)
     if allowed is not None:
-        return where(rows_like(load_index(allowed), logits) > 0, logits, -math.inf)
+        logits = where(rows_like(load_index(allowed), logits) > 0, logits, -math.inf)
+    if shift is not None:
+        shifts = rows_like(load(shift), logits)
+        logits = where(shifts == -math.inf, logits, logits - shifts)
     return logits

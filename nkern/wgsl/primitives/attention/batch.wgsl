@@ -88,11 +88,11 @@ fn set_${x.name}(sequence: Sequence, head: u32, index: u32, column: u32, quad: v
   write_${x.name}(spot_in(place_of_${"key" if by_key else "row"}(sequence, head, index), column, ${size}), narrow_${x.dtype}(quad));
 }
 
-// Of an operand with one number for each row.
-fn numbers_of_${x.name}(sequence: Sequence, head: u32, rows: vec4u) -> vec4f {
+// Of an operand with one number for each row, at an entry of its extra axis.
+fn numbers_of_${x.name}(sequence: Sequence, head: u32, rows: vec4u, entry: u32) -> vec4f {
   var numbers: vec4f;
   for (var i = 0u; i < 4u; i++) {
-    numbers[i] = quad_of_${x.name}(start_in_${x.name}(sequence, head, rows[i]), 0u).x;
+    numbers[i] = quad_of_${x.name}(start_in_${x.name}(sequence, head, rows[i]) + entry * task.${x.name}.pitch, 0u).x;
   }
   return numbers;
 }

@@ -9,7 +9,11 @@ fn masked(scores: vec4f, sequence: Sequence, head: u32, rows: vec4u, keys: vec4u
   #if specs["mask"].dtype == "uint8"
   return select(vec4f(HIDDEN), scores, entries.low > vec4u());
   #else
-  return with_floor(scores + widen_${specs["mask"].dtype}(entries));
+  var sums = with_floor(scores + widen_${specs["mask"].dtype}(entries));
+  #if specs["shift"].dtype
+  sums = select(with_floor(sums - with_floor(numbers_of_shift(sequence, head, rows, 0u))), sums, sums == vec4f(HIDDEN));
+  #end
+  return sums;
   #end
   #else
   return scores;
