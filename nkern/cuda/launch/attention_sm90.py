@@ -7,7 +7,7 @@ from nkern.core.dtypes import INT32
 from nkern.cuda.launch.attention_layouts import Layouts
 from nkern.cuda.launch.layouts import matrix, shared, tensor_map, tma_operand
 from nkern.cuda.params.attention import Piped, Roles, Statistics
-from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES
+from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import BOX, LINE_BYTES, WARPGROUP, Boxes, Pipeline, Wgmma
 from nkern.cuda.runtime.kernel import Block, CudaDevice, TensorMap, calling, launch
 from nkern.ir.operand import Operand
@@ -35,9 +35,9 @@ def launch_sm90(
     """`consumer` takes the scoring, the shape of the scores, and then what is `given`."""
     tiles, maps, pipelines = kernel.tiles, list[TensorMap](), list[Pipeline]()
 
-    def pipeline(stages: int, stage_bytes: int, alignment: int) -> Pipeline:
+    def pipeline(stages: int, stage_bytes: int, alignment: int, readers: int = 1) -> Pipeline:
         offset = kernel.allocate(stages * (stage_bytes + 2 * MBARRIER_BYTES), alignment)
-        pipelines.append(Pipeline(Const(offset), Const(stages), Const(stage_bytes)))
+        pipelines.append(Pipeline(Const(offset), Const(stages), Const(stage_bytes), Const(readers)))
         return pipelines[-1]
 
     def piped(operand: Operand, lines: int, stages: int) -> Piped:
@@ -53,13 +53,12 @@ def launch_sm90(
 
     rows = (*(piped(operand, tiles.rows, tiles.held_stages) for operand in held), None)[:2]
     columns = tuple(piped(operand, tiles.columns, tiles.stages) for operand in streamed)
-    by_step = statistics and (statistics, pipeline(tiles.stages, 2 * statistics.shared.pitch.value, VECTOR_BYTES))
+    by_step = statistics and (statistics, pipeline(tiles.stages, 2 * statistics.shared.pitch.value, VECTOR_BYTES, WARP))
     blocks = symbolic.apply(min, kernel.work_tiles, plan.device.loader.multiprocessors)
     roles = Roles(
         warpgroups=Const(tiles.warpgroups),
         producer_registers=Const(_PRODUCER_REGISTERS[tiles.warpgroups]),
         consumer_registers=Const(_CONSUMER_REGISTERS[tiles.warpgroups]),
-        pingpong=Const(tiles.pingpong),
         blocks=blocks,
         counter=Address.of(counter),
         tickets=pipeline(2, MBARRIER_BYTES, MBARRIER_BYTES),

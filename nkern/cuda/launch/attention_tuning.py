@@ -19,7 +19,8 @@ LEAST_SM90_TOKENS = BOX + 1
 
 _SHARED_BYTES = 90 << 10  # With a step's statistics, within the 99 KiB that every GPU since Ampere allows.
 _CHANNELS = 32  # Heads are padded to a multiple.
-_SPLIT_BLOCKS = {1: 32, 2: 8, 4: 4}
+_LONG_TOKENS = 2048  # From here a third warpgroup, to hide the softmax of small heads, is worth its ragged last tile.
+_SPLIT_BLOCKS = {1: 8, 2: 8, 4: 4}
 """By a block's warps: how many each multiprocessor should get, in a few waves, before keys are no longer split."""
 _LEAST_SPLIT_KEYS, _MOST_SPLITS = 256, 256
 
@@ -34,7 +35,6 @@ class Tiles(NamedTuple):
     stages: int = 1
     held_stages: int = 1
     """On Hopper, of the operands that change with each step, and of those that change with each work tile."""
-    pingpong: bool = False
 
     @property
     def rows(self) -> int:
@@ -58,7 +58,8 @@ def for_forward(task: AttentionTask, loader: Loader) -> Tiles:
     if engine == "sm90":
         widest = max(width, _padded(task.q, engine))
         columns = 128 if widest <= 128 and not _is_busy(task) else 64
-        return Tiles(engine, 8, 16, columns, 4 if widest <= 64 else 2, 2 if widest <= 128 else 1, pingpong=True)
+        warps = 12 if widest <= 64 and not _is_busy(task) and _tokens(task) >= _LONG_TOKENS else 8
+        return Tiles(engine, warps, 16, columns, 4 if widest <= 64 else 2, 2 if widest <= 128 else 1)
     rows = _tokens(task) * task.group
     if engine == "plain":
         tiles = Tiles(engine, 1, 8, 16) if rows <= 8 else Tiles(engine, 4, _plain_rows(task, width), 32)
@@ -78,8 +79,8 @@ def for_backward(task: AttentionGradientTask, loader: Loader) -> tuple[Tiles, Ti
     widths = _padded(task.q, engine), _padded(task.v, engine)
     is_small, shrink = max(widths) <= 64, 1 + _is_busy(task)
     if engine == "sm90":
-        queries = Tiles(engine, 8, 16, 128 // shrink, 2, 1 + is_small)
-        return queries, Tiles(engine, 8, 16, (128 if is_small else 64) // shrink, 2, 2)
+        queries = Tiles(engine, 8, 16, 128 // shrink, 4 if is_small else 2, 1 + is_small)
+        return queries, queries._replace(columns=(128 if is_small else 64) // shrink, held_stages=2)
     if _tokens(task) <= 16 and (task.sequences or task.k.shape[1] <= 16):
         both = (Tiles(engine, 1, 16 if engine == "mma" else 8, 16),) * 2
     elif engine == "plain":

@@ -194,7 +194,6 @@ class Roles(NamedTuple):
     """Of consumers."""
     producer_registers: Any
     consumer_registers: Any
-    pingpong: Any
     blocks: Any
     counter: Any
     """The address of the number of work tiles that blocks have taken after their first."""

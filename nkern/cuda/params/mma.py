@@ -7,6 +7,8 @@ broadcasts over it. The left operand of a product has the same layout, and so on
 
 from typing import Any, NamedTuple
 
+from nkern.jit.arguments import Const
+
 QUAD = 4
 QUAD_ROWS, QUAD_COLUMNS = (QUAD, 8, 1), (1, QUAD, 2)
 """The LayoutTerms of a thread's first row and column in its warp's accumulator."""
@@ -46,6 +48,8 @@ class Pipeline(NamedTuple):
     offset: Any
     stages: Any
     stage_bytes: Any
+    readers: Any = Const(1)
+    """How many threads of each warp free a stage: all, if each reads it for itself."""
 
 
 class Turn(NamedTuple):

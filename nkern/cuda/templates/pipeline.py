@@ -13,7 +13,7 @@ def open_pipeline(pipeline: Pipeline, consumer_warps: int) -> None:
     """The block must then synchronise."""
     if thread_index() < pipeline.stages:
         mbarrier_init(full(pipeline, thread_index()), 1)
-        mbarrier_init(_empty(pipeline, thread_index()), consumer_warps)
+        mbarrier_init(_empty(pipeline, thread_index()), consumer_warps * pipeline.readers)
         fence_proxy_async()
 
 
@@ -42,7 +42,7 @@ def await_full(pipeline: Pipeline, turn: Turn) -> int:
 @cuda.jit(device=True, forceinline=True)
 def release(pipeline: Pipeline, stage: int) -> None:
     """Every thread of the warp must be done with the stage."""
-    if thread_index() % WARP == 0:
+    if thread_index() % WARP < pipeline.readers:
         mbarrier_arrive(_empty(pipeline, stage))
 
 

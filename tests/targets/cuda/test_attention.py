@@ -49,6 +49,7 @@ EDGES = [
     *both((2, 260, 390), WIDE, BF16, window=70),
     *both((2, 3, 5), WIDE, BF16),
     *both((40, 130, 130), WIDE, BF16, causal=True),  # More work tiles than multiprocessors.
+    Attention("attention", (1, 2100, 2150), (2, 1, 64), BF16, causal=True),  # Long enough for three warpgroups.
     Attention("attention", (2, 200, 200), WIDE, BF16, k=A(layout=same_rows)),
     *both(LENGTHS, HEADS, F16, causal=True),
     *both([1, 130, 2] * 20, HEADS, F16, window=20),

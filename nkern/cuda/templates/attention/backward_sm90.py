@@ -4,13 +4,12 @@ from typing import Any
 
 from numba import cuda
 
-from nkern.cuda.params.attention import Roles, Schedule, Work
+from nkern.cuda.params.attention import Schedule, Work
 from nkern.cuda.params.mma import Turn
 from nkern.cuda.primitives.hopper import settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
-from nkern.cuda.primitives.threads import sync_warp
 from nkern.cuda.templates.attention.gradients import column_statistic, query_statistics, store_gradient, weights_of
-from nkern.cuda.templates.attention.roles import await_tensor_cores, own_rows, pass_tensor_cores, worked_out
+from nkern.cuda.templates.attention.roles import own_rows, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.work import next_step
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
@@ -18,7 +17,7 @@ from nkern.cuda.templates.pipeline import await_full, next_turn, release
 
 @cuda.jit(device=True, forceinline=True)
 def by_queries(
-    work: Work, tile: Turn, step: Turn, roles: Roles, schedule: Schedule, held: Any, streamed: Any, _: None, given: Any
+    work: Work, tile: Turn, step: Turn, schedule: Schedule, held: Any, streamed: Any, _: None, given: Any
 ) -> Turn:
     (q, grad), (k, v), (scoring, shape, saved, statistics, d_q) = held, streamed, given
     lse, delta = query_statistics(saved, statistics, scoring, schedule, work)
@@ -26,10 +25,8 @@ def by_queries(
     column, sums = work.start, blank(k.sums)
     while column < max(work.stop, work.start + 1):
         keys, values = await_full(k.pipeline, step), await_full(v.pipeline, step)
-        await_tensor_cores(roles)
         products = wgmma(blank(shape), queries, keys, k.dotted)
         d_weights = wgmma(blank(shape), grads, values, v.dotted)
-        pass_tensor_cores(roles)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, work.head, column)
         weights = worked_out(weights_of(logits, lse, scoring) * slope, k.pipeline, step)
@@ -48,7 +45,7 @@ def by_queries(
 
 @cuda.jit(device=True, forceinline=True)
 def by_keys(
-    work: Work, tile: Turn, step: Turn, roles: Roles, schedule: Schedule, held: Any, streamed: Any, piped: Any,
+    work: Work, tile: Turn, step: Turn, schedule: Schedule, held: Any, streamed: Any, piped: Any,
     given: Any,
 ) -> Turn:  # fmt: skip
     (k, v), (q, grad), (statistics, pipeline), (scoring, shape, d_k, d_v) = held, streamed, piped, given
@@ -56,17 +53,14 @@ def by_keys(
     head, column, key_sums, value_sums = work.head * schedule.group.size, work.start, blank(q.sums), blank(grad.sums)
     while head < (work.head + 1) * schedule.group.size:
         queries, grads = await_full(q.pipeline, step), await_full(grad.pipeline, step)
-        await_tensor_cores(roles)
         products = wgmma(blank(shape), keys, queries, q.dotted)
         d_weights = wgmma(blank(shape), values, grads, grad.dotted)
-        pass_tensor_cores(roles)
         memory = await_full(pipeline, step)
         wgmma_wait_previous()
         logits, slope = logits_of(settled(products), scoring, schedule, work, head, column)
         weights = worked_out(weights_of(logits, column_statistic(statistics, memory, 0), scoring), q.pipeline, step)
         d_weights = wgmma_wait(d_weights) - column_statistic(statistics, memory, 1)
         d_scores = settled(paired(weights * slope * d_weights, q.summed))
-        sync_warp()  # Each thread has read its own statistics.
         release(pipeline, step.stage)
         value_sums = wgmma(value_sums, paired(weights, grad.summed), grads, grad.summed)
         key_sums = wgmma(key_sums, d_scores, queries, q.summed)

@@ -4,11 +4,11 @@ from typing import Any
 
 from numba import cuda
 
-from nkern.cuda.params.attention import Roles, Schedule, Work
+from nkern.cuda.params.attention import Schedule, Work
 from nkern.cuda.params.mma import Turn
 from nkern.cuda.primitives.hopper import settled, wgmma, wgmma_wait, wgmma_wait_previous
 from nkern.cuda.primitives.mma import blank, paired
-from nkern.cuda.templates.attention.roles import await_tensor_cores, own_rows, pass_tensor_cores, worked_out
+from nkern.cuda.templates.attention.roles import own_rows, worked_out
 from nkern.cuda.templates.attention.scores import logits_of
 from nkern.cuda.templates.attention.softmax import absorb, decayed, store_results, unseen
 from nkern.cuda.templates.pipeline import await_full, next_turn, release
@@ -16,7 +16,7 @@ from nkern.cuda.templates.pipeline import await_full, next_turn, release
 
 @cuda.jit(device=True, forceinline=True)
 def forward(
-    work: Work, tile: Turn, step: Turn, roles: Roles, schedule: Schedule, held: Any, streamed: Any, _: None, given: Any
+    work: Work, tile: Turn, step: Turn, schedule: Schedule, held: Any, streamed: Any, _: None, given: Any
 ) -> Turn:
     q, (k, v), (scoring, shape, results) = held[0], streamed, given
     queries, column, sums = own_rows(await_full(q.pipeline, tile)), work.start, blank(v.sums)
@@ -29,10 +29,8 @@ def forward(
         last, step, column = step, next_turn(k.pipeline, step), column + schedule.tile_columns
         keys, values = await_full(k.pipeline, step), await_full(v.pipeline, last)
         sums, pairs = settled(sums), settled(pairs)
-        await_tensor_cores(roles)
         products = wgmma(products, queries, keys, k.dotted)
         sums = wgmma(sums, pairs, values, v.summed)
-        pass_tensor_cores(roles)
         wgmma_wait_previous()
         products = settled(products)
         release(k.pipeline, step.stage)

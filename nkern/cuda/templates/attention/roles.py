@@ -14,8 +14,6 @@ from nkern.cuda.params.layout import Matrix
 from nkern.cuda.params.mma import BOX, BOX_BYTES, WARPGROUP, Pipeline, Turn
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.hopper import (
-    barrier_arrive,
-    barrier_sync,
     bulk_load,
     elect_one,
     give_registers,
@@ -49,15 +47,13 @@ def run_roles(
     sync_block()
     if warp_index() < consumer_warps:
         take_registers(roles.consumer_registers)
-        if roles.pingpong and warp_index() >= consumer_warps - 4:
-            barrier_arrive(1, 2 * WARPGROUP)
         ticket, tile, step = Turn(0, 0), Turn(0, 0), Turn(0, 0)
         while True:
             number = warp_uniform(as_integer(load_index(_ticket(roles.ticket, await_full(roles.tickets, ticket)))))
             if number >= schedule.order.count:
                 break
             release(roles.tickets, ticket.stage)
-            step = consume(work_of(schedule, number), tile, step, roles, schedule, held, streamed, statistics, given)
+            step = consume(work_of(schedule, number), tile, step, schedule, held, streamed, statistics, given)
             ticket, tile = next_turn(roles.tickets, ticket), next_turn(held[0].pipeline, tile)
     else:
         give_registers(roles.producer_registers)
@@ -69,20 +65,6 @@ def run_roles(
 def own_rows(memory: int) -> int:
     """Where this warpgroup's rows of a held operand start."""
     return memory + warp_index() * WARP // WARPGROUP * BOX_BYTES
-
-
-@cuda.jit(device=True, forceinline=True)
-def await_tensor_cores(roles: Roles) -> None:
-    """The warpgroups start their products in turn, so that each one's softmax runs under another's products."""
-    if roles.pingpong:
-        barrier_sync(1 + warp_index() * WARP // WARPGROUP, 2 * WARPGROUP)
-
-
-@cuda.jit(device=True, forceinline=True)
-def pass_tensor_cores(roles: Roles) -> None:
-    if roles.pingpong:
-        following = 1 + warp_index() * WARP // WARPGROUP
-        barrier_arrive(1 + (following if following < roles.warpgroups else 0), 2 * WARPGROUP)
 
 
 @cuda.jit(device=True, forceinline=True)
