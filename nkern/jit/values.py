@@ -56,7 +56,7 @@ class Value:
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__ = _arithmetic("fsub", "sub")
     __truediv__ = _arithmetic("fdiv", "udiv")
-    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 

@@ -195,6 +195,8 @@ LARGE = [
     *(Linear((700, 1300, 1024), BF16, weight=weight, activation="silu", **FUSED) for weight in (A(), INT8, NF4)),
     *(Linear((rows, 264, 14336), F16, out_dtype=F32) for rows in (1, 32, 200)),
     Linear((2500, 2304, 256), F16),
+    Linear((2500, 2312, 256), BF16, activation="silu", **FUSED),
+    Linear((100, 16904, 128), BF16, residual=A(), out="residual"),
     # Seventeen whole tiles down make two bands of nine, which leaves a job over.
     *(Linear((70, 544, 256), BF16, weight=form) for form in (INT8, NF4)),
     *(Linear((2176, 128, 64), dtype) for dtype in (F32, BF16)),

@@ -6,9 +6,18 @@ from typing import Any
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch import layouts, quantized, quantized_tuning, weights
 from nkern.cuda.launch.layouts import Terms, axis_layout, layout
-from nkern.cuda.launch.matmul_tuning import Choice, choose, decoded_vec, lines_of
+from nkern.cuda.launch.matmul_tuning import Choice, can_have_outlet, choose, decoded_vec, lines_of
 from nkern.cuda.params.hardware import MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
-from nkern.cuda.params.matmul import CHUNK_COLUMNS, GemvLayout, Residency, SmemOperand, TileScheduler
+from nkern.cuda.params.matmul import (
+    CHUNK_COLUMNS,
+    WARP_BOXES,
+    WARP_ROWS,
+    GemvLayout,
+    Outlet,
+    Residency,
+    SmemOperand,
+    TileScheduler,
+)
 from nkern.cuda.params.mma import (
     BOX,
     BOX_BYTES,
@@ -28,7 +37,7 @@ from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
-from nkern.jit.arguments import Const, Tag
+from nkern.jit.arguments import Const, Function, Tag
 
 _EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _PIPELINE_BYTES = 226 << 10
@@ -143,19 +152,35 @@ def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sched
     weight, weight_map, weight_bytes = _tma_operand(matmul.weight.codes, 1, x_bytes, choice.columns)
     stage_bytes = x_bytes + weight_bytes
     overrun = max(warpgroups * BOX_BYTES - stage_bytes, 0)
-    stages = min((_PIPELINE_BYTES - overrun) // stage_bytes, _MOST_STAGES)
     epilogue, vec = layouts.epilogue(matmul, real, 2, choice.columns)
-    vectors = [
-        (row, first + element) for first in range(0, CHUNK_COLUMNS, 8) for row in (0, 8) for element in range(0, 2, vec)
-    ]
+    has_outlet = vec == 2 and can_have_outlet(choice) and _suits_outlet(matmul)
+    outlet_bytes, chunk = (WARP_BOXES * choice.rows * LINE_BYTES, BOX) if has_outlet else (0, CHUNK_COLUMNS)
+    outlet, *maps = _outlet(matmul, choice, x_bytes) if has_outlet else (None,)
+    stages = min((_PIPELINE_BYTES - outlet_bytes - overrun) // stage_bytes, _MOST_STAGES)
+    vectors = [(row, first + element) for first in range(0, chunk, 8) for row in (0, 8) for element in range(0, 2, vec)]
     sums = layout([QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [QUAD_COLUMNS], vectors)
     kind = Tag(Wgmma(matmul.x.dtype.name, BOX, Boxes(BOX, x.transposed.value), Boxes(BOX, weight.transposed.value)))
     residency = Residency(Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX)
     shape = Tag((real.arithmetic, choice.columns // 4, 2))
-    block = Block(choice.threads, 1, stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)
-    tree = scheduler, Pipeline(Const(0), stages, stage_bytes), residency, x, weight, kind, shape, sums, epilogue
+    block = Block(choice.threads, 1, outlet_bytes + stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)
+    pipeline = Pipeline(Const(outlet_bytes), stages, stage_bytes)
+    deliver = Function("templates.outlet.send" if outlet else "templates.gemm_sm90.store_directly")
+    tree = scheduler, pipeline, residency, x, weight, kind, shape, sums, epilogue, outlet, deliver
     call = calling("templates.gemm_sm90.run_gemm_sm90", tree, "templates.gemm_sm90.fetch_early")
-    launch(plan, call, block, blocks, x_map, weight_map)
+    launch(plan, call, block, blocks, x_map, weight_map, *maps)
+
+
+def _suits_outlet(matmul: MatmulTask) -> bool:
+    operands = [x for x in (matmul.y, matmul.residual) if x]
+    return matmul.sizes[1] % 8 == 0 and all(x.dtype == matmul.x.dtype and lines_of(x) == 3 for x in operands)
+
+
+def _outlet(matmul: MatmulTask, choice: Choice, box_bytes: int) -> tuple[Any, ...]:
+    """At the start of shared memory. It comes with its tensor maps."""
+    pairs = [(matmul.y, WARP_ROWS), (matmul.residual, box_bytes // LINE_BYTES)]
+    maps = [layouts.tensor_map(x, (3, 2, 1, 0), lines) for x, lines in pairs if x]
+    y, *residual = (layouts.tma_operand(2 + i, each, Const(0), choice.columns // BOX) for i, each in enumerate(maps))
+    return Outlet(y, next(iter(residual), None), box_bytes), *maps
 
 
 def _tma_operand(operand: Operand, number: int, offset: int, rows: int) -> tuple[TmaOperand, TensorMap, int]:

@@ -107,6 +107,11 @@ def lines_of(operand: Operand) -> int | None:
     return None
 
 
+def can_have_outlet(choice: Choice) -> bool:
+    """Whether TMA should write the results of Hopper's GEMM, if their layout suits it."""
+    return choice.rows > BOX and choice.split_k == 1 and choice.columns % BOX == 0
+
+
 def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
     (rows, columns, size_k), weight = matmul.sizes, matmul.weight
     use_mma = use_mma and decoded_vec(4, weight, matmul.x) == 4
@@ -176,13 +181,14 @@ def _sm90_cycles(sizes: Shape, count: int, choice: Choice, multiprocessors: int)
     (rows, columns, size_k), warpgroups = sizes, choice.rows // BOX
     own_rows = min(rows, choice.rows)
     step = 20 + max(
-        200, 2 * warpgroups * choice.columns, warpgroups * (BOX + choice.columns), 2.3 * (own_rows + choice.columns)
+        200, 2 * warpgroups * choice.columns, warpgroups * (BOX + choice.columns), 1.5 * (own_rows + choice.columns)
     )
     work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k * count
-    work = ceil_div(size_k, BOX * choice.split_k) * step + 400 + own_rows * choice.columns / 8
+    storing = own_rows * choice.columns / (32 if can_have_outlet(choice) else 8)
+    work = ceil_div(size_k, BOX * choice.split_k) * step + 400 + storing
     busy, reading = (
         ceil_div(work_tiles, multiprocessors) * work,
         count * columns * size_k / (9 * multiprocessors),
     )
-    joining = 3000 + count * rows * columns * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
+    joining = 4000 + count * rows * columns * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
     return math.hypot(busy, reading) + joining

@@ -2,6 +2,10 @@
 
 from typing import Any, NamedTuple
 
+WARP_ROWS = 16
+WARP_BOXES = 2
+"""Of an Outlet: a warp fills one while TMA empties the other."""
+
 CHUNK_COLUMNS = 32
 """Hopper's warpgroups finish their sums this many columns at a time, as they have few registers to spare."""
 
@@ -43,6 +47,15 @@ class Epilogue(NamedTuple):
     matrices: Any
     """The bias, the residual and `y`."""
     activation: Any
+
+
+class Outlet(NamedTuple):
+    """Where TMA writes `y`, it does so from shared memory, while the warps go on to their next work tile."""
+
+    y: Any
+    residual: Any
+    """TmaOperands. Each box of a residual takes a stage of the pipeline, after its work tile's last step."""
+    residual_bytes: Any
 
 
 class Shares(NamedTuple):
