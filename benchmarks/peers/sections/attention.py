@@ -76,7 +76,8 @@ def add_options(add: Callable[..., object]) -> None:
     add("--sequences", type=positive, help="default: enough to fill the device")
     add("--heads", type=positive, help="default: enough to fill the device")
     add("--sizes", nargs="+", type=positive, default=[64, 128], help="of a head (default: 64 128)")
-    add("--groups", nargs="+", type=positive, default=[1, _GROUP], help="heads to one of k and v (default: 1 4)")
+    groups = "heads to one of k and v (default: 1 4). All but the first take the middle length alone, as does mma"
+    add("--groups", nargs="+", type=positive, default=[1, _GROUP], help=groups)
     add("--masks", nargs="+", choices=("full", "causal"), default=["full", "causal"], help="default: both")
 
 
@@ -93,7 +94,10 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
             batches, groups = batches[-1:], groups[:1]
         else:
             masks = options.masks
+        middle = batches[len(batches) // 2]
         for size, group, mask, (count, tokens) in itertools.product(sizes, groups, masks, batches):
+            if (count, tokens) != middle and (work == "mma" or (group != groups[0] and work not in ("query", "paged"))):
+                continue
             heads = {"query": 32, "paged": 8 * group, "memory": 1}.get(work, usual.width // size)
             kv_heads = max((options.heads or heads) // group, 1)
             shape = options.sequences or count, tokens, kv_heads * group, kv_heads, size
