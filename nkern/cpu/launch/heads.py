@@ -30,7 +30,9 @@ def batch_of(
 
 def scoring_of(scores: ir.Scores, real: DType) -> Scoring:
     def mask_of(x: Operand | None, is_shift: bool) -> Mask | None:
-        return x and Mask(by_head(x.permuted([0, 2, 1, 3]), real), Const(x.dtype == UINT8), Const(is_shift))
+        if not x:
+            return None
+        return Mask(by_head(x.permuted([0, 2, 1, 3]), real), Const(x.dtype == UINT8), Const(is_shift))
 
     is_capped = scores.softcap is not None
     numbers = Real(scores.scale, real), Real(1.0 if scores.softcap is None else scores.softcap, real), int(is_capped)

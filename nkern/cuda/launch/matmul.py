@@ -179,7 +179,7 @@ def _outlet(matmul: MatmulTask, choice: Choice, box_bytes: int) -> tuple[Any, ..
     """At the start of shared memory. It comes with its tensor maps."""
     pairs = [(matmul.y, WARP_ROWS), (matmul.residual, box_bytes // LINE_BYTES)]
     maps = [layouts.tensor_map(x, (3, 2, 1, 0), lines) for x, lines in pairs if x]
-    y, *residual = (layouts.tma_operand(2 + i, each, Const(0), choice.columns // BOX) for i, each in enumerate(maps))
+    y, *residual = (layouts.tma_operand(2 + i, each, 0, choice.columns // BOX) for i, each in enumerate(maps))
     return Outlet(y, next(iter(residual), None), box_bytes), *maps
 
 

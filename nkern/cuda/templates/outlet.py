@@ -64,7 +64,8 @@ def _send_box(
     pipeline: Pipeline, work: WorkTile,
 ) -> tuple[int, Turn]:  # fmt: skip
     (box, turn), y = state, outlet.y
-    column, memory = work.column + box * BOX, y.offset + (warp_index() * WARP_BOXES + box % WARP_BOXES) * _WARP_BYTES
+    column = work.column + box * BOX
+    memory = shared_memory() + (warp_index() * WARP_BOXES + box % WARP_BOXES) * _WARP_BYTES
     biases = static_map(selected, epilogue.matrices[:1], (work,))
     results = epilogue.activation(sums + load_or(static_map(over, biases, (layout, work.row, column))[0], -0.0))
     results, turn = _with_residual(outlet.residual, results, kind, pipeline, turn)
@@ -74,12 +75,12 @@ def _send_box(
         else:
             tma_store_wait(WARP_BOXES - 1)
     sync_warp()
-    store_box(shared_memory() + memory, results, kind)
+    store_box(memory, results, kind)
     fence_proxy_async()
     sync_warp()
     row, head, batch = work.row + WARP_ROWS * warp_index(), work.head * y.heads, work.batch * y.batches
     if elect_one():
-        tma_store(shared_memory() + memory, tensor_map(y.map), column, row, head, batch)
+        tma_store(memory, tensor_map(y.map), column, row, head, batch)
     return box + 1, turn
 
 
