@@ -41,7 +41,7 @@ class Cpu(Device):
         """Kernels finish before their call returns."""
 
     def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
-        return process.imported("nkern.cpu.runtime.kernel").record(steps)
+        return process.imported("nkern.cpu.runtime.graph").record(steps)
 
 
 def count() -> int:

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from nkern.core import symbolic
 from nkern.core.device import Launch, Words
@@ -12,7 +12,7 @@ from nkern.ir.plan import Plan
 from nkern.jit import arguments
 from nkern.jit.arguments import Arguments, Function
 
-_RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+RUN = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 _RUN_ONE, _FIRST, _SECOND = ctypes.CFUNCTYPE(None), ctypes.c_int64(0), ctypes.c_int64(1)
 """For a single chunk. Declared arguments would take a tenth of a small call to convert."""
 
@@ -22,19 +22,18 @@ def launch(plan: Plan, template: str, tree: Any, lanes: int, chunks: int) -> Non
     plan.launch(_Kernel(plan, arguments.split((tree, Function(template))), lanes, chunks).launch)
 
 
-def record(steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
-    calls = [_prepared(launch, words) for launch, words in steps]
+class Packed(NamedTuple):
+    """A launch with its words."""
 
-    def replay(stream: int) -> None:
-        for call in calls:
-            call()
+    function: int
+    words: bytes
+    chunks: int
+    call: Callable[[], None]
 
-    return replay
 
-
-def _prepared(launch: Launch, words: Words) -> Callable[[], None]:
-    kernel = getattr(launch, "__self__", None)
-    return kernel.at(words) if isinstance(kernel, _Kernel) else partial(launch, words, 0)
+def packed(launch: Launch, words: Words) -> Packed:
+    """Of a launch that this module has made."""
+    return cast(Any, launch).__self__.at(words)
 
 
 class _Kernel:
@@ -43,12 +42,13 @@ class _Kernel:
         assert function is not None
         layout, self._pick = bound.packing(plan.value)
         self._pack, self._chunks = layout.pack, plan.value(_SECOND if chunks == 1 else chunks)
-        self._first = _FIRST if chunks == 1 else 0
-        self._run: Any = _RUN_ONE(function) if chunks == 1 else threads.shared_out(function, _RUN(function))
+        self._function, self._first = function, _FIRST if chunks == 1 else 0
+        self._run: Any = _RUN_ONE(function) if chunks == 1 else threads.shared_out(function, RUN(function))
 
     def launch(self, words: Words, stream: int) -> None:
         self._run(self._pack(*self._pick(words)), self._first, words[self._chunks])
 
-    def at(self, words: Words) -> Callable[[], None]:
-        """The launch with its words already packed."""
-        return partial(self._run, self._pack(*self._pick(words)), self._first, words[self._chunks])
+    def at(self, words: Words) -> Packed:
+        fields, chunks = self._pack(*self._pick(words)), words[self._chunks]
+        call = partial(self._run, fields, self._first, chunks)
+        return Packed(self._function, fields, 1 if chunks is _SECOND else chunks, call)

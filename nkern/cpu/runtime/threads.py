@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import ir
+import numpy as np
 from numba import njit, prange, types
 from numba.extending import intrinsic
 
 from nkern.core import process
 from nkern.core.process import FIRST_PROCESS
 from nkern.cpu import compat
+from nkern.cpu.primitives.control import call_at
 from nkern.cpu.runtime.compiler import cache_entry
 from nkern.jit.lowering import Typed
-from nkern.jit.values import I64, VOID
+from nkern.jit.values import I64
 
 Run = Callable[[bytes, int, int], None]
 """Takes a kernel's words, its first chunk and the one to stop at."""
@@ -50,15 +51,6 @@ if hasattr(os, "register_at_fork"):
 
 
 @intrinsic
-def _call(typing: Any, function: Any, words: Any, first: Any, stop: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.call(builder.inttoptr(values[0], ir.FunctionType(VOID, [I64] * 3).as_pointer()), values[1:])
-        return context.get_dummy_value()
-
-    return types.none(*[types.int64] * 4), emit
-
-
-@intrinsic
 def _address_of(typing: Any, words: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(context.make_array(words)(context, builder, values[0]).data, I64)
@@ -70,7 +62,7 @@ def _address_of(typing: Any, words: Any) -> Typed:
 def _share_out(function: int, words: bytes, chunks: int) -> None:
     address = _address_of(words)
     for chunk in prange(chunks):
-        _call(function, address, chunk, chunk + 1)
+        call_at(function, (address, np.int64(chunk), np.int64(chunk) + 1))
 
 
 def _may_start_openmp() -> bool:
