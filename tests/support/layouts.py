@@ -3,6 +3,9 @@
 A layout takes a shape, and returns a shift from an aligned address and the strides, both in elements.
 """
 
+import ctypes
+import mmap
+
 import numpy as np
 
 import nkern as nk
@@ -116,3 +119,12 @@ class Placed:
 
 def bits(values):
     return values.view(f"u{values.itemsize}")
+
+
+def before_a_closed_page(values):
+    room = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
+    moved = memory[room - values.nbytes : room].view(values.dtype).reshape(values.shape)
+    moved[...] = values
+    return moved

@@ -3,7 +3,7 @@
 from nkern.core import symbolic
 from nkern.core.dtypes import UINT8, DType
 from nkern.cpu.launch import operands
-from nkern.cpu.launch.matmul import CHUNK_TERMS, PADDING, TILE_ROWS
+from nkern.cpu.launch.blocks import CHUNK_TERMS, PADDING, TILE_ROWS
 from nkern.cpu.launch.operands import register_lanes, vector_lanes
 from nkern.cpu.params.attention import Batch, Indices, Mask, Paging, Scoring, Scratch, Shares, Workspace
 from nkern.cpu.params.matmul import RegisterTile

@@ -56,26 +56,26 @@ def _in_blocks(weight: Weight, lanes: int) -> Stored:
         phases = 1
     run = phases * lanes
 
-    def plane(operand: Operand | None, cover: int, beside: int = lanes) -> Line | None:
-        if operand is None:
-            return None
-        if cover.bit_count() > 1:
-            return matrices(operand, lanes, "repeated")._replace(repeat=cover)
-        shift = cover.bit_length() - 1
-        if cover >= run:
-            return matrices(operand, beside, "broadcast")._replace(shift=shift)
-        return matrices(operand, run // cover)._replace(shift=Const(shift))
-
-    lines = (
-        plane(planes.codes, form.codes_per_byte),
-        plane(planes.scales, block_size),
-        plane(planes.high, 8 // max(form.high_bits, 1)),
-        plane(planes.offsets, block_size),
-        *(plane(each, SUPER_BLOCK, run // block_size) for each in (planes.super_scales, planes.super_offsets)),
+    shares = (
+        (planes.codes, form.codes_per_byte, lanes),
+        (planes.scales, block_size, lanes),
+        (planes.high, 8 // max(form.high_bits, 1), lanes),
+        (planes.offsets, block_size, lanes),
+        (planes.super_scales, SUPER_BLOCK, run // block_size),
+        (planes.super_offsets, SUPER_BLOCK, run // block_size),
     )
+    lines = tuple(operand and plane(operand, cover, run, beside) for operand, cover, beside in shares)
     coding = Tag(Coding(weight.bits, form.high_bits, form.zero, form.levels, lanes, phases))
     decoder = Function("kernels.dequant.blocks")
     return Stored(lines, Const(weight.bits), unrolled(phases), decoder, coding, Const(form.scale_zero))
+
+
+def plane(operand: Operand, cover: int, run: int, lanes: int) -> Line:
+    """It has an element for each `cover` weights. A load gives those of `run` weights; if that is one, in `lanes`."""
+    if cover.bit_count() > 1:
+        return matrices(operand, lanes, "repeated")._replace(repeat=cover)
+    line = matrices(operand, lanes, "broadcast") if cover >= run else matrices(operand, run // cover)
+    return line._replace(shift=Const(cover.bit_length() - 1))
 
 
 def unrolled(count: int) -> tuple[Const, ...]:

@@ -109,6 +109,21 @@ class Sweep(NamedTuple):
     """The function that adds a step's products to the sums."""
     cells: Any
     """The sums again, to be written one at a time."""
+    prepare: Any
+    """The function that gives the weight as a tile is to read it."""
+    widenings: Any
+    """For `prepare`: that of the scales, and that of the offsets."""
+
+
+class Widening(NamedTuple):
+    """A plane of bytes and its super-blocks' factors, each as one long row, and float32 scratch for a tile's part."""
+
+    plane: Any
+    supers: Any
+    zero: Any
+    written: Any
+    read: Any
+    """The scratch again, as the decoder takes it."""
 
 
 class Packing(NamedTuple):

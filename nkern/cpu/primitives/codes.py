@@ -36,7 +36,9 @@ def load_codes(typing: Any, low: Any, high: Any, k: Any, coding: Any) -> Typed:
         registers = _with_high_bits(packed, read(high, values[1]), facts.high_bits) if facts.high_bits else [packed]
         words = [_regrouped(register, I32) for register in registers]
         if facts.phases == 1:
-            words = [_repeated(words[0], lanes) >> _constants(packed, I32, [lane % 8 * 4 for lane in range(lanes)])]
+            words = [
+                _repeated(words[0], lanes) >> packed.new(ir.VectorType(I32, lanes)([*range(0, 32, 4)] * (lanes // 8)))
+            ]
         return context.make_tuple(builder, signature.return_type, [word.raw for word in words])
 
     result = types.UniTuple(VectorType("int32", lanes), 2 if facts.high_bits else 1)
@@ -44,14 +46,17 @@ def load_codes(typing: Any, low: Any, high: Any, k: Any, coding: Any) -> Typed:
 
 
 def _with_high_bits(packed: Value, high: Value, count: int) -> list[Value]:
-    size = packed.lanes or 0
-    beside = _repeated(high, size)
-    registers = [packed & 15, _regrouped(_regrouped(packed, I32) >> 4, I8) & 15]
-    for parity in range(2):
-        for bit in range(count):
-            places = _constants(packed, I8, [1 << ((2 * byte + parity) * count + bit) % 8 for byte in range(size)])
-            registers[parity] = (beside & places).equals(0).choose(registers[parity], registers[parity] + (16 << bit))
-    return registers
+    """One multiplication moves each code's high bits to its byte."""
+    lane = ir.IntType(32 // count)  # The low bits of the codes that share a byte of `high`.
+    low, high, places = _regrouped(packed, lane), high.cast("zext", lane), range(lane.width // 8)
+    nibbles = sum(15 << 8 * byte for byte in places)
+
+    def joined(parity: int) -> Value:
+        own = sum((1 << count) - 1 << (2 * byte + parity) * count for byte in places)
+        moved = (high & own) * sum(1 << 8 * byte + 4 - (2 * byte + parity) * count for byte in places)
+        return low >> 4 * parity & nibbles | moved & sum((1 << count) - 1 << 8 * byte + 4 for byte in places)
+
+    return [joined(0), joined(1)]
 
 
 @intrinsic
@@ -94,16 +99,31 @@ def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
     words = [Value(builder, word) for word in cgutils.unpack_tuple(builder, field(builder, kind, run, "codes"))]
     phase = splat(Value(builder, number).cast("trunc", I32), coding.lanes)
     if coding.high_bits:
-        word, place, width = (phase & 1).equals(0).choose(*words), (phase >> 1) * 8, 8
+        word, place = (phase & 1).equals(0).choose(*words), (phase >> 1) * 8
     else:
-        word, place, width = words[0], phase * coding.bits, coding.bits
+        word, place = words[0], phase * coding.bits
     if coding.levels:
         return _picked(coding.levels, word >> place)
-    # Under the right exponent, a code that lies in the mantissa is added to a power of two. One mask makes both.
-    half, place = word >> (place & 16) | -1 << _MANTISSA_BITS, place & 15
+    if coding.high_bits and not coding.zero:
+        return _byte_at(word, place).cast("sitofp", F32)
+    # Under the right exponent, a code that lies in the mantissa is added to a power of two. One mask makes both,
+    # unless LLVM sees through the fence and applies the exponent apart.
+    upper, place = place >= 16, place & 15
+    half = upper.choose(word.like(-1).intrinsic("fshr", word, 16), word | -1 << _MANTISSA_BITS)
+    half = half.bits_as(F32).intrinsic("arithmetic.fence").bits_as(I32)
     power = _EXPONENT_BIAS + _MANTISSA_BITS - place << _MANTISSA_BITS
-    biased = half & (power | place.like((1 << width) - 1) << place)
+    biased = half & (power | place.like((1 << coding.bits + coding.high_bits) - 1) << place)
     return biased.bits_as(F32) - (power.bits_as(F32) + coding.zero)
+
+
+def _byte_at(word: Value, place: Value) -> Value:
+    """`word >> place & 255` as one shuffle, once `place` is known."""
+    found, octets = word & 255, _regrouped(word, I8)
+    size = octets.lanes or 0
+    for byte in range(1, 4):
+        order = [size if i % 4 else i + byte for i in range(size)]
+        found = place.equals(8 * byte).choose(_regrouped(shuffled(octets, octets.like(0), order), I32), found)
+    return found
 
 
 def _picked(entries: Sequence[float], indices: Value) -> Value:
@@ -138,7 +158,3 @@ def _regrouped(vector: Value, element: ir.IntType) -> Value:
     """The same bits, as integers of another width."""
     lanes = (vector.lanes or 0) * vector.element.width // element.width
     return vector.new(vector.builder.bitcast(vector.raw, ir.VectorType(element, lanes)))
-
-
-def _constants(beside: Value, element: ir.Type, numbers: list[int]) -> Value:
-    return beside.new(ir.VectorType(element, len(numbers))(numbers))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nkern.cpu.primitives.vector import shuffled
 from nkern.jit.lowering import Typed
-from nkern.jit.values import Value
+from nkern.jit.values import I32, Value
 
 
 def _vectors(builder: ir.IRBuilder, block: Any) -> list[Value]:
@@ -37,13 +38,34 @@ def transposed(typing: Any, square: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         rows = _vectors(builder, values[0])
         for bit in (1 << power for power in range(size.bit_length() - 1)):
-            # Exchange this bit of the row's number with that of the lane's.
-            low = [size + lane - bit if lane & bit else lane for lane in range(size)]
-            high = [lane + bit for lane in low]
+            low, high = _exchanging(bit, size)
             rows = [shuffled(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in range(size)]
         return context.make_tuple(builder, square, [row.raw for row in rows])
 
     return square(square), emit
+
+
+@intrinsic
+def lane_sums(typing: Any, vectors: Any) -> Typed:
+    """The sum of each Vector's lanes. Two share every addition, which takes a third of the steps."""
+    lanes = vectors[0].lanes
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows, places = _vectors(builder, values[0]), [(i, 0) for i in range(len(vectors))]
+        for bit in (lanes >> power for power in range(1, lanes.bit_length())):
+            low, high = _exchanging(bit, lanes)
+            rows = [shuffled(a, b, low) + shuffled(a, b, high) for a, b in zip(rows[::2], [*rows[1::2], rows[-1]])]
+            places = [(row // 2, lane + row % 2 * bit) for row, lane in places]
+        sums = [builder.extract_element(rows[row].raw, I32(lane)) for row, lane in places]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(vectors[0].scalar, len(vectors))(vectors), emit
+
+
+def _exchanging(bit: int, lanes: int) -> tuple[list[int], list[int]]:
+    """The two shuffles of a pair of Vectors that exchange this bit of a lane's number with which Vector it is in."""
+    low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+    return low, [lane + bit for lane in low]
 
 
 @intrinsic

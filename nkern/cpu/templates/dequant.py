@@ -17,9 +17,8 @@ def decoded(n: int, k: int, stop: int, weight: Stored) -> Vector | Run:
 
 
 @njit(**INLINE)
-def fetch_weights(n: int, k: int, weight: Stored) -> None:
-    bulk = weight.parts[0]
-    fetch(bulk.address + n * bulk.pitch + (k * weight.bits >> 3))
+def fetch_at(part: Line, n: int, k: int) -> None:
+    fetch(part.address + n * part.pitch + (k >> part.shift) * part.step)
 
 
 @njit(**INLINE)
@@ -43,12 +42,19 @@ def _store_vector(i: int, vectors: tuple[Vector, ...], y: Line, k: int, lanes: i
 
 @njit(**INLINE)
 def run_dealing(chunk: int, grid: Grid, phases: tuple[int, ...], last: int, x: Line, y: Line) -> None:
-    """Put the columns of `x` in the order in which a Run's phases give their weights. None starts after `last`."""
+    """Put the columns of `x` in the order in which a Run's phases give their weights. None starts after `last`.
+
+    Below those rows go as many more, with the sum of each Run's phases.
+    """
     step = len(phases) * grid.lanes
     for m in range(grid.rows):
         for k in range(0, grid.width, step):
-            inputs = static_map(_load_vector, phases, (entry(x, m, grid.width), min(k, last), k, grid.lanes))
-            static_map(_store_vector, phases, (dealt(inputs), entry(y, m, k + step), k, grid.lanes))
+            inputs = dealt(static_map(_load_vector, phases, (entry(x, m, grid.width), min(k, last), k, grid.lanes)))
+            static_map(_store_vector, phases, (inputs, entry(y, m, k + step), k, grid.lanes))
+            total = inputs[0]
+            for phase in range(1, len(phases)):
+                total += inputs[phase]
+            store(entry(y, grid.rows + m, 0), k, total)
 
 
 @njit(**INLINE)

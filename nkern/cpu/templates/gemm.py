@@ -6,15 +6,14 @@ from nkern.cpu.params.matmul import Block, Packing, RegisterTile, Stored
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.primitives.codes import weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
-from nkern.cpu.primitives.memory import load, store
+from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, store
 from nkern.cpu.primitives.registers import add_outer, transposed
 from nkern.cpu.primitives.vector import INLINE, static_map
-from nkern.cpu.templates.dequant import decoded, fetch_weights
+from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
 
 Vectors = tuple[Vector, ...]
 
-LINE_BITS = 512
 ROWS_AHEAD = 8  # In `pack_columns`, whose runs are too short for the processor to fetch ahead by itself.
 
 
@@ -77,8 +76,10 @@ def _add_to(sums: Line, j: int, totals: Vectors, first: bool) -> None:
 
 @njit(**INLINE)
 def _fetch_run(weight: Stored, row: int, first: int, count: int) -> None:
-    for k in range(0, count, LINE_BITS // weight.bits):
-        fetch_weights(row, first + k, weight)
+    bulk = weight.parts[0]
+    for k in range(0, count, 8 * LINE_BYTES // weight.bits):
+        fetch(bulk.address + row * bulk.pitch + ((first + k) * weight.bits >> 3))
+    static_map(fetch_at, weight.parts[1:], (row, first))
 
 
 @njit(**INLINE)

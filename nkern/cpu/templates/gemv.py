@@ -4,14 +4,14 @@ from typing import Any
 
 from numba import njit
 
-from nkern.cpu.params.matmul import Block, RegisterTile, Run, Stored, Sweep
+from nkern.cpu.params.matmul import Block, RegisterTile, Run, Stored, Sweep, Widening
 from nkern.cpu.params.rows import Line, Vector
-from nkern.cpu.primitives.codes import values_at, weights_at
+from nkern.cpu.primitives.codes import spread, values_at, weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
 from nkern.cpu.primitives.memory import LINE_BYTES, fetch, store
-from nkern.cpu.primitives.registers import add_outer
-from nkern.cpu.primitives.vector import INLINE, lane_sum, static_map, static_reduce
-from nkern.cpu.templates.dequant import decoded
+from nkern.cpu.primitives.registers import add_outer, lane_sums
+from nkern.cpu.primitives.vector import INLINE, fma, static_map, static_reduce
+from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
 
 Vectors = tuple[Vector, ...]
@@ -24,19 +24,20 @@ def gemv(block: Block, x: Line, weight: Stored, sums: Line, tile: RegisterTile, 
     whole = block.size_k if sweep.overlaps else block.size_k - block.size_k % step
     for n in range(block.left, block.right, width):
         ns = static_map(clamped, tile.columns, (n, block.right))
+        rows = sweep.prepare(weight, sweep.widenings, n, ns[-1] + 1, block.chunk, tile.lanes)
         for m in range(block.top, block.bottom, height):
             ms = static_map(clamped, tile.rows, (m, block.bottom))
             totals = tile.zeros
             for k in range(0, whole, step):
                 static_map(_fetch_ahead, weight.parts, (n + sweep.ahead, k, width, step, sweep.packed))
                 first = min(k, whole - step) if sweep.overlaps else k
-                runs = static_map(decoded, ns, (first, first + step, weight))
+                runs = static_map(decoded, ns, (first, first + step, rows))
                 totals = sweep.add(totals, runs, weight.phases, ms, k, k + step, x, tile)
             if whole < block.size_k:
                 static_map(_fetch_ahead, weight.parts, (n + sweep.ahead, whole, width, step, sweep.packed))
-                runs = static_map(decoded, ns, (whole, block.size_k, weight))
+                runs = static_map(decoded, ns, (whole, block.size_k, rows))
                 totals = sweep.add(totals, runs, weight.phases, ms, whole, block.size_k, x, tile)
-            found = static_map(lane_sum, totals, ())
+            found = lane_sums(totals)
             for i in range(height * width):
                 store(entry(cells, m - block.top + i // width, 0), n - block.left + i % width, found[i])
 
@@ -49,7 +50,30 @@ def _fetch_ahead(part: Line, n: int, k: int, width: int, step: int, packed: bool
             fetch(part.address + n * part.pitch + (width * k >> part.shift) * part.step + offset)
     else:
         for i in range(width):
-            fetch(part.address + (n + i) * part.pitch + (k >> part.shift) * part.step)
+            fetch_at(part, n + i, k)
+
+
+@njit(**INLINE)
+def as_stored(weight: Stored, widenings: None, top: int, bottom: int, chunk: int, lanes: int) -> Stored:
+    return weight
+
+
+@njit(**INLINE)
+def with_wide_scales(weight: Stored, widenings: Any, top: int, bottom: int, chunk: int, lanes: int) -> Stored:
+    """Super-blocks are multiplied out a whole Vector of scales at a time, where the decoder would take a few."""
+    scales, offsets = static_map(_widened, widenings, (top, bottom, chunk, lanes, weight.coding))
+    parts = weight.parts[0], scales, weight.parts[2], offsets, None, None
+    return Stored(parts, weight.bits, weight.phases, weight.decoder, weight.coding, 0)
+
+
+@njit(**INLINE)
+def _widened(widening: Widening, top: int, bottom: int, chunk: int, lanes: int, coding: Any) -> Line:
+    plane, supers, zero, written, read = widening
+    first, stop = top * plane.pitch, bottom * plane.pitch
+    for j in range(first, stop, lanes):
+        factors = spread(load_at(0, j >> supers.shift, stop >> supers.shift, supers), coding)
+        store(own(written, chunk), j - first, (load_at(0, j, stop, plane) - zero) * factors)
+    return entry(own(read, chunk), -top, 0)
 
 
 @njit(**INLINE)
@@ -63,12 +87,12 @@ def add_products(
 def add_scaled_sums(
     totals: Vectors, runs: Any, phases: Any, ms: Any, k: int, stop: int, x: Line, tile: RegisterTile
 ) -> Vectors:
-    """For one row, where scaling each weight would take as long as its product: a lane's sum is scaled instead."""
+    """For one row, where scaling each weight would take as long as its product: a lane's sum is scaled instead.
+
+    The sum of the lane's inputs, which an offset multiplies, lies a row below them.
+    """
     sums = static_reduce(_add_phase, phases, tile.zeros, (runs, values_at, ms, k, stop, x, tile.lanes))
-    inputs = load_at(ms[0], k, stop, x)
-    for phase in range(1, len(phases)):
-        inputs += load_at(ms[0], k + phase * tile.lanes, stop, x)
-    return static_map(_add_scaled, tile.columns, (totals, sums, runs, inputs))
+    return static_map(_add_scaled, tile.columns, (totals, sums, runs, load_at(1, k, stop, x)))
 
 
 @njit(**INLINE)
@@ -80,11 +104,11 @@ def _add_phase(
 
 @njit(**INLINE)
 def _add_scaled(i: int, totals: Vectors, sums: Vectors, runs: tuple[Run, ...], inputs: Vector) -> Vector:
-    return totals[i] + _with_offset(sums[i] * runs[i].scale, runs[i].offset, inputs)
+    return fma(sums[i], runs[i].scale, _with_offset(totals[i], runs[i].offset, inputs))
 
 
 @njit(**INLINE)
 def _with_offset(total: Vector, offset: Vector | None, inputs: Vector) -> Vector:
     if offset is None:
         return total
-    return total + offset * inputs
+    return fma(offset, inputs, total)

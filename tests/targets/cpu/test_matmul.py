@@ -52,22 +52,12 @@ def test_the_widest_tiles(device, tmp_path):
 
 
 def multiply_at_the_edge_of_memory():
-    import ctypes
-    import mmap
-
     import numpy as np
 
     import nkern as nk
     from tests.support.checking import noise
+    from tests.support.layouts import before_a_closed_page
     from tests.support.matrices import fetched
-
-    def before_a_closed_page(values):
-        room = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
-        moved = memory[room - values.nbytes : room].view(values.dtype).reshape(values.shape)
-        moved[...] = values
-        return moved
 
     dense = noise((67, 131))
     int8, nf4 = nk.quantize_int8(dense), nk.quantize_nf4(dense, 7)
