@@ -94,6 +94,13 @@ def test_rope_turns_its_gradient_back(device, put):
     assert_close(np.asarray(found), 2 * x)
 
 
+@pytest.mark.parametrize("compiled", [jax.jit, lambda function: function], ids=["jit", "eager"])
+def test_a_gradient_through_a_quantised_weight(device, put, compiled):
+    x, weight = noise((3, 200)), nk.quantize_int8(nk.asarray(noise((200, 200), seed=1), device=device))
+    found = compiled(jax.grad(lambda x: nk.linear(x, weight).sum()))(put(x))
+    assert_close(np.asarray(found), np.ones((3, 200)) @ nk.to_numpy(nk.dequantize(weight)).astype(F64))
+
+
 def test_packed_sequences(put):
     q, seqs = noise((5, 2, 8)), nk.Sequences([2, 3])
     found = jax.jit(lambda q: nk.attention(q, q, q, causal=True, seqs=seqs))(put(q))

@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 from jax.tree_util import Partial
 
-from nkern.arrays import adapters, transfer
+from nkern.arrays import adapters
 from nkern.arrays.layout import Layout
-from nkern.core import hooks, registry
+from nkern.core import hooks, registry, strides
 from nkern.core.dtypes import FLOATS, arithmetic, element_type
 from nkern.errors import DeviceError
 from nkern.interop.jax.buffers import lent
@@ -44,7 +45,12 @@ def _as_jax(op: Schema, given: Arrays) -> Arrays:
     def converted(name: str, x: Any) -> Any:
         if x is None or isinstance(x, jax.Array):
             return x
-        return jnp.asarray(transfer.to_numpy(adapters.admit(x, f"{op.name}: {name}")))
+        array = adapters.share(x, f"{op.name}: {name}")
+        if array.device == "webgpu":
+            raise DeviceError(f"{op.name}: {name} is on webgpu, expected a device of JAX's; move it with nkern.asarray")
+        if array.device == "cpu":
+            return jnp.asarray(np.asarray(array))
+        return jax.dlpack.from_dlpack(array if strides.is_packed(array._layout) else array.copy())
 
     arrays = list(map(converted, op.inputs, given))
     chosen = [x.dtype for x in arrays if x is not None and x.dtype in FLOATS and not x.weak_type]

@@ -34,6 +34,7 @@ _RULES: dict[str, Callable[..., tuple[Node | None, ...]]] = {
     "absolute": lambda g, y, x: (g * apply("sign", x),),
     "sqrt": lambda g, y, x: (0.5 * g / y,),
     "exp": lambda g, y, x: (g * y,),
+    "exp_of_negative": lambda g, y, x: (g * y,),
     "expm1": lambda g, y, x: (g * apply("exp", x),),
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (1 + x),),
@@ -114,7 +115,7 @@ def _cancels(peak: Node, results: list[Node]) -> bool:
                 move = 0, a + b if node.function == "multiply" else a - b
             case "negative", (shift, growth):
                 move = -shift, growth
-            case "exp", (shift, 0):
+            case "exp" | "exp_of_negative", (shift, 0):
                 move = 0, shift
             case "log", (0, growth):
                 move = growth, 0

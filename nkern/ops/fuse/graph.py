@@ -142,6 +142,12 @@ def _divide(a: Node, b: Node) -> Node:
     return a * (1 / b) if is_statistic and a.width != 1 else a / b
 
 
+def _exp(x: Node) -> Node:
+    """A row less its own maximum can't overflow, which spares a softmax the checks."""
+    is_negative = x.function == "subtract" and x.args[1].function == "max" and x.args[1].args == x.args[:1]
+    return apply("exp_of_negative" if is_negative else "exp", x)
+
+
 def _constant_power(x: Node, exponent: float) -> Node:
     if exponent == 0.5:
         return apply("sqrt", x)
@@ -163,6 +169,7 @@ _REWRITTEN: dict[str, Callable[..., Node]] = {
     "positive": lambda x: x,
     "square": _square,
     "divide": _divide,
+    "exp": _exp,
     "greater": operator.gt,
     "greater_equal": operator.ge,
     "not_equal": lambda a, b: 1 - equal(a, b),

@@ -94,9 +94,12 @@ fn overflows_exp(x: vec4f) -> vec4<bool> {
   return bitcast<vec4i>(x) > vec4i(0x42b17217);
 }
 
+fn np_exp_of_negative(x: vec4f) -> vec4f {
+  return unless_nan(x, exp(at_least_minus(x, 200.0)));
+}
+
 fn np_exp(x: vec4f) -> vec4f {
-  let y = exp(at_least_minus(x, 200.0));
-  return unless_nan(x, picked(overflows_exp(x), special(INFINITY), y));
+  return picked(overflows_exp(x) & !is_nan(x), special(INFINITY), np_exp_of_negative(x));
 }
 
 fn np_expm1(x: vec4f) -> vec4f {

@@ -4,5 +4,5 @@ import numpy as np
 
 
 def __getattr__(name):
-    function = getattr(np, name)
+    function = getattr(np, name.removesuffix("_of_negative"))
     return lambda *tiles: function(*tiles).astype(tiles[0].dtype)
