@@ -3,14 +3,10 @@
 import math
 from collections.abc import Callable
 
-from nkern.core import polynomials as fits
 from nkern.cpu.primitives import maths
 from nkern.cpu.primitives.vector import lanewise
 from nkern.jit import ufuncs as shared
-from nkern.jit.values import F32, F64, I1, I32, I64, Value, call, either
-
-_PI = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21)  # The first two have 20 zero bits to spare.
-_MOST_REDUCED = 2.0**20
+from nkern.jit.values import F32, F64, I1, I32, Value, call, either
 
 
 def _unmerged(instruction: str) -> Callable[[Value, Value], Value]:
@@ -58,14 +54,9 @@ def _sine(name: str, phase: float, x: Value) -> Value:
     """`sin(x + phase * pi)`, which libm calls `name`."""
 
     def reduced() -> Value:
-        wide, shifter = x.cast("fpext", F64), 1.5 * 2**52
-        shifted = wide * (1 / math.pi) + phase + shifter  # Its low bits count the half turns.
-        turns = shifted - shifter - phase
-        r = wide - turns * _PI[0] - turns * _PI[1] - turns * _PI[2]
-        r = (r.bits_as(I64) + (shifted.bits_as(I64) << 63)).bits_as(F64).cast("fptrunc", x.element)
-        return r * (r * r).polynomial(fits.SIN_OVER_X[: fits.SIN_TERMS if x.element == F32 else None])
+        return shared.sine(x, phase, lambda a, b, c: a.intrinsic("fma", b, c))
 
-    is_far = abs(x) > _MOST_REDUCED
+    is_far = abs(x) > shared.SINE_REACH
     any_far = x.new(call(x.builder, f"llvm.vector.reduce.or.v{x.lanes}i1", I1, [is_far.raw]))
     return either(any_far.equals(0), reduced, lambda: is_far.choose(maths.from_libm(name, x), reduced()))
 
