@@ -42,7 +42,7 @@ def _reduction(name: str) -> Callable[..., "Array"]:
         """As NumPy's, over one axis, several or all."""
         return self._operators.reduced(name, self, axis, keepdims)
 
-    reduce.__name__ = name
+    reduce.__name__, reduce.__qualname__ = name, f"Array.{name}"
     return reduce
 
 
@@ -156,6 +156,9 @@ class Array(NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def tolist(self) -> Any:
         return self._fetched().tolist()

@@ -67,6 +67,7 @@ def test_dtypes_mix_as_in_numpy(device):
     x = on(device, [1, 2], BF16)
     assert ((x / 3).dtype, (x + on(device, [1, 2], F16)).dtype, (x * [1, 2]).dtype) == (BF16, F32, BF16)
     assert (nk.asarray([1, 2], device=device) / 4).tolist() == [0.25, 0.5]
+    assert (np.result_type(x, 1), np.shape(x), f"{x[1]:.1f}") == (BF16, (2,), "2.0")
 
 
 @GPUS
@@ -93,7 +94,7 @@ def test_what_has_no_kernel_raises_on_a_gpu(device, expression, message):
 
 @GPUS
 def test_an_array_on_the_host_is_not_moved_for_an_operator(device):
-    for call in (lambda x: x + HOST["x"], lambda x: HOST["x"] * x):
+    for call in (lambda x: x + HOST["x"], lambda x: HOST["x"] * x, lambda x: np.exp(x, out=HOST["x"].copy())):
         with pytest.raises(nk.DeviceError, match=r"nkern\.asarray"):
             call(on(device, HOST["x"]))
 

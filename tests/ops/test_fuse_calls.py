@@ -121,6 +121,7 @@ UNTRACEABLE = [
     (lambda x, n: x + "1", "a str as an operand"),
     (lambda x, n: x * 1j, "a complex as an operand"),
     (lambda x, n: nk.rms_norm(x), "nk.rms_norm"),
+    (lambda x, n: nk.take(x, [0]), "take: table"),
     (lambda x, n: nk.silu(x, out=x), "nk.silu with out"),
     (lambda x, n: nk.elu(x, x), "nk.elu with an array as its parameter"),
     (lambda x, n: x.var(-1, ddof=1), "var with ddof"),

@@ -114,6 +114,9 @@ class Fused:
         trace, count = Trace(_identifier(self.__name__)), len(roles) - len(keywords)
         stand_ins, places = list(roles), dict[int, list[int]]({_ARRAY: [], _NUMBER: []})
         for place, name in self._names(count, keywords).items():
+            if roles[place] in (list, tuple, dict):
+                found = kind_of(roles[place]())
+                raise TypeError(f"{trace.name}: {name} is {found}, expected an array, a number, None, a bool or a str")
             if roles[place] in places:
                 places[roles[place]].append(place)
                 stand_ins[place] = trace.record("array" if roles[place] == _ARRAY else "number", detail=name)
@@ -165,7 +168,7 @@ def _unpickled(code: bytes) -> Fused:
 def _role(argument: Any) -> Any:
     if argument is None or isinstance(argument, bool | np.bool_ | str):
         return argument
-    return _NUMBER if is_number(argument) else _ARRAY
+    return _NUMBER if is_number(argument) else type(argument) if type(argument) in (list, tuple, dict) else _ARRAY
 
 
 def _identifier(name: str) -> str:

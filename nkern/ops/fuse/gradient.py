@@ -24,12 +24,18 @@ def _share_of_peak(g: Node, y: Node, x: Node) -> Node:
     return where(equal(x, y), g / reduced("sum", equal(x, y)), 0)
 
 
+def _shares_of_power(g: Node, y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
+    """Each is flat where the other is 0, though its formula may be NaN there."""
+    d_base, d_exponent = g * exponent * apply("power", base, exponent - 1), g * y * apply("log", base)
+    return where(exponent, d_base, 0), where(base, d_exponent, 0)
+
+
 _RULES: dict[str, Callable[..., tuple[Node | None, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "subtract": lambda g, y, a, b: (g, -g),
     "multiply": lambda g, y, a, b: (g * b, g * a),
     "divide": lambda g, y, a, b: (g / b, -(g / b) * y),
-    "power": lambda g, y, a, b: (where(b, g * b * apply("power", a, b - 1), 0), where(y, g * y * apply("log", a), 0)),
+    "power": _shares_of_power,
     "negative": lambda g, y, x: (-g,),
     "absolute": lambda g, y, x: (g * apply("sign", x),),
     "sqrt": lambda g, y, x: (0.5 * g / y,),

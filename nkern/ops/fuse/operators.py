@@ -14,7 +14,7 @@ from nkern.arrays import adapters, transfer
 from nkern.arrays.array import Array
 from nkern.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, UINT8, DType, DTypeLike
 from nkern.core.scalars import is_number
-from nkern.errors import DTypeError, ShapeError
+from nkern.errors import DeviceError, DTypeError, ShapeError
 from nkern.ops import checks
 from nkern.ops.fuse.expression import COMPARISONS
 from nkern.ops.fuse.function import Fused
@@ -73,8 +73,9 @@ def ufunc(called: np.ufunc, method: str, args: tuple[Any, ...], named: dict[str,
 def function(called: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     name, has_array = _METHODS.get(called), bool(args) and isinstance(args[0], Array)
     try:
-        if called in (np.shape, np.ndim, np.size) and has_array:
-            return called(np.broadcast_to(0, args[0].shape), *args[1:], **named)
+        if called in (np.shape, np.ndim, np.size, np.result_type):
+            blanks = (np.broadcast_to(x.dtype.type(), x.shape) if isinstance(x, Array) else x for x in args)
+            return called(*blanks, **named)
         if name == "where" and len(args) == 3:
             return _elementwise(name, _operands(args))
         bounds = {"min", "max", "a_min", "a_max"} if name == "clip" else set()
@@ -110,10 +111,10 @@ def assign(x: Array, index: Any, value: Any) -> None:
         if index.shape != x.shape or np.shape(value):
             shapes = f"the mask has shape {index.shape} and the value {np.shape(value)}"
             raise ShapeError(f"assignment: {shapes}, expected {x.shape} and (); see np.where")
-        _written(_elementwise("where", _operands((index, value, x))), x, casts=True)
+        _written(_elementwise("where", _operands((index, value, x))), x, is_assignment=True)
     else:
         view = x[index]
-        _written(value if isinstance(value, Array) else _from_host(value, view), view, casts=True)
+        _written(value if isinstance(value, Array) else _from_host(value, view), view, is_assignment=True)
 
 
 def _from_host(value: Any, beside: Array) -> Array:
@@ -121,18 +122,22 @@ def _from_host(value: Any, beside: Array) -> Array:
     return transfer.asarray(value, dtype=dtype)
 
 
-def _written(y: Array, out: Any = None, *, casts: bool = False) -> Any:
-    """`out`, with `y` broadcast to it."""
+def _written(y: Array, out: Any = None, *, is_assignment: bool = False) -> Any:
+    """`out`, with `y` broadcast to it. An assignment also casts in any way, and moves between devices."""
     if out is None:
         return y
     view = transfer.asarray(out)
-    if not (casts or view.dtype in FLOATS or np.can_cast(y.dtype, view.dtype, "same_kind")):
+    if not (is_assignment or view.dtype in FLOATS or np.can_cast(y.dtype, view.dtype, "same_kind")):
         raise DTypeError(f"out is {view.dtype}, expected a dtype that holds the result's {y.dtype}")
     extra = max(y.ndim - view.ndim, 0)
-    if not checks.broadcasts_to(y.shape, (1,) * extra + view.shape):
-        raise ShapeError(f"assignment: the value has shape {y.shape}, expected one that broadcasts to {view.shape}")
+    if not checks.broadis_assignment_to(y.shape, (1,) * extra + view.shape):
+        raise ShapeError(
+            f"assignment: the value has shape {y.shape}, expected one that broadis_assignment to {view.shape}"
+        )
     y = converted(y, BOOL) if view.dtype == BOOL != y.dtype else y
-    y = y if y.device == view.device else transfer.converted(y, view.dtype, view._layout.device)
+    y = transfer.converted(y, view.dtype, view._layout.device) if is_assignment and y.device != view.device else y
+    if y.device != view.device:
+        raise DeviceError(f"out is on {view.device} but the result is on {y.device}; move one with nkern.asarray")
     copy(y._view(np.broadcast_to(y[(0,) * extra]._fake_ndarray(), view.shape)), out=view)
     return out
 

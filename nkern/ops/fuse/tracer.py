@@ -3,8 +3,9 @@
 import inspect
 import linecache
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,27 +35,31 @@ class Trace:
 
     def call(self, function: Callable[..., Any], args: Any, named: Any) -> tuple[tuple[int, ...], bool]:
         """The operations that `function` returns, and whether it does so in a tuple."""
-        returned = function(*args, **named)
+        try:
+            returned = function(*args, **named)
+        except TypeError as error:
+            line = _users_line(reversed([*traceback.walk_tb(error.__traceback__)]))
+            raise TypeError(f"{self.name}: {error}{line}").with_traceback(error.__traceback__) from None
         results = returned if isinstance(returned, tuple) and returned else (returned,)
         for result in results:
-            if not isinstance(result, StandIn) or result._is_number:
-                what = "a number" if isinstance(result, StandIn) else kind_of(result)
+            if not (isinstance(result, StandIn) and result._trace is self) or result._is_number:
+                what = "a number" if getattr(result, "_is_number", False) else kind_of(result)
                 code = getattr(function, "__code__", None)
                 line = _quoted(code.co_filename, code.co_firstlineno) if code else ""
                 raise TypeError(f"{self.name}: the function returns {what}, expected arrays made from its own{line}")
-        return tuple(self._own(result)._place for result in results), isinstance(returned, tuple)
+        return tuple(result._place for result in results), isinstance(returned, tuple)
 
     def record(self, function: str, *args: Any, detail: Any = None) -> "StandIn":
         own = [self._own(arg) for arg in args]
         self.count += bool(args)
         if self.count > MOST_OPERATIONS:
             self.refuse(f"operation {self.count}", f"one function may have {MOST_OPERATIONS}, so call two in turn")
-        places, line = tuple(arg._place for arg in own), _users_line() if args else ""
-        self.operations.append(Operation(function, places, detail, line))
+        line = _users_line(traceback.walk_stack(inspect.currentframe())) if args else ""
+        self.operations.append(Operation(function, tuple(arg._place for arg in own), detail, line))
         return StandIn(self, len(self.operations) - 1, function != "array" and all(arg._is_number for arg in own))
 
     def refuse(self, what: str, advice: str = "help(nkern.fuse) lists what can") -> NoReturn:
-        raise TypeError(f"{self.name}: {what} can't be traced; {advice}{_users_line()}")
+        raise TypeError(f"{what} can't be traced; {advice}")
 
     def _own(self, value: Any) -> "StandIn":
         if isinstance(value, StandIn) and value._trace is self:
@@ -114,7 +119,7 @@ class StandIn(NDArrayOperatorsMixin):
         name, (x, *factors) = op.name.removesuffix("_mul"), arrays
         if name == "gelu":
             if options[0] not in ("none", "tanh"):
-                raise ValueError(f"{op.name}: approximate is {options[0]!r}, expected 'none' or 'tanh'{_users_line()}")
+                raise ValueError(f"{op.name}: approximate is {options[0]!r}, expected 'none' or 'tanh'")
             name, options = "gelu_tanh" if options[0] == "tanh" else "gelu", ()
         if not all(self._trace._own(option)._is_number for option in options):
             self._trace.refuse(f"nk.{op.name} with an array as its parameter", "expected a number")
@@ -154,9 +159,9 @@ class StandIn(NDArrayOperatorsMixin):
         return self
 
 
-def _users_line() -> str:
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """Of the innermost frame in the traced function that is neither NumPy's nor nkern's."""
-    for frame, number in traceback.walk_stack(inspect.currentframe()):
+    for frame, number in frames:
         if frame.f_code is Trace.call.__code__:
             break
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("nkern", "numpy"):
