@@ -6,7 +6,7 @@ import pytest
 import nkern as nk
 from nkern import reference
 from tests.support import libraries
-from tests.support.autograd import TWINNED, gradients, leaves
+from tests.support.autograd import ONE_OF_EACH_KIND, TWINNED, gradients, leaves
 from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F32, F64, as_tuple, assert_close, noise
 from tests.support.fused import differences, expected, gated_arguments, gated_norm
@@ -15,6 +15,12 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 pytestmark = pytest.mark.on("cpu", "cuda")
+SLOW_ON_THE_CPU = pytest.mark.parametrize("target", ["cuda", pytest.param("cpu", marks=pytest.mark.thorough)])
+
+
+def _cases_for(target, thorough):
+    usual = [case for case in TWINNED if case in EVERY_OP and (target == "cuda" or case.op in ONE_OF_EACH_KIND)]
+    return [] if target not in ("cpu", "cuda") else TWINNED if thorough else usual
 
 
 @pytest.fixture
@@ -22,10 +28,8 @@ def put(target, device):
     return libraries.jax(target).make
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.thorough] * (case not in EVERY_OP)) for case in TWINNED], ids=str
-)
-def test_each_op_and_its_gradient(put, case):
+@pytest.mark.listed.with_args(_cases_for)
+def test_each_op_and_its_gradient(target, put, case):
     inputs = case.inputs()
     arrays = {name: put(x) for name, x in inputs.items()}
     wanted = gradients(case.twin(), leaves(case, "cpu", F64), case.options)
@@ -88,6 +92,7 @@ def test_ops_keep_their_place_among_xlas_own(target, put):
     assert_close(np.asarray(jax.jit(lambda x: jax.lax.scan(step, x, length=8)[0])(put(x))), want)
 
 
+@SLOW_ON_THE_CPU
 def test_rope_turns_its_gradient_back(device, put):
     x, tables = noise((2, 3, 2, 8)), nk.rope_tables(3, 8, device=device)
     found = jax.jit(jax.grad(lambda x: (nk.rope(x, *tables) ** 2).sum()))(put(x))
@@ -95,12 +100,14 @@ def test_rope_turns_its_gradient_back(device, put):
 
 
 @pytest.mark.parametrize("compiled", [jax.jit, lambda function: function], ids=["jit", "eager"])
+@SLOW_ON_THE_CPU
 def test_a_gradient_through_a_quantised_weight(device, put, compiled):
     x, weight = noise((3, 200)), nk.quantize_int8(nk.asarray(noise((200, 200), seed=1), device=device))
     found = compiled(jax.grad(lambda x: nk.linear(x, weight).sum()))(put(x))
     assert_close(np.asarray(found), np.ones((3, 200)) @ nk.to_numpy(nk.dequantize(weight)).astype(F64))
 
 
+@SLOW_ON_THE_CPU
 def test_packed_sequences(put):
     q, seqs = noise((5, 2, 8)), nk.Sequences([2, 3])
     found = jax.jit(lambda q: nk.attention(q, q, q, causal=True, seqs=seqs))(put(q))

@@ -5,7 +5,7 @@ import pytest
 
 import nkern as nk
 from tests.support.checking import BF16, F16, F32, F64, assert_close, noise, on
-from tests.support.fused import QUICK_TO_COMPILE
+from tests.support.fused import QUICK_TO_COMPILE, listed
 
 HOST = {
     "x": noise((3, 5)),
@@ -26,12 +26,18 @@ EXPRESSIONS = """
     x.astype("float16"); x.astype(bool); x.astype("int32"); (x > 0).astype("float32"); x.copy()
     ids != -100; ids > 6; ids == ids[2]; ids != 2**40; ids[:2] == ids[:2].astype("int32")
 """
-LISTED = [each.strip() for line in EXPRESSIONS.strip().splitlines() for each in line.split(";")]
+STATEMENTS = """
+    x += y; x *= 2; x /= v; x **= 2; x[1] = 7; x[:, ::2] = y[:, :1]; x[...] = v[None, None]; x[0, 0] = y[1, 1]
+    x[1:] = x[:-1]; x[0] = [1, 2, 3, 4, 5]; x[:] = np.arange(5); x[x < 0] = 0; x[1:] -= x[:-1]; h += x; ids[:2] = 2**50
+    np.add(v, 1, out=x); x[0] = v > 0
+"""
 USUAL = ("x / y", "x > y", "x.sum(-1)")
 GPUS = pytest.mark.on("webgpu", "cuda")
 
 
-@pytest.mark.listed.with_args(lambda target, thorough: LISTED if thorough or target in ("webgpu", "cuda") else USUAL)
+@pytest.mark.listed.with_args(
+    lambda target, thorough: listed(EXPRESSIONS) if thorough or target in ("webgpu", "cuda") else USUAL
+)
 def test_an_expression_is_numpys(target, device, case):
     got = eval(case, {"np": np} | {name: nk.asarray(x, device=device) for name, x in HOST.items()})
     with np.errstate(all="ignore"):
@@ -45,17 +51,12 @@ def test_an_expression_is_numpys(target, device, case):
 
 
 @QUICK_TO_COMPILE
-@pytest.mark.parametrize(
-    "statement",
-    """x += y; x *= 2; x /= v; x **= 2; x[1] = 7; x[:, ::2] = y[:, :1]; x[...] = v[None, None]; x[0, 0] = y[1, 1]
-    x[1:] = x[:-1]; x[0] = [1, 2, 3, 4, 5]; x[:] = np.arange(5); x[x < 0] = 0; x[1:] -= x[:-1]; h += x; ids[:2] = 2**50
-    np.add(v, 1, out=x); x[0] = v > 0; m = x > 0, m[0] = 3, m &= y > 0, x[m] = 1""".replace("\n", ";").split(";"),
-)
+@pytest.mark.parametrize("statement", [*listed(STATEMENTS), "m = x > 0; m[0] = 3; m &= y > 0; x[m] = 1"])
 def test_a_statement_is_numpys(device, statement):
     ours = {name: nk.asarray(x.copy(), device=device) for name, x in HOST.items()}
     theirs, held = {name: x.copy() for name, x in HOST.items()}, dict(ours)
     for scope in (ours, theirs):
-        exec(statement.strip().replace(", ", "; ") if "&=" in statement else statement.strip(), {"np": np}, scope)
+        exec(statement, {"np": np}, scope)
     assert any(not np.array_equal(theirs[name], x) for name, x in HOST.items())
     for name, array in held.items():
         assert ours[name] is array
@@ -67,7 +68,7 @@ def test_dtypes_mix_as_in_numpy(device):
     x = on(device, [1, 2], BF16)
     assert ((x / 3).dtype, (x + on(device, [1, 2], F16)).dtype, (x * [1, 2]).dtype) == (BF16, F32, BF16)
     assert (nk.asarray([1, 2], device=device) / 4).tolist() == [0.25, 0.5]
-    assert (np.result_type(x, 1), np.shape(x), f"{x[1]:.1f}") == (BF16, (2,), "2.0")
+    assert (np.result_type(x), np.shape(x), f"{x[1]:.1f}") == (BF16, (2,), "2.0")
 
 
 @GPUS

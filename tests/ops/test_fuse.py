@@ -27,7 +27,7 @@ from tests.support.fused import (
     softmax,
 )
 
-_DRAWN = {"cpu": (2, 60), "webgpu": (16, 300), "cuda": (12, 60), "simulator": (2, 30)}
+_DRAWN = {"cpu": (1, 60), "webgpu": (8, 300), "cuda": (8, 60), "simulator": (0, 30)}
 """How many, by default and with --thorough."""
 EVERY_TARGET = ("cpu", "webgpu", "cuda")
 
@@ -67,29 +67,26 @@ def test_float64_keeps_its_precision(device):
     check(gated_norm, gated_arguments(dtype=F64), device)
 
 
-@pytest.mark.parametrize(
-    ("target", "shape"),
-    [
-        pytest.param(target, shape, marks=[pytest.mark.thorough] * (target != "cuda" and (target, place) not in usual))
-        for usual in [(("cpu", 4), ("webgpu", 0), ("webgpu", 4))]
-        for target in EVERY_TARGET
-        for place, shape in enumerate([(700, 24), (70, 4096), (5, 20000), (3, 50257), (2, 300_000)])
-    ],
-    ids=str,
-)
-def test_rows_of_every_width(device, shape):
-    x, grad, weight, _ = gated_arguments(shape)
+def _widths(target, thorough):
+    shapes = [(700, 24), (70, 4096), (5, 20000), (3, 50257), (2, 300_000)]
+    if target == "cuda" or (thorough and target != "simulator"):
+        return shapes
+    return shapes[2:3] if target == "webgpu" else []
+
+
+@pytest.mark.listed.with_args(_widths)
+def test_rows_of_every_width(target, device, case):
+    x, grad, weight, _ = gated_arguments(case)
     on_x, on_grad, on_weight = placed((x, grad, weight), device)
     assert_close(softmax(on_x), y := reference.softmax(x))
     found = layer_norm.bwd(on_grad, on_x, on_weight, on_weight)
     for got, want in zip(found, reference.layer_norm_bwd(grad, x, weight, weight), strict=True):
         assert_close(got, want)
-    if device != "cpu":
-        assert_close(softmax.bwd(on_grad, on_x), reference.softmax_bwd(grad, y))
-        d_x, d_weight = scaled_sum.bwd(on_grad, on_x, on_weight, 2.0)
-        assert_close(d_x, grad)
-        assert_close(d_weight, 2 * grad.astype(F64).sum(0))
-        assert_close(nk.fuse(lambda x: np.sin(x).min(-1))(on_x), np.sin(x.astype(F64)).min(-1))
+    assert_close(softmax.bwd(on_grad, on_x), reference.softmax_bwd(grad, y))
+    d_x, d_weight = scaled_sum.bwd(on_grad, on_x, on_weight, 2.0)
+    assert_close(d_x, grad)
+    assert_close(d_weight, 2 * grad.astype(F64).sum(0))
+    assert_close(nk.fuse(lambda x: np.sin(x).min(-1))(on_x), np.sin(x.astype(F64)).min(-1))
 
 
 SHAPES = {

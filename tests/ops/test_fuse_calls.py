@@ -14,8 +14,6 @@ from tests.support import children
 from tests.support.checking import F16, F64, assert_close, noise
 from tests.support.fused import expected, gated_arguments, gated_norm, scaled_sum
 
-pytestmark = pytest.mark.quick
-
 X, Y = noise((3, 200)), noise((3, 200), seed=1)
 
 
@@ -54,6 +52,11 @@ def test_it_is_traced_once_and_new_numbers_and_rows_compile_nothing(monkeypatch)
     assert (len(calls), len(plans), compiler.compiled.cache_info().misses) == (1, 0, compiled)
 
 
+def test_functions_of_one_name_and_their_closures_never_mix():
+    forms = [nk.fuse(lambda x, f=f, n=n: f(x, n)) for f, n in [(np.add, 2), (np.multiply, 2), (np.multiply, 3)]]
+    assert [form(np.full(8, 5.0, np.float32))[0] for form in forms] == [7, 10, 15]
+
+
 def same_names(order):
     import numpy as np
 
@@ -66,7 +69,8 @@ def same_names(order):
     return [forms[place](np.full(8, 5.0, np.float32))[0].item() for place in order]
 
 
-def test_functions_of_one_name_never_mix_on_disk(tmp_path):
+@pytest.mark.thorough
+def test_nor_do_they_on_disk(tmp_path):
     assert children.run(same_names, [0], NKERN_CACHE_DIR=tmp_path) == [7]
     assert children.run(same_names, [1, 2, 0], NKERN_CACHE_DIR=tmp_path) == [10, 15, 7]
     assert len(list((tmp_path / "cpu").iterdir())) == 2

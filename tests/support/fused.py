@@ -65,12 +65,16 @@ _REDUCTIONS = "B + A.sum(**LAST) / 16; B - np.mean(A, **LAST); B / (1 + A.var(**
 _ENDS = "A; A; A; A, B; A.sum(-1); A.min(-1) + np.max(A, axis=-1); A, B.mean(**LAST); A.var(-1), B"
 
 
+def listed(text):
+    return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
+
+
 def drawn(seed):
     """A function's text, the function, and its arguments. Each form is well conditioned on its operands."""
     rng = random.Random(seed)
 
     def filled(forms):
-        form = rng.choice([each.strip() for line in forms.strip().splitlines() for each in line.split(";")])
+        form = rng.choice(listed(forms))
         return form.replace("LAST", "#").replace("A", names[-1]).replace("B", rng.choice(names)).replace("#", "LAST")
 
     names, lines = ["w", "y", "x"], []

@@ -14,7 +14,7 @@ from nkern.arrays import adapters, transfer
 from nkern.arrays.array import Array
 from nkern.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, UINT8, DType, DTypeLike
 from nkern.core.scalars import is_number
-from nkern.errors import DeviceError, DTypeError, ShapeError
+from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost
 from nkern.ops import checks
 from nkern.ops.fuse.expression import COMPARISONS
 from nkern.ops.fuse.function import Fused
@@ -74,7 +74,7 @@ def function(called: Callable[..., Any], args: tuple[Any, ...], named: dict[str,
     name, has_array = _METHODS.get(called), bool(args) and isinstance(args[0], Array)
     try:
         if called in (np.shape, np.ndim, np.size, np.result_type):
-            blanks = (np.broadcast_to(x.dtype.type(), x.shape) if isinstance(x, Array) else x for x in args)
+            blanks = (np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Array) else x for x in args)
             return called(*blanks, **named)
         if name == "where" and len(args) == 3:
             return _elementwise(name, _operands(args))
@@ -107,19 +107,16 @@ def converted(x: Array, dtype: DTypeLike) -> Array:
 
 
 def assign(x: Array, index: Any, value: Any) -> None:
+    if adapters.is_tracked(value):
+        raise gradient_lost("assignment: the value")
     if isinstance(index, Array) and index.dtype == BOOL:
         if index.shape != x.shape or np.shape(value):
             shapes = f"the mask has shape {index.shape} and the value {np.shape(value)}"
             raise ShapeError(f"assignment: {shapes}, expected {x.shape} and (); see np.where")
         _written(_elementwise("where", _operands((index, value, x))), x, is_assignment=True)
     else:
-        view = x[index]
-        _written(value if isinstance(value, Array) else _from_host(value, view), view, is_assignment=True)
-
-
-def _from_host(value: Any, beside: Array) -> Array:
-    dtype = None if adapters.is_array(value) or beside.dtype == BOOL else beside.dtype
-    return transfer.asarray(value, dtype=dtype)
+        y = transfer.asarray(value if adapters.is_array(value) else np.array(value, x.dtype))
+        _written(y, x[index], is_assignment=True)
 
 
 def _written(y: Array, out: Any = None, *, is_assignment: bool = False) -> Any:
@@ -130,10 +127,8 @@ def _written(y: Array, out: Any = None, *, is_assignment: bool = False) -> Any:
     if not (is_assignment or view.dtype in FLOATS or np.can_cast(y.dtype, view.dtype, "same_kind")):
         raise DTypeError(f"out is {view.dtype}, expected a dtype that holds the result's {y.dtype}")
     extra = max(y.ndim - view.ndim, 0)
-    if not checks.broadis_assignment_to(y.shape, (1,) * extra + view.shape):
-        raise ShapeError(
-            f"assignment: the value has shape {y.shape}, expected one that broadis_assignment to {view.shape}"
-        )
+    if not checks.broadcasts_to(y.shape, (1,) * extra + view.shape):
+        raise ShapeError(f"assignment: the value has shape {y.shape}, expected one that broadcasts to {view.shape}")
     y = converted(y, BOOL) if view.dtype == BOOL != y.dtype else y
     y = transfer.converted(y, view.dtype, view._layout.device) if is_assignment and y.device != view.device else y
     if y.device != view.device:
@@ -154,7 +149,7 @@ def _operands(args: tuple[Any, ...]) -> list[Any]:
             first = next(each for each in args if isinstance(each, Array))
             return transfer.asarray(x, dtype=FLOAT64 if first.dtype == FLOAT64 else None, device=first.device)
         if adapters.is_tracked(x):
-            raise DTypeError("an operand requires grad, which an nkern.Array would lose; use .detach()")
+            raise gradient_lost("an nkern.Array's operand")
         return float(x) if is_number(x) else transfer.asarray(x)
 
     return [operand(x) for x in args]

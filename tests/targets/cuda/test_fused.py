@@ -22,12 +22,10 @@ def listings(call, shape, dtype, capability=90):
     return compiled(SimpleNamespace(inputs=lambda: inputs, run=lambda arrays: call(**arrays)), capability)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "call",
-    [
-        lambda x, row, labels: gated_norm.bwd(x, x, x, row, 1e-6),
-        pytest.param(lambda x, row, labels: softmax(x), marks=pytest.mark.thorough),
-    ],
+    [lambda x, row, labels: gated_norm.bwd(x, x, x, row, 1e-6), lambda x, row, labels: softmax(x)],
     ids=["gated_norm_bwd", "softmax"],
 )
 def test_rows_stay_in_registers_and_move_sixteen_bytes_at_a_time(call):
