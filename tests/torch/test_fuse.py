@@ -64,6 +64,12 @@ def test_it_compiles_by_itself_and_exports(device):
     assert torch.export.export(Layer(), (x,)).module()(x).tolist() == [5] * 8
 
 
+def test_out_runs_between_compiled_graphs(device):
+    fresh, x = nk.fuse(scaled_sum.__wrapped__), torch.ones(8, device=device)
+    call = torch.compile(lambda x, out: fresh(x + 1, x, 2.0, out=out) * 2, backend="eager")
+    assert call(x, out := torch.empty_like(x)).tolist() == [8] * 8 and out.tolist() == [4] * 8
+
+
 def test_out_would_lose_the_gradient(device):
     x = tensor(np.ones(8, "float32"), device)
     with pytest.raises(RuntimeError, match="scaled_sum: x requires grad"):

@@ -48,7 +48,8 @@ def tiling(task: RowTask, tuning: Tuning) -> Tiling:
         threads_per_row = min(ceil_power(ceil_div(count, tuning.row_quads)), _ACROSS_THREADS)
         quads = min(ceil_div(count, threads_per_row), _RAGGED_QUADS)
         return Tiling(threads_per_row, quads, ceil_div(count, threads_per_row * quads), across=True)
-    light = _tiles(task) == 1 and task.present[0].dtype.itemsize == 2
+    # With two passes, a thread that holds more has fewer others to wait for.
+    light = _tiles(task) <= (2 if task.formula and task.passes > 1 else 1) and task.present[0].dtype.itemsize == 2
     usual = tuning.light_row_quads if light else tuning.row_quads
     threads_per_row = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_THREADS)), MOST_THREADS)
     quads = ceil_div(count, threads_per_row)
