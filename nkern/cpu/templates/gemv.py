@@ -8,7 +8,7 @@ from nkern.cpu.params.matmul import Block, RegisterTile, Run, Stored, Sweep, Wid
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.primitives.codes import spread, values_at, weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
-from nkern.cpu.primitives.memory import LINE_BYTES, fetch, store
+from nkern.cpu.primitives.memory import LINE_BYTES, fetch_near, store
 from nkern.cpu.primitives.registers import add_outer, lane_sums
 from nkern.cpu.primitives.vector import INLINE, fma, static_map, static_reduce
 from nkern.cpu.templates.dequant import decoded, fetch_at
@@ -47,7 +47,7 @@ def _fetch_ahead(part: Line, n: int, k: int, width: int, step: int, packed: bool
     """A step's share of the tile that starts at row `n`. Memory is fastest when it is asked for in order."""
     if packed:
         for offset in range(0, (width * step - 1 >> part.shift) * part.step + 1, LINE_BYTES):
-            fetch(part.address + n * part.pitch + (width * k >> part.shift) * part.step + offset)
+            fetch_near(part.address + n * part.pitch + (width * k >> part.shift) * part.step + offset)
     else:
         for i in range(width):
             fetch_at(part, n + i, k)
