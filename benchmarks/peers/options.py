@@ -15,6 +15,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def shape(text: str) -> tuple[int, ...]:
+    if text.count("x") != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape like 11008x4096")
+    return tuple(map(positive, text.split("x")))
+
+
 def workloads(pattern: str) -> list[str]:
     """By a name, a pattern or a family."""
     if pattern in WORKLOADS:

@@ -27,6 +27,7 @@ SMALL = {
     "row_counts": "--device cpu --peers eager --ops softmax --dtype float32 --widths 200 --rows 3",
     "calls": "--device cpu --ops softmax silu_mul",
     "fuse": "--device webgpu --ops softmax_bwd --work kernels --rows 3 --width 200",
+    "ggml": "--device cpu --formats q5_0 --rows 1 --shapes 20x608",
     "losses": "--device cpu --peers eager --rows 3 --classes 200 --depth 200",
     "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
     "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",

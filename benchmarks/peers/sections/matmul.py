@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.peers import libraries
-from benchmarks.peers.options import DTYPES, positive
+from benchmarks.peers.options import DTYPES, positive, shape
 from benchmarks.peers.report import Chart, Results, Table, grid, ratio, speed_up
 from benchmarks.peers.sections.bandwidth import share
 from benchmarks.peers.timers import timer_for
@@ -60,14 +60,8 @@ class Case(NamedTuple):
 def add_options(add: Callable[..., object]) -> None:
     add("--formats", nargs="+", choices=_FORMATS, help="fused is dense, with a bias, GELU and a residual")
     add("--rows", nargs="+", type=positive, help="of x")
-    add("--shapes", nargs="+", type=_shape, metavar="NxK", help="of the weight")
+    add("--shapes", nargs="+", type=shape, metavar="NxK", help="of the weight")
     add("--x-dtype", choices=DTYPES, help="for fused and quantised (default: bfloat16 on CUDA, otherwise float16)")
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    if text.count("x") != 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape like 11008x4096")
-    return tuple(map(positive, text.split("x")))
 
 
 def cases(options: argparse.Namespace) -> list[Case]:
@@ -77,7 +71,7 @@ def cases(options: argparse.Namespace) -> list[Case]:
     for form in options.formats or dict.fromkeys(line[0] for line in _USUAL[device]):
         for _, rows, shapes in [line for line in _USUAL[device] if line[0] == form] or [(form, (1, 256), _SHAPES[:2])]:
             sizes = itertools.product(options.shapes or shapes, options.rows or rows)
-            found += [Case(device, form, form if form in DTYPES else x_dtype, count, *shape) for shape, count in sizes]
+            found += [Case(device, form, form if form in DTYPES else x_dtype, count, *size) for size, count in sizes]
     return sorted(dict.fromkeys(found), key=lambda case: (case.n * case.k, case.n))
 
 
