@@ -21,3 +21,6 @@ class SampleTask(Task):
     temperature: float
     """0, or one whose reciprocal is a normal number in that dtype."""
     top_p: float
+    top_k: int
+    """Less than the vocabulary, or 0 to keep all of it."""
+    min_p: float

@@ -72,15 +72,21 @@ def time_mix_v7(
     return _scan(step, state, seqs, r, k, v, log_decay, a, b)
 
 
-def sample(logits: Array, uniform: Array, *, temperature: float = 1.0, top_p: float = 1.0) -> Array:
+def sample(
+    logits: Array, uniform: Array, *, temperature: float = 1.0, top_p: float = 1.0, top_k: int | None = None,
+    min_p: float = 0.0,
+) -> Array:  # fmt: skip
     def draw(row: Array, number: float) -> int:
         row = np.where(np.isnan(row), -np.inf, row)
         if temperature == 0 or np.isinf(row.max()):
             return int(row.argmax())
         masses = np.exp((row - row.max()) / temperature)
+        if top_k:
+            masses = masses * (row >= np.sort(row)[-top_k:][0])
         if top_p < 1:
             ordered = np.sort(masses)[::-1]
             masses = masses * (masses >= ordered[(ordered.cumsum() >= top_p * ordered.cumsum()[-1]).argmax()])
+        masses = masses * (masses >= min_p)
         kept, running = masses.nonzero()[0], masses[masses > 0].cumsum()
         return kept[min(np.searchsorted(running, number * running[-1], "right"), len(kept) - 1)]
 

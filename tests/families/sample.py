@@ -44,14 +44,15 @@ class Sample(Case):
         return (np.round(rng.normal(0, 3, self.shape) * 1024) / 1024).astype(self.dtype)
 
 
-def _allowed(row, number, temperature, top_p):
+def _allowed(row, number, temperature, top_p, top_k=None, min_p=0):
     """The reference's token, and those that sums a few roundings away would choose."""
     masses = np.exp((row - row.max()) / temperature)
+    masses *= masses >= np.sort(masses)[-(top_k or len(row)) :][0]
     ordered = np.sort(masses)[::-1]
     first, last = np.searchsorted(ordered.cumsum() / masses.sum(), [top_p - _DOUBT, top_p + _DOUBT])
     tokens = set()
     for least in np.unique(ordered[first : last + 1]) if top_p < 1 else [0]:
-        kept = np.flatnonzero(masses >= least)
+        kept = np.flatnonzero(masses >= max(least, min_p, 1e-300))
         running = masses[kept].cumsum()
         low, high = np.searchsorted(running / running[-1], [number - _DOUBT, number + _DOUBT])
         tokens.update(kept[low : high + 1].tolist())
@@ -63,6 +64,7 @@ _SETTINGS = [
     {"temperature": temperature, "top_p": top_p}
     for temperature, top_p in [(0, 0.5), (1, 1), (0.7, 0.9), (1, 0), (1.5, 0.3), (4, 0.999)]
 ]
+_CUTS = [{"top_k": 40, "temperature": 3}, {"min_p": 0.1}, {"top_k": 9, "top_p": 0.8, "min_p": 0.05, "temperature": 2}]
 _BATCHES = [(9, 1000), (3, 4, 1), (3, 4, 1000), (1000,)]
 _VIEWS = [ragged, flipped, transposed]
 
@@ -73,11 +75,13 @@ CASES = [
     *(Sample(shape, **setting) for shape, setting in zip(cycle(_SHAPES), _SETTINGS)),
     *(Sample(shape, F32, layout, top_p=0.9) for shape, layout in zip(_BATCHES, cycle(_VIEWS))),
     *(Sample((50, 1001), dtype, top_p=0.9) for dtype in (F16, BF16, F64)),
+    *(Sample((50, 1000), **cuts) for cuts in _CUTS),
 ]
 
 LARGE = [
     *(Sample(shape, **setting) for shape, setting in product(_SHAPES, _SETTINGS)),
     *(Sample(shape, F32, layout, top_p=0.9) for shape, layout in product(_BATCHES, _VIEWS)),
+    *(Sample((8, 50257), dtype, **cuts) for dtype, cuts in product((F32, F16, BF16, F64), _CUTS)),
 ]
 
-TINY = [Sample((1, 37), temperature=temperature, top_p=0.9) for temperature in (0, 0.7)]
+TINY = [Sample((1, 37), temperature=temperature, top_p=0.9, top_k=5, min_p=0.01) for temperature in (0, 0.7)]

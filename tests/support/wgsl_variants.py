@@ -56,7 +56,8 @@ def _calls():
         yield from (partial(OPS["quantize_nf4"].run, weight, (size,), None) for size in (7, 64))
     for dtype, width in product(_FLOATS, (7, 256, 4096, 50257)):
         arrays = _blank((3, width), dtype), _blank((3,), F32)
-        yield from (partial(nk.sample, *arrays, **options) for options in ({}, {"temperature": 0}, {"top_p": 0.9}))
+        for options in ({}, {"temperature": 0}, {"top_p": 0.9, "top_k": 2}):
+            yield partial(nk.sample, *arrays, **options)
     yield from _fused()
 
 

@@ -14,8 +14,9 @@ from nkern.cpu.primitives.vector import INLINE, clamp_max, clamp_min, filled, la
 
 @njit(**INLINE)
 def sample(
-    chunk: int, grid: Grid, logits: Line, uniform: Line, tokens: Line, scratch: Line, coldness: Vector, top_p: Vector
-) -> None:
+    chunk: int, grid: Grid, logits: Line, uniform: Line, tokens: Line, scratch: Line, coldness: Vector, top_p: Vector,
+    top_k: int, min_p: Vector,
+) -> None:  # fmt: skip
     """`coldness` is the reciprocal of the temperature, or 0 to take the greatest logit."""
     masses = own(scratch, chunk)
     for number in range(chunk * grid.share, min((chunk + 1) * grid.share, grid.rows)):
@@ -28,8 +29,13 @@ def sample(
         else:
             for j in _columns(grid):
                 store(masses, j, exp((_logits(row, j) - peak) * coldness))
+            if top_k:
+                _keep_from(grid, masses, _least_kept(grid, masses, float(top_k), filled(top_p, 1.0)))
+            floor = min_p
             if lane_max(top_p) < 1:
-                _keep_likeliest(grid, masses, top_p)
+                goal = lane_max(top_p) * _total(grid, masses)
+                floor = clamp_min(floor, _least_kept(grid, masses, goal, filled(top_p, 0.0)))
+            _keep_from(grid, masses, floor)
             token = _draw(grid, masses, reals_at(entry(uniform, number, 0).address, peak)[0])
         reals_at(entry(tokens, number, 0).address, np.int32(0))[0] = token
 
@@ -66,9 +72,12 @@ def _total(grid: Grid, masses: Line) -> float:
 
 
 @njit(**INLINE)
-def _keep_likeliest(grid: Grid, masses: Line, top_p: Vector) -> None:
-    """Bisect for the least mass that is kept. Each bound moves on to a mass that occurs, so a few passes are enough."""
-    goal, zeros = lane_max(top_p) * _total(grid, masses), filled(top_p, 0.0)
+def _least_kept(grid: Grid, masses: Line, goal: float, least_weight: Vector) -> Vector:
+    """The greatest mass such that those from it up weigh `goal`. With a `least_weight` of 1 that counts them.
+
+    Each bound of the bisection moves on to a mass that occurs, so a few passes are enough.
+    """
+    zeros = filled(least_weight, 0.0)
     low, high = zeros, zeros + 1
     while lane_max(high - low) > 0:
         middle = (low + high) * 0.5
@@ -76,15 +85,20 @@ def _keep_likeliest(grid: Grid, masses: Line, top_p: Vector) -> None:
         kept, below, above = 0.0, low, high
         for j in _columns(grid):
             mass = load(masses, j)
-            kept += lane_sum(where(mass < middle, 0.0, mass))
+            kept += lane_sum(where(mass < middle, 0.0, clamp_min(mass, least_weight)))
             below = clamp_min(below, where(mass < middle, mass, low))
             above = clamp_max(above, where(mass < middle, high, mass))
         if kept >= goal:
             low = filled(zeros, -lane_max(-above))
         else:
             high = filled(zeros, lane_max(below))
+    return low
+
+
+@njit(**INLINE)
+def _keep_from(grid: Grid, masses: Line, floor: Vector) -> None:
     for j in _columns(grid):
-        store(masses, j, where(load(masses, j) < low, 0.0, load(masses, j)))
+        store(masses, j, where(load(masses, j) < floor, 0.0, load(masses, j)))
 
 
 @njit(**INLINE)

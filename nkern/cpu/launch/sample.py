@@ -26,5 +26,7 @@ def prepare(plan: Plan, sampling: SampleTask) -> None:
         operands.scratch(replace(masses, strides=(masses.strides[0], 0, real.itemsize)), lanes),
         Real(sampling.temperature and 1 / sampling.temperature, real),
         Real(sampling.top_p, real),
+        sampling.top_k,
+        Real(sampling.min_p, real),
     )
     launch(plan, "kernels.sample.sample", tree, lanes, chunks)

@@ -34,22 +34,29 @@ from nkern.cuda.primitives.tile import (
 
 @cuda.jit(device=True, forceinline=True)
 def sample(
-    draw: Draw, uniform: Matrix, tokens: Matrix, sharpness: Tile, top_p: Tile, mass_bits: int, token_bits: int
-) -> None:
-    """`sharpness` is the reciprocal of the temperature, and infinite at 0. With no `mass_bits` every token is kept."""
+    draw: Draw, uniform: Matrix, tokens: Matrix, sharpness: Tile, cuts: Any, searches: Any, mass_bits: int,
+    token_bits: int,
+) -> None:  # fmt: skip
+    """`sharpness` is the reciprocal of the temperature, and infinite at 0.
+
+    `searches` is a range of the two that find a floor for the masses: 0 counts `top_k` tokens, and 1 weighs `top_p`.
+    """
+    top_k, top_p, min_p = cuts
     peak = _peak(draw, filled(top_p, -math.inf))
     greedy = (abs(peak) == math.inf) | (sharpness == math.inf)
-    shape, vocabulary, digits = (peak, sharpness, greedy), draw.logits.columns, constants(draw.digits)
-    least, token, floor = 0, 0, filled(peak, 0.0)
-    if mass_bits:
-        wanted = top_p * _masses(draw, shape, floor, 0, vocabulary, as_tile(vocabulary))
+    zero, vocabulary, digits = filled(peak, 0.0), draw.logits.columns, constants(draw.digits)
+    shape, token, floor = (peak, sharpness, greedy, zero), 0, zero
+    for search in range(searches[0], searches[1] if mass_bits else 0):
+        wanted, weighed, least = top_k, (peak, sharpness, greedy, filled(peak, 1.0)), 0
+        if search:
+            wanted, weighed = top_p * _masses(draw, shape, floor, 0, vocabulary, as_tile(vocabulary)), shape
         for bits in range(mass_bits, 0, -DIGIT_BITS):
             shift = max(bits - DIGIT_BITS, 0)
-            masses = _masses(
-                draw, shape, from_bits(least + (digits << shift), peak), 0, vocabulary, as_tile(vocabulary)
-            )
+            floors = from_bits(least + (digits << shift), peak)
+            masses = _masses(draw, weighed, floors, 0, vocabulary, as_tile(vocabulary))
             least += _count((masses >= wanted) & (masses > 0)) << shift
-        floor = from_bits(as_tile(least), peak)
+        floor = greater(floor, from_bits(as_tile(least), peak))
+    floor = greater(floor, min_p)
     goal = where(greedy, 0.0, load(at(uniform, single(block_index()), single(0))))
     for bits in range(token_bits, 0, -DIGIT_BITS):
         shift = bits - DIGIT_BITS
@@ -77,15 +84,19 @@ def _peak(draw: Draw, peak: Tile) -> Tile:
 
 @cuda.jit(device=True, forceinline=True)
 def _masses(draw: Draw, shape: Any, floors: Tile, start: int, stop: int, ends: Tile) -> Tile:
-    """For each of the floors or the ends: the mass of the tokens from `start` to the end that reach the floor."""
-    peak, sharpness, greedy = shape
+    """For each of the floors or the ends: the mass of the tokens from `start` to the end that reach the floor.
+
+    With a `least_weight` of 1 it is their number.
+    """
+    peak, sharpness, greedy, least_weight = shape
     sums = where(ends < 0, 0.0, filled(floors, 0.0))
     for first in range(start, stop, draw.span):
         columns = placed(draw.columns, first)
         logits = _logits(draw, columns)
         masses = where(logits == peak, filled(peak, 1.0), where(greedy, 0.0, exp((logits - peak) * sharpness)))
         before = below(with_vec(columns.steps, DRAWN_LOGITS), ends - columns.first)
-        sums += reduced(plus, cut(where(before, where(masses >= floors, masses, 0.0), 0.0), 1))
+        weights = where(masses >= floors, greater(masses, least_weight), 0.0)
+        sums += reduced(plus, cut(where(before, weights, 0.0), 1))
     return _across_block(draw, sums, plus)
 
 

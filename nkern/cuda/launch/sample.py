@@ -31,8 +31,10 @@ def prepare(plan: Plan[CudaDevice], sampling: SampleTask) -> None:
     uniform, tokens = (matrix(operand.unsqueezed(), spec, (1, 1)) for operand in (sampling.uniform, sampling.tokens))
     sharpness = Real(1 / sampling.temperature if sampling.temperature else math.inf, dtype)
     # A mass is at most 1, so its two highest bits are 0.
-    mass_bits = 8 * dtype.itemsize - 2 if sampling.temperature and sampling.top_p < 1 else 0
+    mass_bits = 8 * dtype.itemsize - 2 if sampling.temperature else 0
+    cuts = Real(float(sampling.top_k), dtype), Real(sampling.top_p, dtype), Real(sampling.min_p, dtype)
+    searches = 0 if sampling.top_k else 1, 2 if sampling.top_p < 1 else 1
     token_bits = ceil_div((vocabulary - 1).bit_length(), DIGIT_BITS) * DIGIT_BITS
-    tree = draw, uniform, tokens, sharpness, Real(sampling.top_p, dtype), mass_bits, token_bits
+    tree = draw, uniform, tokens, sharpness, cuts, searches, mass_bits, token_bits
     block = Block(threads, shared_bytes=threads // WARP * len(digits) * dtype.itemsize)
     launch(plan, calling("kernels.sample.sample", tree), block, rows)

@@ -33,8 +33,9 @@ fn ranks(x: vec4f) -> vec4u {
   return select(bits | vec4u(0x80000000u), ~bits, bits > vec4u(0x80000000u));
 }
 
-// The greatest rank such that the tokens from it up make `top_p` of the whole. A pass finds a hexadecimal digit.
-fn least_kept() -> u32 {
+// The greatest rank such that the tokens from it up number `top_k`, if it `counts`; or else make `top_p` of those from
+// `lowest` up. A pass finds a hexadecimal digit.
+fn least_kept(lowest: u32, counts: bool) -> u32 {
   var least = 0u;
   var wanted = 0.0;
   for (var digit = 0u; digit != ${digits}u; digit++) {
@@ -45,7 +46,7 @@ fn least_kept() -> u32 {
       for (var j = 0u; j < AHEAD; j++) {
         let rank = ranks(x[j]);
         if (any(rank >= vec4u(least))) {
-          let mass = masses(x[j]);
+          let mass = select(vec4f(), select(masses(x[j]), vec4f(1.0), counts), rank >= vec4u(lowest));
           for (var c = 0u; c < 4u; c++) {
             let candidates = least + (4u * c + COMPONENTS) * unit;
             for (var i = 0u; i < 4u; i++) {
@@ -60,13 +61,13 @@ fn least_kept() -> u32 {
       let totals = group_reduce(above[0], 4u, false);
       above = array(above[1], above[2], above[3], totals);
       if (digit + c == 0u) {
-        wanted = task.top_p * totals.x;
+        wanted = select(task.top_p * totals.x, task.top_k, counts);
       }
       enough += dot(vec4u((totals >= vec4f(wanted)) & (totals > vec4f())), vec4u(1u));
     }
     least += (max(enough, 1u) - 1u) * unit;
   }
-  return least;
+  return max(least, lowest);
 }
 
 fn kept_mass(start: u32, stop: u32, least: u32) -> f32 {
@@ -76,7 +77,8 @@ fn kept_mass(start: u32, stop: u32, least: u32) -> f32 {
     for (var j = 0u; j < AHEAD; j++) {
       let columns = first + 4u * j + COMPONENTS;
       let kept = (columns >= vec4u(start)) & (columns < vec4u(stop)) & (ranks(x[j]) >= vec4u(least));
-      total += select(vec4f(), masses(x[j]), kept);
+      let mass = masses(x[j]);
+      total += select(vec4f(), mass, kept & (mass >= vec4f(task.min_p)));
     }
   }
   return (total.x + total.y) + (total.z + total.w);

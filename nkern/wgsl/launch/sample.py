@@ -35,13 +35,16 @@ def _steps(plan: Plan[WebGpu], sampling: SampleTask) -> Iterator[Step]:
     threads = _FEW_THREADS if logits.shape[1] <= _SMALL_VOCABULARY else MOST_THREADS
     constants = {"threads": threads, "threads_per_row": threads, "ahead": max(tuning.loads_ahead, 4)}
     constants |= {"greedy": not sampling.temperature, "packs_halves": tuning.packs_halves}
-    constants["digits"] = _DIGITS[logits.dtype.name] if sampling.top_p < 1 else 0
+    searches = bool(sampling.top_k), bool(sampling.top_p < 1)
+    constants |= {"digits": _DIGITS[logits.dtype.name], "counts": searches[0], "weighs": searches[1]}
     numbers = {
         "coldness": 1 / (sampling.temperature or 1.0),
         "top_p": sampling.top_p,
+        "top_k": float(sampling.top_k),
+        "min_p": sampling.min_p,
     }
 
-    row_work = logits.shape[1] * (constants["digits"] + _OTHER_PASSES) * work.LOGIT
+    row_work = logits.shape[1] * (constants["digits"] * sum(searches) + _OTHER_PASSES) * work.LOGIT
 
     def fits(piece: MapTask) -> bool:
         is_brief = piece.rows == 1 or piece.rows * row_work <= tuning.most_work

@@ -38,7 +38,14 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   #if not greedy
   // No running sum exceeds a NaN, nor twice the total.
   let number = widen_float32(read_draws(head, 0u));
-  let drawn = draw(least_kept(), select(number.x, 2.0, is_nan(number).x));
+  var least = 0u;
+  #if counts
+  least = least_kept(least, true);
+  #end
+  #if weighs
+  least = least_kept(least, false);
+  #end
+  let drawn = draw(least, select(number.x, 2.0, is_nan(number).x));
   token = select(token, drawn, abs(peak) < HIGHEST);
   #end
   write_tokens(head, low_bits(vec4u(token)));
