@@ -1,6 +1,7 @@
 """All that the benchmarks take from nkern's internals. Unless it says so, each holds from commit f8b40e7 on."""
 
 import contextlib
+import importlib.util
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
@@ -61,6 +62,16 @@ def wgpu_buffer(x: nk.Array) -> tuple[Any, Any]:
 
 def rwkv_model(tensors: Mapping[str, Any], device: str, dtype: str, quantize: str | None) -> Any:
     """`rwkv.load` without a file, which for a large model would take minutes to write."""
-    from nkern.rwkv.model import from_tensors
+    if importlib.util.find_spec("nkern.models") is None:
+        return importlib.import_module("nkern.rwkv.model").from_tensors(tensors, device, dtype, quantize)
+    return model("rwkv", {}, tensors, device, dtype, quantize)
 
-    return from_tensors(tensors, device, dtype, quantize)
+
+def model(
+    kind: str, settings: Mapping[str, Any], tensors: Mapping[str, Any], device: str, dtype: str, quantize: str | None
+) -> Any:
+    """`models.load` likewise. This needs a later commit."""
+    from nkern.models.files.tensors import Given, Source
+    from nkern.models.loading import built
+
+    return built(Source("the seeded model", kind, settings, lambda: Given(tensors)), device, dtype, quantize)

@@ -12,6 +12,7 @@ from nkern.core import display, registry
 DTYPES = ("bfloat16", "float16", "float32")
 """Those that every target has."""
 
+_DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
@@ -66,8 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="default: %(default)s")
     writing = commands.add_parser(
         "generate",
-        help="continue a prompt with an RWKV model",
-        description="Print a prompt, and then an RWKV model's continuation as it is written.",
+        help="continue a prompt, or chat, with a language model",
+        description="Print a prompt, and then a model's continuation as it is written. With no prompt, hold a "
+        "conversation, with a message on each line of the input.",
     )
     _add_generate_arguments(writing)
     return parser
@@ -75,20 +77,34 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_generate_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a .safetensors, .pth or .st file, or OWNER/REPOSITORY/FILE on Hugging Face")
-    add("file", metavar="FILE", nargs="?", help="the file's name, if MODEL is only OWNER/REPOSITORY")
-    add("--prompt", required=True)
+    add(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        default=_DEFAULT_MODEL,
+        help="a transformers folder, a .gguf file, an RWKV checkpoint or a saved model; or OWNER/REPOSITORY or "
+        "OWNER/REPOSITORY/FILE on Hugging Face (default: %(default)s)",
+    )
+    add("file", metavar="FILE", nargs="?", help="a file's name, if MODEL is only OWNER/REPOSITORY")
+    add("--prompt", help="the text to continue, or with --chat the first message")
+    add("--chat", action="store_true", help="hold a conversation by the model's template (default: without --prompt)")
+    add("--system", metavar="TEXT", help="a conversation's system message")
     add(
         "--tokenizer",
-        help="a tokenizer.json, or the RWKV World vocabulary as text or JSON, named like MODEL; or 'bytes', "
-        "the default for a model of 256 tokens",
+        help="another model, a tokenizer.json, or the RWKV World vocabulary as text or JSON, named like MODEL; or "
+        "'bytes' (default: the model's own, or bytes for an RWKV of 256 tokens)",
     )
-    add("--device", default="cpu", help="cpu, cuda, cuda:N or webgpu (default: %(default)s)")
+    add("--device", help="cpu, cuda, cuda:N or webgpu (default: CUDA, or else another GPU, or else the CPU)")
     add("--dtype", choices=DTYPES, help="default: the file's")
-    add("--quantize", choices=("int8", "nf4"), help="for the large matrices of each layer")
+    add("--quantize", choices=("int8", "nf4", "q8_0", "q4_0"), help="for the large matrices of each layer")
     add("--max-new-tokens", type=int, default=200, metavar="N", help="default: %(default)s")
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
+    add("--top-k", type=int, metavar="K", help="draw from so many of the likeliest tokens (default: all)")
     add("--top-p", type=float, default=1.0, help="draw from the likeliest tokens that make up this share (default: 1)")
+    add("--min-p", type=float, default=0.0, help="draw from tokens with this share of the best chance (default: 0)")
+    add("--presence-penalty", type=float, default=0.0, metavar="X", help="taken from a drawn token's logit once")
+    add("--frequency-penalty", type=float, default=0.0, metavar="X", help="taken from it each time that it is drawn")
     add("--seed", type=int, help="default: a new one each time")
-    add("--stop-tokens", type=int, nargs="*", metavar="TOKEN", help="default: the tokenizer's end of text")
-    add("--group-norm-eps", type=float, default=64e-5, metavar="EPS", help="default: %(default)s")
+    add("--stop", action="extend", nargs="+", default=[], metavar="TEXT", help="end before any of these strings")
+    add("--stop-tokens", type=int, nargs="*", metavar="TOKEN", help="default: those that end the model's texts")
+    add("--group-norm-eps", type=float, metavar="EPS", help="for RWKV (default: 64e-5)")

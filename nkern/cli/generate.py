@@ -1,77 +1,129 @@
-"""`nkern generate`: an RWKV model's text, as it is written."""
+"""`nkern generate`: a model's text as it is written, or a conversation with it."""
 
 import argparse
+import contextlib
 import io
 import itertools
-import re
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
-from nkern import rwkv
-from nkern.cli import vocabularies
-from nkern.core import registry
-from nkern.rwkv import checks
-from nkern.rwkv.files import Checkpoint
+import nkern as nk
+from nkern.core import cache, display, registry
+from nkern.models import checks, loading
+from nkern.models.files import sources
+from nkern.models.files.hub import Repository
+from nkern.models.files.tensors import Source
+from nkern.models.sampling import Options
+from nkern.models.text import tokenizer as tokenizers
+from nkern.models.text.conversation import Conversation, Writing
 
-_ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)[/:](.+)")
 _BYTE_TOKENS = 256
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Whatever can be refused is refused before the model is fetched or loaded."""
-    device = registry.resolve(arguments.device).name
-    checks.count("--max-new-tokens", arguments.max_new_tokens)
-    checks.number("--temperature", arguments.temperature)
-    checks.number("--top-p", arguments.top_p, 1)
-    named = arguments.tokenizer not in (None, "bytes")
-    vocabulary = vocabularies.read(located(arguments.tokenizer)) if named else vocabularies.of_bytes()
-    prompt = vocabulary.encode(arguments.prompt)
-    ends = [] if vocabulary.end is None else [vocabulary.end]
-    if not prompt and not ends:
-        raise ValueError("--prompt is empty, expected some text, as this vocabulary has no token to start from")
+    """Whatever can be refused is refused before the weights are fetched or loaded."""
+    device = _fastest_device() if arguments.device is None else registry.resolve(arguments.device).name
+    flags = {name: "--" + name.replace("_", "-") for name in Options._fields}
+    options = Options(*(getattr(arguments, name) for name in flags)).checked(flags)._asdict()
+    options["max_new_tokens"] = checks.count("--max-new-tokens", arguments.max_new_tokens)
+    if "" in arguments.stop:
+        raise ValueError("--stop is empty, expected some text")
+    is_chat = arguments.chat or arguments.prompt is None or arguments.system is not None
+    given = None if arguments.tokenizer is None else _named_tokenizer(arguments.tokenizer)
+    source = _source(arguments)
+    tokenizer = given or _own_tokenizer(source)
+    options["stop_tokens"] = tokenizer.stop_tokens if arguments.stop_tokens is None else arguments.stop_tokens
+    if is_chat:
+        tokenizer.render([{"role": "user", "content": "Hello"}])
+    elif not (prompt := tokenizer.encode(arguments.prompt)):
+        if not (prompt := tokenizer.stop_tokens[:1]):
+            raise ValueError("--prompt is empty, expected some text, as this vocabulary has no token to start from")
 
-    path = located(arguments.model) if arguments.file is None else _fetched(arguments.model, arguments.file)
-    if arguments.tokenizer is None and (size := _vocabulary_size(path)) > _BYTE_TOKENS:
-        raise ValueError(
-            f"{path} has {size} tokens, so it needs --tokenizer: rwkv_vocab_v20230424.txt for a World or G1 model, "
-            "or the model's tokenizer.json"
-        )
-    model = rwkv.load(
-        path, device=device, dtype=arguments.dtype, quantize=arguments.quantize, group_norm_eps=arguments.group_norm_eps
-    )
-    stops = arguments.stop_tokens if arguments.stop_tokens is not None else ends
-    options = arguments.max_new_tokens, arguments.temperature, arguments.top_p, arguments.seed, stops
-    tokens = (token for _, token in model.stream([prompt or ends], *options) if token not in stops)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    model = loading.built(source, device, arguments.dtype, arguments.quantize)
+    if not is_chat:
+        _print(arguments.prompt, Writing(model, tokenizer, prompt, arguments.stop, **options), device)
+        return
+    conversation = Conversation(model, tokenizer, arguments.system, arguments.stop, **options)
+    for message in itertools.chain([arguments.prompt] if arguments.prompt else [], _typed()):
+        _print("", conversation.reply(message), device)
+
+
+def _fastest_device() -> str:
+    """A WebGPU adapter that the CPU emulates is slower than the CPU."""
+    for name in ("cuda", "webgpu"):
+        with contextlib.suppress(nk.DeviceError):
+            if not getattr(device := registry.resolve(name), "is_software", False):
+                return device.name
+    return "cpu"
+
+
+def _source(arguments: argparse.Namespace) -> Source:
+    name = arguments.model if arguments.file is None else Repository(arguments.model).fetch_parts(arguments.file)
+    source = sources.named(name)
+    if arguments.group_norm_eps is None:
+        return source
+    if source.kind != "rwkv":
+        raise ValueError(f"--group-norm-eps is for RWKV, which {source.name} is not")
+    return replace(source, settings={"group_norm_eps": arguments.group_norm_eps})
+
+
+def _named_tokenizer(name: str) -> tokenizers.Tokenizer:
+    return tokenizers.of_bytes() if name == "bytes" else loading.load_tokenizer(name)
+
+
+def _own_tokenizer(source: Source) -> tokenizers.Tokenizer:
+    if tokenizers.is_in(source):
+        return tokenizers.of_source(source)
+    if source.kind != "rwkv":
+        raise ValueError(f"{source.name} has no tokenizer.json and no vocabulary of its own, so it needs --tokenizer")
+    if (size := (source.open().shapes.get("emb.weight") or (0,))[0]) > _BYTE_TOKENS:
+        raise ValueError(
+            f"{source.name} has {size} tokens, so it needs --tokenizer: rwkv_vocab_v20230424.txt for a World or G1 "
+            "model, or the model's tokenizer.json"
+        )
+    return tokenizers.of_bytes()
+
+
+def _typed() -> Iterator[str]:
+    """A message for each line that is not empty."""
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
+        if line.strip():
+            yield line.rstrip("\r\n")
+
+
+def _print(start: str, writing: Writing, device: str) -> None:
+    pieces = iter(writing)
     try:
-        for text in itertools.chain([arguments.prompt], vocabulary.decode(prompt, tokens)):
+        with _showing_compilations():
+            first = next(pieces)
+        print(start, end="")
+        start = ""
+        for text in itertools.chain([first], pieces):
             print(text, end="", flush=True)
     finally:  # An error's message gets a line of its own.
-        print(flush=True)
+        print(start, flush=True)
+    count, times = len(writing.tokens), writing.times
+    rate = f" at {(count - 1) / (times[-1] - times[0]):.1f} tokens a second" if count > 1 else ""
+    print(f"{count} token{'s' * (count != 1)}{rate} on {device}", file=sys.stderr)
 
 
-def located(name: str) -> Path:
-    """A file, or "OWNER/REPOSITORY/FILE" on Hugging Face. A slip in a local path is not taken for the latter."""
-    path, match = Path(name).expanduser(), _ON_THE_HUB.fullmatch(name)
-    if path.exists():
-        return path
-    if not match or Path(path.parts[0]).exists():
-        raise FileNotFoundError(f"{name} does not exist, expected a file, or OWNER/REPOSITORY/FILE on Hugging Face")
-    return _fetched(match[1], match[2])
-
-
-def _fetched(repository: str, file: str) -> Path:
+@contextlib.contextmanager
+def _showing_compilations() -> Iterator[None]:
+    """On a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    counts = itertools.count(1)
+    display.progress("Reading the prompt")
     try:
-        from huggingface_hub import hf_hub_download
-    except ImportError as error:
-        raise ImportError(f"fetching {file} from {repository} needs a package: pip install huggingface_hub") from error
-    try:
-        return Path(hf_hub_download(repository, file))
-    except Exception as error:  # Its errors and those of its HTTP client share no base.
-        reason = " ".join(str(error).split())
-        raise OSError(f"cannot fetch {file} from the Hugging Face repository {repository}: {reason}") from error
-
-
-def _vocabulary_size(path: Path) -> int:
-    return (Checkpoint(str(path)).shapes.get("emb.weight") or (0,))[0]
+        with cache.watched(lambda: display.progress(f"Compiling kernels, which are then kept: {next(counts)} done")):
+            yield
+    finally:
+        display.progress("")

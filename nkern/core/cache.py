@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +18,7 @@ _IMPORT = re.compile(r"^ *from (nkern[\w.]*) import (\([^)]*\)|[^#\n]*)", re.MUL
 
 _room: dict[Path, int] = {}
 """The bytes that this process may add to a folder before it measures that again."""
+_watchers: list[Callable[[], None]] = []
 
 
 def folder() -> Path:
@@ -41,7 +42,19 @@ def load(path: Path) -> bytes | None:
     return code if _digest(path, code) == digest else None
 
 
+@contextlib.contextmanager
+def watched(watcher: Callable[[], None]) -> Iterator[None]:
+    """Call `watcher` for each kernel that is compiled in the block."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
 def save(path: Path, code: bytes) -> None:
+    for watcher in _watchers:
+        watcher()
     stored, draft = _digest(path, code) + code, path.with_suffix(f".{secrets.token_hex(8)}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

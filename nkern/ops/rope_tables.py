@@ -10,7 +10,7 @@ import numpy as np
 from nkern.arrays import transfer
 from nkern.arrays.array import Array
 from nkern.core.scalars import as_float, is_number
-from nkern.errors import kind_of
+from nkern.errors import ShapeError, kind_of
 
 __all__ = ["rope_tables"]
 
@@ -18,12 +18,14 @@ Scaling = Mapping[str, Any]
 
 
 def rope_tables(
-    length: int, dim: int, *, theta: float = 10000.0, scaling: Scaling | None = None, device: str = "cpu"
-) -> tuple[Array, Array]:
+    length: int, dim: int, *, theta: float = 10000.0, scaling: Scaling | None = None, divisors: Any = None,
+    device: str = "cpu",
+) -> tuple[Array, Array]:  # fmt: skip
     """`(cos, sin)` of the angles `t * theta ** (-2 * i / dim)`, as float32 Arrays of (length, dim / 2).
 
     `dim` is the number of channels that turn. `scaling` is a `rope_parameters` dict of transformers, of type
-    "default", "linear", "llama3" or "yarn". Its `rope_theta`, if it has one, takes the place of `theta`.
+    "default", "linear", "llama3" or "yarn". Its `rope_theta`, if it has one, takes the place of `theta`. `divisors` slows
+    each frequency by a factor of its own, as a GGUF file's `rope_freqs.weight` does.
 
     >>> cos, sin = nk.rope_tables(3, 4, scaling={"rope_type": "linear", "factor": 2.0})
     >>> nk.to_numpy(sin)[2].round(3)
@@ -45,9 +47,20 @@ def rope_tables(
     if slowing := _SLOWING[kind]:
         share = np.clip(slowing(frequencies, given), 0, 1)
         frequencies *= 1 - share + share / _setting(given, "factor")
+    if divisors is not None:
+        frequencies /= _checked_divisors(divisors, len(frequencies))
     angles, size = np.outer(np.arange(length), frequencies), _attention_factor(given) if kind == "yarn" else 1
     cos, sin = (transfer.asarray((size * f(angles)).astype(np.float32), device=device) for f in (np.cos, np.sin))
     return cos, sin
+
+
+def _checked_divisors(divisors: Any, pairs: int) -> np.ndarray:
+    found = transfer.to_numpy(transfer.asarray(divisors)).astype(np.float64)
+    if found.shape != (pairs,):
+        raise ShapeError(f"rope_tables: divisors has shape {found.shape}, expected {(pairs,)}, one for each pair")
+    if wrong := found[~(found > 0)].tolist():
+        raise ValueError(f"rope_tables: divisors holds {wrong[0]}, expected numbers above 0")
+    return found
 
 
 def _llama3(frequencies: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`nkern generate`, and its vocabularies."""
 
 import json
+import re
 import sys
 import types
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nkern.cli import main, vocabularies
+from nkern.cli import main
+from nkern.models.text import vocabularies
 from tests.support.rwkv_checkpoints import checkpoint, model_of, saved
 
 TEXT = "naïve 日本語 🙂 the theme"
@@ -102,10 +104,12 @@ def test_the_other_vocabularies_stream_whole_characters(described):
 
 
 def test_the_command_prints_the_models_bytes(model, capsys):
-    flags = ["--max-new-tokens", "30", "--temperature", "0.8", "--top-p", "0.9", "--seed", "3"]
+    flags = ["--device", "cpu", "--max-new-tokens", "30", "--temperature", "0.8", "--top-p", "0.9", "--seed", "3"]
     (tokens,) = model_of("7", "cpu").generate([TEXT.encode()], 30, 0.8, 0.9, 3)
     assert main(["generate", model, "--prompt", TEXT, *flags]) == 0
-    assert capsys.readouterr() == (f"{TEXT}{bytes(tokens).decode(errors='replace')}\n", "")
+    output, errors = capsys.readouterr()
+    assert output == f"{TEXT}{bytes(tokens).decode(errors='replace')}\n"
+    assert re.fullmatch(r"30 tokens at [\d.]+ tokens a second on cpu\n", errors)
     assert main(["generate", model, "--prompt", TEXT, *flags, "--stop-tokens", str(tokens[9])]) == 0
     assert capsys.readouterr().out == f"{TEXT}{bytes(tokens[: tokens.index(tokens[9])]).decode(errors='replace')}\n"
 
@@ -128,7 +132,7 @@ def test_the_command_fails_when_it_cannot_go_on(model, tmp_path, capsys):
 def test_files_come_from_the_hub(model, described, names, capsys, monkeypatch):
     files = {("owner/name", "model.st"): model, ("owner/other", "a/tokenizer.json"): described[0]}
     monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=lambda *key: files[key]))
-    flags = ["--tokenizer", "owner/other/a/tokenizer.json", "--max-new-tokens", "20"]
+    flags = ["--tokenizer", "owner/other/a/tokenizer.json", "--device", "cpu", "--max-new-tokens", "20"]
     assert main(["generate", *names, "--prompt", TEXT, *flags]) == 0
     (tokens,) = model_of("7", "cpu").generate([described[1].encode(TEXT).ids], 20)
     assert capsys.readouterr().out == f"{TEXT}{described[1].decode(tokens)}\n"

@@ -11,9 +11,9 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from nkern.rwkv.config import Config
-from nkern.rwkv.files import Checkpoint
-from nkern.rwkv.model import from_tensors
+from nkern.models.rwkv.config import Config
+from nkern.models.files.checkpoints import Checkpoint
+from tests.support.rwkv_checkpoints import from_tensors
 from tests.support import children
 from tests.support.rwkv_checkpoints import HEAD_SIZE, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
 

@@ -14,7 +14,7 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from nkern.rwkv.model import from_tensors
+from tests.support.rwkv_checkpoints import from_tensors
 from tests.support.rwkv_checkpoints import LAYERS, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
 from tests.support.targets import HARDWARE
 

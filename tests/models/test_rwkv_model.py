@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.rwkv import network
+from nkern.models.network import Network
 from tests.support.rwkv_checkpoints import VOCABULARY, alone, assert_same_state, error_of, model_of, prompts
 from tests.support.targets import HARDWARE
 
@@ -25,7 +25,7 @@ VERSIONS = ["4", "7", *(pytest.param(version, marks=pytest.mark.thorough) for ve
 def test_long_prompts_go_through_in_chunks(device, version, chunk, monkeypatch):
     model = model_of(version, device)
     whole = nk.to_numpy(model.forward(PROMPTS, all_logits=True))
-    monkeypatch.setattr(network, "CHUNK_TOKENS", chunk)
+    monkeypatch.setattr(Network, "chunk_tokens", chunk)
     with nk.profile() as profile:
         assert error_of(model.forward([PROMPTS[0], [], *PROMPTS[1:]], all_logits=True), whole) < 1e-4
     assert sum(event.name.startswith("time_mix") for event in profile.events) == 3 * -(-len(whole) // chunk)

@@ -10,8 +10,10 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from nkern.rwkv import layers, memory
-from nkern.rwkv.model import from_tensors
+from nkern import models
+from nkern.models import memory
+from nkern.models.rwkv import layers
+from tests.support.rwkv_checkpoints import from_tensors
 from tests.support.rwkv_checkpoints import alone, assert_same_state, checkpoint, error_of, model_of, prompts, saved
 from tests.support.targets import HARDWARE
 
@@ -98,8 +100,8 @@ def test_a_stream_does_not_go_on_in_a_slot_that_another_call_has_written(device,
 
 @contextlib.contextmanager
 def interrupted_at(moment):
-    """Python raises Ctrl-C where a function starts or a call ends. This counts those places in nkern.rwkv."""
-    moments, folder = itertools.count(), str(Path(rwkv.__file__).parent)
+    """Python raises Ctrl-C where a function starts or a call ends. This counts those places in nkern.models."""
+    moments, folder = itertools.count(), str(Path(models.__file__).parent)
 
     def profile(frame, event, _):
         if event in ("call", "c_return") and frame.f_code.co_filename.startswith(folder) and next(moments) == moment:

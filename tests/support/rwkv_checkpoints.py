@@ -7,7 +7,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import nkern as nk
-from nkern.rwkv.model import from_tensors
+from nkern.models.files.tensors import Given, Source
+from nkern.models.rwkv.model import built
 
 VERSIONS = ("4", "5.0", "5.1", "5.2", "6", "7")
 """5.0 has one decay a head and no gate, 5.1 adds the gate, and 5.2 has a decay for each channel."""
@@ -96,6 +97,10 @@ def saved(tensors, path):
     dtypes = {name: getattr(torch, x.dtype.name) for name, x in tensors.items()}
     torch.save({name: torch.tensor(x.astype(np.float32)).to(dtypes[name]) for name, x in tensors.items()}, path)
     return path
+
+
+def from_tensors(tensors, device, dtype=None, quantize=None, **settings):
+    return built(Source("the checkpoint", "rwkv", settings, lambda: Given(tensors)), device, dtype, quantize)
 
 
 @functools.cache

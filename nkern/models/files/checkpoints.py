@@ -1,18 +1,19 @@
 """Checkpoint files, read a tensor at a time."""
 
 import math
-import os
 import pickle
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import safetensors
 from tqdm import tqdm
 
 from nkern.core.strides import Shape
+from nkern.models.files.tensors import Tensors
 
-_MAPPINGS = 16  # Pages that were read stay resident until the file is mapped afresh, which happens this often.
+FLOATS = "F64", "F32", "F16", "BF16"
+
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80\x02"
 _CHECKED_BYTES = 2**20
 
@@ -20,49 +21,55 @@ Opened = tuple[dict[str, Shape], Callable[[str], Any]]
 """Each tensor's shape, and a function that reads one."""
 
 
-class Checkpoint(Mapping[str, Any]):
-    """The tensors of a .safetensors or .pth file. One may lie in the file's mapping, so copy what is to be kept."""
+class Checkpoint(Tensors):
+    """The tensors of a .safetensors or .pth file."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, dtypes: tuple[str, ...] = FLOATS) -> None:
+        """`dtypes` are those that a .safetensors file may have."""
         with open(path, "rb") as file:
             start = file.read(9)
         self.path, self.is_safetensors, mapped = path, start[8:] == b"{", True
         if self.is_safetensors:
-            self._open = lambda: _open_safetensors(path)
+            self._open = lambda: _open_safetensors(path, dtypes)
         elif start.startswith((_ZIP, _PICKLE)):
             # torch cannot map its oldest format, and would take a compressed record's bytes for the tensor's.
             mapped = start.startswith(_ZIP) and all(r.compress_type == zipfile.ZIP_STORED for r in _checked(path))
             self._open = lambda: _open_torch(path, mapped)
         else:
             cause = "is cut short" if len(start) < 9 else "is neither a .safetensors nor a .pth file"
-            raise ValueError(f"rwkv.load: {path} {cause}, expected an RWKV checkpoint")
+            raise ValueError(f"load: {path} {cause}, expected a model's weights")
+        self._read: Callable[[str], Any] | None
         self.shapes, self._read = self._open()
-        self._resident, self._budget = 0, os.path.getsize(path) / _MAPPINGS if mapped else math.inf
+        # At most half the bytes of the largest tensor.
+        self._resident, self._budget = 0, max(map(math.prod, self.shapes.values()), default=0) if mapped else math.inf
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.shapes:
             raise KeyError(name)
-        if self._resident > self._budget:
-            self._resident, self._read = 0, self._open()[1]
+        self._read = self._read or self._open()[1]
         tensor = self._read(name)
         self._resident += tensor.nbytes
+        if self._resident > self._budget:
+            self.release()
         return tensor
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.shapes)
+    def metadata(self) -> dict[str, str]:
+        return (self.is_safetensors and safetensors.safe_open(self.path, "numpy").metadata()) or {}
 
-    def __len__(self) -> int:
-        return len(self.shapes)
+    def release(self) -> None:
+        """Pages that were read stay resident until the file is mapped afresh."""
+        if self._budget < math.inf:
+            self._resident, self._read = 0, None
 
 
-def _open_safetensors(path: str) -> Opened:
+def _open_safetensors(path: str, dtypes: tuple[str, ...]) -> Opened:
     try:
         file: Any = safetensors.safe_open(path, "numpy")
     except safetensors.SafetensorError as error:
         raise _damaged(path, error) from None
 
     def read(name: str) -> Any:
-        if (dtype := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+        if (dtype := file.get_slice(name).get_dtype()) not in dtypes:
             raise _not_floats(path, name, dtype)
         return file.get_tensor(name)
 
@@ -89,11 +96,11 @@ def _open_torch(path: str, mapped: bool) -> Opened:
     try:
         import torch
     except ImportError as error:
-        raise ImportError(f"rwkv.load: {path} is a .pth file, which needs PyTorch: pip install torch") from error
+        raise ImportError(f"load: {path} is a .pth file, which needs PyTorch: pip install torch") from error
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
-        raise ValueError(f"rwkv.load: {path} is damaged or holds more than tensors, expected only weights") from error
+        raise ValueError(f"load: {path} is damaged or holds more than tensors, expected only weights") from error
     except Exception as error:  # Damage can lead a parser into an error of any kind.
         raise _damaged(path, error) from error
     entries = contents.items() if isinstance(contents, Mapping) else ()
@@ -109,8 +116,8 @@ def _open_torch(path: str, mapped: bool) -> Opened:
 
 def _damaged(path: str, error: Exception) -> ValueError:
     reason = " ".join(str(error).split()).partition(". ")[0] or type(error).__name__
-    return ValueError(f"rwkv.load: {path} is cut short or damaged ({reason})")
+    return ValueError(f"load: {path} is cut short or damaged ({reason})")
 
 
 def _not_floats(path: str, name: str, dtype: object) -> ValueError:
-    return ValueError(f"rwkv.load: {name} in {path} is {dtype}, expected float32, float16 or bfloat16")
+    return ValueError(f"load: {name} in {path} is {dtype}, expected float32, float16 or bfloat16")

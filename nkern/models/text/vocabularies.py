@@ -1,4 +1,4 @@
-"""Text to tokens and back, for `nkern generate`."""
+"""Vocabularies: a tokenizer.json, RWKV World's, or bytes."""
 
 import ast
 import codecs
@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 _LINE = re.compile(r"""(\d+)\s+(b?(['"]).*\3)\s+(\d+)""")
 _END_MARKS = ("<|endoftext|>", "<|rwkv_tokenizer_end_of_text|>", "</s>")
+_CONTEXT = 16
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 _Entry = tuple[str, int, bytes]
@@ -21,7 +22,8 @@ class Vocabulary(Protocol):
     end: int | None
     """The token that ends a text."""
 
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str, start: bool = False) -> list[int]:
+        """With `start`, after any token that texts begin with."""
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
         """The text of `tokens`, which follow `prompt`, as they come and in whole characters. None is left out."""
@@ -36,14 +38,14 @@ class Pieces:
         self._tokens = {piece: token for token, piece in pieces.items()}
         self._longest = max(map(len, self._tokens))
 
-    def encode(self, text: str) -> list[int]:
-        data, start, tokens = text.encode(errors="surrogateescape"), 0, []
-        while start < len(data):
-            runs = (data[start : start + length] for length in range(self._longest, 0, -1))
+    def encode(self, text: str, start: bool = False) -> list[int]:
+        data, at, tokens = text.encode(errors="surrogateescape"), 0, []
+        while at < len(data):
+            runs = (data[at : at + length] for length in range(self._longest, 0, -1))
             if (piece := next((run for run in runs if run in self._tokens), None)) is None:
-                raise ValueError(f"the vocabulary has no token for byte {data[start]:#04x} of the prompt")
+                raise ValueError(f"the vocabulary has no token for byte {data[at]:#04x} of the prompt")
             tokens.append(self._tokens[piece])
-            start += len(piece)
+            at += len(piece)
         return tokens
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
@@ -56,31 +58,27 @@ class Pieces:
 
 
 class Described:
-    """A tokenizer.json."""
+    """A tokenizer of the `tokenizers` package."""
 
-    def __init__(self, description: str, path: Path) -> None:
-        try:
-            from tokenizers import Tokenizer
-        except ImportError as error:
-            raise ImportError(f"{path} needs the tokenizers package: pip install tokenizers") from error
-        try:
-            self._tokenizer = Tokenizer.from_str(description)
-        except Exception as error:  # The library raises nothing more particular.
-            raise ValueError(f"{path} is not a tokenizer.json: {error}") from None
-        self._name = str(path)
+    def __init__(self, tokenizer: Any, name: str, adds_start: bool = True) -> None:
+        self._tokenizer, self._name, self._adds_start = tokenizer, name, adds_start
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self.end = next((token for token in map(self._tokenizer.token_to_id, _END_MARKS) if token is not None), None)
 
-    def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
+    def token_of(self, piece: str) -> int | None:
+        return self._tokenizer.token_to_id(piece)
+
+    def encode(self, text: str, start: bool = False) -> list[int]:
+        whole = text.encode(errors="replace").decode()
+        return self._tokenizer.encode(whole, add_special_tokens=start and self._adds_start).ids
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
         decode = functools.partial(self._tokenizer.decode, skip_special_tokens=False)
-        context = prompt  # Whether a token starts with a space may depend on it.
+        context = prompt[-_CONTEXT:]  # Whether a token starts with a space may depend on it.
         pending: list[int] = []
         for token in tokens:
-            if self._tokenizer.id_to_token(token) is None:
+            if not 0 <= token < 2**32 or self._tokenizer.id_to_token(token) is None:
                 raise _lacking(self._name, token)
             pending.append(token)
             text = decode(context + pending)[len(decode(context)) :]
@@ -90,24 +88,44 @@ class Described:
         yield decode(context + pending)[len(decode(context)) :]
 
 
+def package(name: str) -> Any:
+    try:
+        import tokenizers
+    except ImportError as error:
+        raise ImportError(f"{name} needs the tokenizers package: pip install tokenizers") from error
+    return tokenizers
+
+
+def described(description: str, name: str, adds_start: bool = True) -> Described:
+    """From the text of a tokenizer.json."""
+    reader = package(name).Tokenizer
+    try:
+        return Described(reader.from_str(description), name, adds_start)
+    except Exception as error:  # The library raises nothing more particular.
+        raise ValueError(f"{name} is not a tokenizer.json: {error}") from None
+
+
+def text_of(data: bytes, name: str, expected: str = "") -> str:
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeError as error:
+        raise ValueError(f"{name} is not UTF-8{expected} ({error})") from None
+
+
 def of_bytes() -> Vocabulary:
     return Pieces({byte: bytes([byte]) for byte in range(256)}, None, "the vocabulary of bytes")
 
 
 def read(path: Path) -> Vocabulary:
     """A tokenizer.json, or an RWKV World vocabulary as text or as web-rwkv's JSON."""
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not UTF-8, expected a tokenizer.json or a World vocabulary ({error})") from None
+    text = text_of(path.read_bytes(), str(path), ", expected a tokenizer.json or a World vocabulary")
     if text.lstrip().startswith("{"):
         try:
             members = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a token that is given twice.
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not valid JSON: {error}") from None
         if isinstance(dict(members).get("model"), tuple):
-            return Described(text, path)
+            return described(text, str(path), adds_start=False)
         entries = [_member(key, value, f"{path}, entry {number},") for number, (key, value) in enumerate(members, 1)]
     else:
         # Not `splitlines`, which also cuts at characters that tokens hold.

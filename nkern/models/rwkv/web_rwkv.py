@@ -6,12 +6,12 @@ decays over each head's channels, which makes a version 5.2 model with the same 
 """
 
 import re
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import nkern as nk
 from nkern.core.dtypes import FLOAT16
-from nkern.rwkv.files import Checkpoint
+from nkern.models.files.checkpoints import Checkpoint
+from nkern.models.files.tensors import Tensors
 
 _ADAPTER = re.compile(r"blocks\.\d+\.att\.(time_mix_w|time_decay_w|[vwag])[12]")
 _ATT = "blocks.0.att."
@@ -30,7 +30,7 @@ def is_converted(file: Checkpoint) -> bool:
     return f"{_ATT}r_k" in shapes and _has_transposed_adapters(file, if_square=file.path.endswith(".st"))
 
 
-class Restored(Mapping[str, Any]):
+class Restored(Tensors):
     """A converted checkpoint's tensors, with their first names and shapes."""
 
     def __init__(self, file: Checkpoint) -> None:
@@ -47,12 +47,6 @@ class Restored(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         tensor = nk.asarray(self._file[stored := self._names[name]])
         return tensor.transpose(self._ordered(stored, tuple(range(tensor.ndim))))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.shapes)
-
-    def __len__(self) -> int:
-        return len(self.shapes)
 
     def _ordered(self, stored: str, axes: tuple[int, ...]) -> tuple[int, ...]:
         return axes[:-2] + axes[-2:][::-1] if stored in self._transposed else axes

@@ -8,8 +8,10 @@ import numpy as np
 import nkern as nk
 from nkern.core.dtypes import FLOAT32
 from nkern.core.strides import ceil_div
+from nkern.models.rwkv.config import Config
+from nkern.models.rwkv.weights import Stack, mixes, norm, stack, transposed
+from nkern.models.weights import Weights
 from nkern.ops.recurrence import fused, token_shifts
-from nkern.rwkv.weights import Stack, Weights
 
 _RANK_GRAIN = 8  # The fast products want rows that start on 16 bytes.
 
@@ -26,13 +28,15 @@ class LayerState(NamedTuple):
 class Batch:
     """What goes with the residual stream from layer to layer."""
 
+    tokens: nk.Array
     seqs: nk.Sequences
+    states: list[LayerState]
     first_v: nk.Array | None = None
 
 
 class TimeMix4:
-    def __init__(self, weights: Weights, eps: float) -> None:
-        self._mixes, self._projections = weights.mixes("rkv"), weights.stack(weights.config.projections)
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
+        self._mixes, self._projections = mixes(weights, config, "rkv"), stack(weights, config.projections)
         self._log_decay = weights.put(-np.exp(weights.host("time_decay")))
         self._first = weights.put(weights.host("time_first"))
 
@@ -46,11 +50,10 @@ class TimeMix4:
 class _Heads:
     """What versions 5 and 6 share."""
 
-    def __init__(self, weights: Weights, eps: float) -> None:
-        config = weights.config
-        self._eps, self._shape, self._norm = eps, (config.heads, config.head_size), weights.norm("ln_x")
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
+        self._eps, self._shape, self._norm = eps, (config.heads, config.head_size), norm(weights, "ln_x")
         # The order in which version 6 stores its mixes.
-        self._projections = weights.stack(["key", "value", "receptance"] + ["gate"] * config.gated)
+        self._projections = stack(weights, ["key", "value", "receptance"] + ["gate"] * config.gated)
         first = weights.host(config.first)
         self._first = self._by_head(weights, np.exp(first) if config.first == "time_first" else first)
 
@@ -69,9 +72,9 @@ class _Heads:
 
 
 class TimeMix5(_Heads):
-    def __init__(self, weights: Weights, eps: float) -> None:
-        super().__init__(weights, eps)
-        self._mixes = weights.mixes("kvrg" if weights.config.gated else "kvr")
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
+        super().__init__(weights, config, eps)
+        self._mixes = mixes(weights, config, "kvrg" if config.gated else "kvr")
         self._log_decay = self._by_head(weights, -np.exp(weights.host("time_decay")))
 
     def __call__(self, x: nk.Array, state: LayerState, batch: Batch) -> nk.Array:
@@ -80,11 +83,11 @@ class TimeMix5(_Heads):
 
 
 class TimeMix6(_Heads):
-    def __init__(self, weights: Weights, eps: float) -> None:
-        super().__init__(weights, eps)
-        self._mix, self._mixes = weights.mixes("x")[0], weights.mixes("wkvrg")[:, None]
-        self._mix_down, self._mix_up = weights.transposed("time_maa_w1"), Stack(weights.transposed("time_maa_w2"))
-        self._decay_down, self._decay_up = weights.transposed("time_decay_w1"), weights.transposed("time_decay_w2")
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
+        super().__init__(weights, config, eps)
+        self._mix, self._mixes = mixes(weights, config, "x")[0], mixes(weights, config, "wkvrg")[:, None]
+        self._mix_down, self._mix_up = transposed(weights, "time_maa_w1"), Stack(transposed(weights, "time_maa_w2"))
+        self._decay_down, self._decay_up = (transposed(weights, f"time_decay_w{end}") for end in "12")
         self._decay = weights.put(weights.host("time_decay"))
 
     def __call__(self, x: nk.Array, state: LayerState, batch: Batch) -> nk.Array:
@@ -98,10 +101,9 @@ class TimeMix6(_Heads):
 
 
 class TimeMix7:
-    def __init__(self, weights: Weights, eps: float) -> None:
-        config = weights.config
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
         self._eps, self._shape = eps, (config.heads, config.head_size)
-        self._mixes, self._projections = weights.mixes("rkvwag"), weights.stack(config.projections)
+        self._mixes, self._projections = mixes(weights, config, "rkvwag"), stack(weights, config.projections)
 
         # Padded to one rank, the four adapters share their launches. The first layer's for `v` stays zero.
         rank = ceil_div(max(config.ranks.values()), _RANK_GRAIN) * _RANK_GRAIN
@@ -109,8 +111,8 @@ class TimeMix7:
         up = nk.zeros((4, config.inner, rank), dtype=weights.dtype, device=weights.device)
         for index, stem in enumerate("vwag"):
             if weights.has(f"{stem}1"):
-                weights.transposed(f"{stem}1", down[index])
-                weights.transposed(f"{stem}2", up[index])
+                transposed(weights, f"{stem}1", down[index])
+                transposed(weights, f"{stem}2", up[index])
         self._down, self._up = Stack(down), Stack(up)
 
         def by_head(*names: str) -> nk.Array:
@@ -134,10 +136,10 @@ class TimeMix7:
 
 
 class ChannelMix:
-    def __init__(self, weights: Weights) -> None:
-        self._key, self._value = weights.matrix("key"), weights.matrix("value")
-        self._receptance = weights.matrix("receptance") if weights.has("receptance.weight") else None
-        self._mixes = weights.mixes("k" if self._receptance is None else "kr")
+    def __init__(self, weights: Weights, config: Config) -> None:
+        self._key, self._value = weights.matrix("key.weight"), weights.matrix("value.weight")
+        self._receptance = weights.matrix("receptance.weight") if weights.has("receptance.weight") else None
+        self._mixes = mixes(weights, config, "k" if self._receptance is None else "kr")
 
     def add_to(self, stream: nk.Array, x: nk.Array, state: LayerState, batch: Batch) -> None:
         shifted = token_shifts(x, self._mixes, state.channel_shift, seqs=batch.seqs)
@@ -150,11 +152,11 @@ class ChannelMix:
 
 
 class Layer:
-    def __init__(self, weights: Weights, eps: float) -> None:
-        kind = (TimeMix4, TimeMix5, TimeMix6, TimeMix7)[weights.config.version - 4]
-        self._dtype, self._time_norm, self._channel_norm = weights.dtype, weights.norm("ln1"), weights.norm("ln2")
-        self._time_mix, self._output = kind(weights.under("att"), eps), weights.matrix("att.output")
-        self._channel_mix = ChannelMix(weights.under("ffn"))
+    def __init__(self, weights: Weights, config: Config, eps: float) -> None:
+        kind = (TimeMix4, TimeMix5, TimeMix6, TimeMix7)[config.version - 4]
+        self._dtype, self._time_norm, self._channel_norm = weights.dtype, norm(weights, "ln1"), norm(weights, "ln2")
+        self._time_mix, self._output = kind(weights.under("att"), config, eps), weights.matrix("att.output.weight")
+        self._channel_mix = ChannelMix(weights.under("ffn"), config)
 
     def add_to(self, stream: nk.Array, state: LayerState, batch: Batch) -> None:
         read = self._time_mix(nk.layer_norm(stream, *self._time_norm, out_dtype=self._dtype), state, batch)

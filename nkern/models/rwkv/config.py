@@ -87,7 +87,7 @@ class Config:
 
 def config_of(shapes: Mapping[str, Shape], source: str) -> Config:
     """Having checked that no tensor is missing, left over or of the wrong shape. `source` names it in messages."""
-    subject = f"rwkv.load: {source}"
+    subject = f"load: {source}"
     names = {match[1] for name in shapes if (match := re.fullmatch(r"blocks\.\d+\.att\.(.+)", name))}
     version = next((number for number, mark in _MARKS.items() if any(re.fullmatch(mark, n) for n in names)), None)
     if names == {"time_state"}:

@@ -1,5 +1,6 @@
 """Checks on a model's arguments, made before any state is touched."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Iterable
@@ -20,15 +21,21 @@ def not_recording(op: str) -> None:
         raise RuntimeError(f"{op}: it cannot be recorded, expected a call outside nkern.capture")
 
 
+def unrecorded() -> contextlib.AbstractContextManager[None]:
+    """What makes a new model or state runs at once, even inside `nkern.capture`."""
+    return hooks.suspended() if hooks.recorder() else contextlib.nullcontext()
+
+
 def count(subject: str, value: Any, least: int = 0) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{subject} is {value!r}, expected an integer of at least {least}")
     return int(value)
 
 
-def number(subject: str, value: Any, most: float = math.inf) -> float:
-    if not (is_number(value) and 0 <= as_float(value) <= min(most, float(np.finfo(np.float32).max))):
-        expected = "a finite number of at least 0" if most == math.inf else f"0 to {most:g}"
+def number(subject: str, value: Any, most: float = math.inf, least: float = 0) -> float:
+    largest = float(np.finfo(np.float32).max)
+    if not (is_number(value) and max(least, -largest) <= as_float(value) <= min(most, largest)):
+        expected = f"0 to {most:g}" if most < math.inf else "a finite number" + " of at least 0" * (least == 0)
         raise ValueError(f"{subject} is {value!r}, expected {expected}")
     return float(value)
 

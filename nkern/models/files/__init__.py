@@ -1,0 +1,1 @@
+"""Where models are kept: checkpoints, folders, GGUF files and Hugging Face."""

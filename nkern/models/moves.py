@@ -1,0 +1,27 @@
+"""Copies that need no kernel where there is another way: each kernel adds a second to a first start."""
+
+import numpy as np
+
+import nkern as nk
+from nkern.core.dtypes import UINT8
+
+
+def copy(source: nk.Array | np.ndarray, out: nk.Array) -> nk.Array:
+    if out.device == nk.device_of(source) == "cpu" and source.dtype == out.dtype:
+        np.copyto(np.asarray(out), np.asarray(source))
+        return out
+    return nk.copy(source, out=out)
+
+
+def upload(host: np.ndarray, out: nk.Array) -> None:
+    """`out` is the start of an allocation, and has the dtype of `host`."""
+    out._layout.device.upload(out._address, host.reshape(-1).view(UINT8))
+
+
+def rows_of(x: nk.Array, rows: np.ndarray | None) -> nk.Array:
+    """Those that are named, in increasing order; or with None, all."""
+    if rows is None:
+        return x
+    if len(rows) > 1 and rows[-1] - rows[0] >= len(rows):
+        return nk.take(x, rows)
+    return x[rows[0] : rows[-1] + 1] if len(rows) else x[:0]

@@ -1,0 +1,1 @@
+"""RWKV 4 to 7: their tensors, layers and recurrent state."""

@@ -1,0 +1,1 @@
+"""Decoder-only transformers: their settings, layers and paged cache."""

@@ -1,0 +1,93 @@
+"""The pages of a cache: who has which, and the pools that they lie in. Page 0 is nobody's, and takes stray writes."""
+
+from typing import Any
+
+import numpy as np
+
+import nkern as nk
+from nkern.core import registry
+from nkern.core.strides import ceil_div, ceil_power
+from nkern.models import moves
+from nkern.models.graphs import DecodeGraphs
+from nkern.models.transformer.network import Network
+
+PAGE_SIZE = 64
+
+_FIRST_PAGES = 4
+_FIRST_TOKENS = 8192  # That a row of the table has room for. A GPU shares a few sequences' keys out by this.
+
+
+class Pages:
+    """A page is free if the table does not name it, so there are no counts for an interrupt to leave wrong."""
+
+    def __init__(self, network: Network, slots: int, graphs: DecodeGraphs) -> None:
+        """`graphs` are made to forget arrays that are replaced. They hold these pages, so give a weak proxy."""
+        config, self._network, self._graphs = network.config, network, graphs
+        self._shape = PAGE_SIZE, config.kv_heads, config.head_size
+        self.table = np.zeros((slots, ceil_power(ceil_div(min(config.context, _FIRST_TOKENS), PAGE_SIZE))), np.int32)
+        self.lengths = np.zeros(slots, np.int64)
+        self.pools = [[self._empty(_FIRST_PAGES) for _ in "kv"] for _ in config.kinds]
+        self._count = _FIRST_PAGES
+        """Of the pages that every pool has."""
+        moves.copy(*self.pools[0])  # Compiles the copy that growing takes.
+
+    def assign(self, slot: int, length: int, pages: Any) -> None:
+        self.table[slot] = np.pad(np.array(pages, np.int32), (0, self.table.shape[1] - len(pages)))
+        self.lengths[slot] = length
+
+    def reserve(self, op: str, slots: list[int], counts: Any) -> None:
+        """Give each slot the pages for so many more tokens."""
+        wanted = (self.lengths[slots] + counts + PAGE_SIZE - 1) // PAGE_SIZE
+        self.widen(most := int(wanted.max(initial=0)))
+        rows, columns = np.nonzero((self.table[slots, :most] == 0) & (np.arange(most) < wanted[:, None]))
+        if len(rows):
+            self.table[np.take(slots, rows), columns] = self.free(op, len(rows))
+
+    def advance(self, slots: Any, counts: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Count these tokens as read. The result is each slot's length before them, and its row of the table."""
+        before = self.lengths[slots]
+        self.lengths[slots] = before + counts
+        return before, self.table[slots]
+
+    def widen(self, columns: int) -> None:
+        if columns > self.table.shape[1]:
+            self._graphs.forget()
+            self.table = np.pad(self.table, [(0, 0), (0, ceil_power(columns) - self.table.shape[1])])
+
+    def free(self, op: str, count: int) -> np.ndarray:
+        """So many pages, which stay free until they are put in the table."""
+        is_free = np.ones(self._count, bool)
+        is_free[0] = is_free[self.table] = False
+        found, old = np.flatnonzero(is_free)[:count], self._count
+        if lacking := count - len(found):
+            self._grow(op, old + lacking)
+        return np.concatenate([found, np.arange(old, old + lacking)])
+
+    def _grow(self, op: str, least: int) -> None:
+        """Each growth costs a copy and new graphs, so it takes more than is needed if it can."""
+        self._graphs.forget()
+        try:
+            self._resize(max(least + least // 4, 2 * self._count))
+        except MemoryError:
+            try:
+                self._resize(least)
+            except MemoryError as error:
+                raise MemoryError(
+                    f"{op}: there is no room for a cache of {least * PAGE_SIZE} tokens ({error}); reset a slot"
+                ) from None
+
+    def _resize(self, count: int) -> None:
+        """One pool at a time, so that only one is ever held twice."""
+        for pair in self.pools:
+            for index in range(2):
+                if len(pair[index]) != count:
+                    moves.copy(pair[index][: self._count], (resized := self._empty(count))[: self._count])
+                    pair[index] = resized
+        self._count = count
+
+    def _empty(self, count: int) -> nk.Array:
+        device, dtype = registry.resolve(self._network.device), self._network.dtype
+        nbytes = count * int(np.prod(self._shape)) * dtype.itemsize
+        if device.max_binding_size and nbytes > device.max_binding_size:
+            raise MemoryError(f"a layer's keys must fit in one binding of {device.max_binding_size} bytes")
+        return nk.empty((count, *self._shape), dtype=dtype, device=device.name)
