@@ -4,7 +4,7 @@ import functools
 import math
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,8 +125,11 @@ class Model:
         times = [time.perf_counter() for sequence, _ in pairs if sequence == 0]
         return float(np.median(np.diff(times[2:])))
 
+    def prompt_call(self, tokens: int) -> Callable[[], object]:
+        return functools.partial(self._model.forward, [self.size.prompt(tokens)])
+
     def prompt_seconds(self, tokens: int) -> float:
-        call = functools.partial(self._model.forward, [self.size.prompt(tokens)])
+        call = self.prompt_call(tokens)
         call()
         return float(np.median([self._timer.seconds(call, 1) for _ in range(3)]))
 

@@ -73,3 +73,18 @@ def microseconds(seconds: float | None) -> str:
 def _in_order(cells: Cells) -> list[str]:
     names = list(dict.fromkeys(name for row in cells.values() for name in row))
     return sorted(names, key=lambda name: (0, int(name)) if name.isdecimal() else (1, 0))
+
+
+def tokens_table(results: Results, note: str) -> Table:
+    """For a section on whole models."""
+    first, cells = next(iter(results)), {}
+    plain = next((figures["seconds"] for figures in results.values() if "limit" in figures), 0)
+    for case, figures in results.items():
+        rate = case.sequences * case.tokens / figures["seconds"]
+        cells[case.work, case.quantize or case.dtype, case.sequences, case.tokens] = {
+            "tokens/s": f"{rate:,.{int(rate < 100)}f}",
+            "share of the limit": ratio(figures.get("limit", 0) / figures["seconds"]),
+            "over plain decoding": ratio(rate * plain) if case.tokens == 1 and "limit" not in figures else "",
+            "speed-up": ratio(speed_up(figures)),
+        }
+    return Table(f"{first.size} weights", ["work", "weights", "sequences", "tokens"], cells, note)

@@ -36,9 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
     options["stop_tokens"] = tokenizer.stop_tokens if arguments.stop_tokens is None else arguments.stop_tokens
     if is_chat:
         tokenizer.render([{"role": "user", "content": "Hello"}])
-    elif not (prompt := tokenizer.encode(arguments.prompt)):
-        if not (prompt := tokenizer.stop_tokens[:1]):
-            raise ValueError("--prompt is empty, expected some text, as this vocabulary has no token to start from")
+    elif not (prompt := tokenizer.encode(arguments.prompt) or tokenizer.stop_tokens[:1]):
+        raise ValueError("--prompt is empty, expected some text, as this vocabulary has no token to start from")
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

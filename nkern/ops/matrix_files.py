@@ -37,9 +37,6 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized
     ...     os.listdir(folder)
     ['model.safetensors']
     """
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
     path = os.fsdecode(path)
     if not isinstance(matrices, Mapping):
         raise TypeError(f"save_matrices: matrices is {kind_of(matrices)}, expected a dict of quantised matrices")
@@ -55,11 +52,20 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized
             tensors[f"{key}.{part.name}"] = np.ascontiguousarray(transfer.to_numpy(array))
     listing = json.dumps(index)
     checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
+    metadata = {_VERSION_KEY: _VERSION, _INDEX_KEY: listing, _CHECKSUM_KEY: f"{checksum:08x}"}
+    write_safely("save_matrices", path, tensors, metadata)
+
+
+def write_safely(op: str, path: str, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    """A safetensors file, which takes the place of any old one only when it is whole."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
     try:
-        with replacing(path) as draft:
-            save_file(tensors, draft, {_VERSION_KEY: _VERSION, _INDEX_KEY: listing, _CHECKSUM_KEY: f"{checksum:08x}"})
+        with _replacing(path) as draft:
+            save_file(tensors, draft, metadata)
     except SafetensorError as error:
-        raise OSError(f"save_matrices: cannot write {path}: {error}") from None
+        raise OSError(f"{op}: cannot write {path}: {error}") from None
     except OSError as error:  # It may name the draft, which the caller never saw.
         raise OSError(error.errno, error.strerror, path) from None
 
@@ -166,7 +172,7 @@ def assembled(entry: dict[str, Any], parts: list[Any]) -> Quantized:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[Path]:
+def _replacing(path: str) -> Iterator[Path]:
     """Where to write a draft that then takes the place of the file that `path` leads to, in one step."""
     destination = Path(os.path.realpath(path))
     old = _status_if_writable(destination)

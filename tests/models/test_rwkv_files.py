@@ -11,11 +11,20 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from nkern.models.rwkv.config import Config
 from nkern.models.files.checkpoints import Checkpoint
-from tests.support.rwkv_checkpoints import from_tensors
+from nkern.models.rwkv.config import Config
 from tests.support import children
-from tests.support.rwkv_checkpoints import HEAD_SIZE, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
+from tests.support.rwkv_checkpoints import (
+    HEAD_SIZE,
+    VERSIONS,
+    checkpoint,
+    error_of,
+    from_tensors,
+    model_of,
+    prompts,
+    saved,
+    tuned,
+)
 
 PROMPTS = prompts(21, 5, 14)
 

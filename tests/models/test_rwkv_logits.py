@@ -14,8 +14,17 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from tests.support.rwkv_checkpoints import from_tensors
-from tests.support.rwkv_checkpoints import LAYERS, VERSIONS, checkpoint, error_of, model_of, prompts, saved, tuned
+from tests.support.rwkv_checkpoints import (
+    LAYERS,
+    VERSIONS,
+    checkpoint,
+    error_of,
+    from_tensors,
+    model_of,
+    prompts,
+    saved,
+    tuned,
+)
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)

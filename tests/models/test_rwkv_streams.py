@@ -1,20 +1,25 @@
 """However generation ends, each slot goes on from the last token that it returned."""
 
-import contextlib
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern import rwkv
-from nkern import models
 from nkern.models import memory
 from nkern.models.rwkv import layers
-from tests.support.rwkv_checkpoints import from_tensors
-from tests.support.rwkv_checkpoints import alone, assert_same_state, checkpoint, error_of, model_of, prompts, saved
+from tests.support.interrupts import interrupted_at
+from tests.support.rwkv_checkpoints import (
+    alone,
+    assert_same_state,
+    checkpoint,
+    error_of,
+    from_tensors,
+    model_of,
+    prompts,
+    saved,
+)
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -96,22 +101,6 @@ def test_a_stream_does_not_go_on_in_a_slot_that_another_call_has_written(device,
     with pytest.raises(RuntimeError, match="stream: another call has written to slot 1"):
         next(stream)
     assert_slots_follow(model, state, pairs[:2])
-
-
-@contextlib.contextmanager
-def interrupted_at(moment):
-    """Python raises Ctrl-C where a function starts or a call ends. This counts those places in nkern.models."""
-    moments, folder = itertools.count(), str(Path(models.__file__).parent)
-
-    def profile(frame, event, _):
-        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(folder) and next(moments) == moment:
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
 
 
 @pytest.mark.on("cpu")

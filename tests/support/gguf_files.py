@@ -13,8 +13,9 @@ def ggml_type(format):
 
 def write(path, tensors, metadata=None, **options):
     """`tensors` has NumPy arrays, or (bytes, format) pairs. `options` are GGUFWriter's, which may split the file."""
-    writer = gguf.GGUFWriter(path, "llama", **options)
-    for key, value in (metadata or {}).items():
+    metadata = dict(metadata or {})
+    writer = gguf.GGUFWriter(path, metadata.pop("general.architecture", "llama"), **options)
+    for key, value in metadata.items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():
         data, format = tensor if isinstance(tensor, tuple) else (tensor, None)

@@ -20,6 +20,7 @@ from benchmarks.record import Record
 from benchmarks.worker import Outcome
 from nkern.bench.problem import Problem
 from nkern.bench.workloads import WORKLOADS
+from tests.support.gguf_models import gguf_of
 
 SMALL = {
     "attention": "--device cpu --work training query --tokens 40 --sequences 1 --heads 2 --sizes 8 --groups 2",
@@ -28,6 +29,7 @@ SMALL = {
     "calls": "--device cpu --ops softmax silu_mul",
     "fuse": "--device webgpu --ops softmax_bwd --work kernels --rows 3 --width 200",
     "ggml": "--device cpu --formats q5_0 --rows 1 --shapes 20x608",
+    "gguf": "--device cpu GGUF --steps 3 --prompt 40 --rounds 1",
     "losses": "--device cpu --peers eager --rows 3 --classes 200 --depth 200",
     "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
     "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",
@@ -71,8 +73,8 @@ def test_a_run_is_recorded_and_published(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", sections.NAMES)
-def test_each_section_measures_and_tabulates_its_cases(name):
-    run = Run([name, *SMALL[name].split()])
+def test_each_section_measures_and_tabulates_its_cases(name, tmp_path):
+    run = Run([name, *(str(gguf_of(tmp_path / "a.gguf")) if word == "GGUF" else word for word in SMALL[name].split())])
     record = Record({}, {run.options.device: "a device"}, {}, {"command": name})
     if run.options.device == "webgpu" and "webgpu" not in nk.devices():
         pytest.skip("no webgpu")

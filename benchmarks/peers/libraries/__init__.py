@@ -1,6 +1,7 @@
 """The other libraries, and their calls for a workload. Each is imported only when it is timed."""
 
 import importlib.util
+import shutil
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -19,9 +20,12 @@ class Peer(NamedTuple):
     name: str
     package: str
     devices: tuple[str, ...] = ("cpu", "cuda")
+    program: str | None = None
+    """One that must be on the PATH too."""
 
     def runs_on(self, device: str) -> bool:
-        return device in self.devices and importlib.util.find_spec(self.package) is not None
+        has_program = not self.program or shutil.which(self.program) is not None
+        return device in self.devices and has_program and importlib.util.find_spec(self.package) is not None
 
 
 EAGER, COMPILE, JAX = Peer("eager", "torch"), Peer("compile", "torch"), Peer("jax", "jax")

@@ -11,7 +11,7 @@ import nkern as nk
 from benchmarks.models import HEAD_SIZE, SIZES, TOLERANCES, model_of
 from benchmarks.peers.libraries import Peer
 from benchmarks.peers.options import DTYPES, positive
-from benchmarks.peers.report import Results, Table, ratio, speed_up
+from benchmarks.peers.report import Results, Table, tokens_table
 from benchmarks.peers.timers import timer_for
 from nkern import reference
 from nkern.bench.problem import require_close
@@ -124,18 +124,8 @@ def _time_mix(case: Case, peers: list[str]) -> dict[str, Any]:
 
 
 def report(results: Results) -> Iterator[Table]:
-    first, cells = next(iter(results)), {}
-    plain = next((figures["seconds"] for figures in results.values() if "limit" in figures), 0)
-    for case, figures in results.items():
-        rate = case.sequences * case.tokens / figures["seconds"]
-        cells[case.work, case.quantize or case.dtype, case.sequences, case.tokens] = {
-            "tokens/s": f"{rate:,.{int(rate < 100)}f}",
-            "share of the limit": ratio(figures.get("limit", 0) / figures["seconds"]),
-            "over plain decoding": ratio(rate * plain) if case.tokens == 1 and "limit" not in figures else "",
-            "speed-up": ratio(speed_up(figures)),
-        }
     note = (
         "The limit is the weights' bytes at a copy's bandwidth. The speed-up is over the `rwkv` package: on CUDA with "
         "a graph and its own kernel, which takes one sequence at a time, and on the CPU in its fastest dtype."
     )
-    yield Table(f"{first.size} weights", ["work", "weights", "sequences", "tokens"], cells, note)
+    yield tokens_table(results, note)

@@ -1,5 +1,6 @@
 """The pages of a cache: who has which, and the pools that they lie in. Page 0 is nobody's, and takes stray writes."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -66,23 +67,23 @@ class Pages:
     def _grow(self, op: str, least: int) -> None:
         """Each growth costs a copy and new graphs, so it takes more than is needed if it can."""
         self._graphs.forget()
-        try:
-            self._resize(max(least + least // 4, 2 * self._count))
-        except MemoryError:
+        for count in (max(least + least // 4, 2 * self._count), least):
             try:
-                self._resize(least)
+                return self._resize(count)
             except MemoryError as error:
-                raise MemoryError(
-                    f"{op}: there is no room for a cache of {least * PAGE_SIZE} tokens ({error}); reset a slot"
-                ) from None
+                reason = str(error)
+        with contextlib.suppress(MemoryError):
+            self._resize(self._count)  # What some layers did get is needed for the slots to go on.
+        raise MemoryError(f"{op}: there is no room for a cache of {least * PAGE_SIZE} tokens ({reason}); reset a slot")
 
     def _resize(self, count: int) -> None:
-        """One pool at a time, so that only one is ever held twice."""
-        for pair in self.pools:
-            for index in range(2):
-                if len(pair[index]) != count:
-                    moves.copy(pair[index][: self._count], (resized := self._empty(count))[: self._count])
-                    pair[index] = resized
+        """A layer at a time, so that only one is ever held twice."""
+        for layer, pair in enumerate(self.pools):
+            if len(pair[0]) != count:
+                resized = [self._empty(count) for _ in pair]
+                for old, new in zip(pair, resized):
+                    moves.copy(old[: self._count], new[: self._count])
+                self.pools[layer] = resized
         self._count = count
 
     def _empty(self, count: int) -> nk.Array:

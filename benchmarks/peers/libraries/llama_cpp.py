@@ -1,0 +1,14 @@
+"""llama.cpp, through its `llama-bench`, which must be on the PATH."""
+
+import json
+import subprocess
+
+PROGRAM = "llama-bench"
+
+
+def seconds(path: str, threads: int, prompt: int, steps: int, flash_attention: bool) -> float:
+    """Of a prompt, or of so many steps, after a run to warm up. It draws no tokens."""
+    options = {"-m": path, "-t": threads, "-p": prompt, "-n": steps, "-fa": int(flash_attention), "-r": 1, "-o": "json"}
+    command = [PROGRAM, *(str(word) for option in options.items() for word in option)]
+    (result,) = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    return result["avg_ns"] / 1e9
