@@ -1,4 +1,4 @@
-"""RWKV-7 models with seeded weights, which are made on the device and are the same in every process."""
+"""RWKV-7 and Llama models with seeded weights, which are made on the device and are the same in every process."""
 
 import functools
 import math
@@ -15,12 +15,13 @@ from nkern.bench.problem import require_close
 from nkern.bench.timer import Timer
 
 HEAD_SIZE = 64
-TOLERANCES = {"float32": 1e-4, "float16": 0.02, "bfloat16": 0.1, "int8": 0.1, "nf4": 0.6}
+TOLERANCES = {"float32": 1e-4, "float16": 0.02, "bfloat16": 0.1, "int8": 0.1, "nf4": 0.6, "q8_0": 0.1, "q4_0": 0.6}
 """How far a whole model's logits may be from another run's, whose weights are dense."""
 
 _CHECKED_TOKENS = 4
 _TABLE_ROWS = 509
 _BRANCH_GAIN = 0.3  # Of what a layer adds to the stream. With much more, a random model amplifies its rounding.
+_BRANCH_ENDS = "output.weight", "ffn.value.weight", "o_proj.weight", "down_proj.weight"
 _RANGES = {"x_": (0, 1), "w0": (-5, 1), "k_": (0.7, 1.1), "r_k": (-0.1, 0.1), "weight": (0.8, 1.2), "": (-0.2, 0.2)}
 
 
@@ -58,6 +59,44 @@ class Size(NamedTuple):
     def prompt(self, length: int = _CHECKED_TOKENS) -> list[int]:
         return np.random.default_rng(0).integers(self.vocabulary, size=length).tolist()
 
+    def loaded(self, device: str, dtype: str, quantize: str | None) -> Any:
+        return compat.rwkv_model(Checkpoint(self, device, dtype), device, dtype, quantize)
+
+
+class LlamaSize(NamedTuple):
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+    tied: bool
+
+    def settings(self) -> dict[str, Any]:
+        names = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"
+        rest = {"vocab_size": self.vocabulary, "tie_word_embeddings": self.tied, "max_position_embeddings": 8192}
+        return dict(zip(names, self)) | rest
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        width, keys, table = self.width, self.width // self.heads * self.kv_heads, (self.vocabulary, self.width)
+        block = {f"self_attn.{name}_proj": (rows, width) for name, rows in zip("qkvo", (width, keys, keys, width))}
+        block |= {f"mlp.{name}_proj": (self.hidden, width) for name in ("gate", "up")}
+        block |= {"mlp.down_proj": (width, self.hidden), "input_layernorm": (width,)}
+        block |= {"post_attention_layernorm": (width,)}
+        found = {f"model.layers.{i}.{name}.weight": shape for i in range(self.layers) for name, shape in block.items()}
+        found |= {"model.embed_tokens.weight": table, "model.norm.weight": (width,)}
+        return found if self.tied else found | {"lm_head.weight": table}
+
+    def weights_read(self) -> int:
+        """By a token: all but an embedding table that is not the head too."""
+        return sum(map(math.prod, self.shapes().values())) - (not self.tied) * self.vocabulary * self.width
+
+    prompt = Size.prompt
+
+    def loaded(self, device: str, dtype: str, quantize: str | None) -> Any:
+        settings = self.settings() | {"model_type": "llama"}
+        return compat.model("transformers", settings, Checkpoint(self, device, dtype), device, dtype, quantize)
+
 
 SIZES = {
     "tiny": Size(2, 128, (32, 32, 32, 64), 1024),
@@ -67,12 +106,18 @@ SIZES = {
     "3B": Size(32, 2560, (64, 96, 96, 320)),
     "7B": Size(32, 4096, (96, 128, 128, 480)),
 }
+LLAMAS = {
+    "tiny": LlamaSize(2, 64, 128, 4, 2, 256, True),
+    "135M": LlamaSize(30, 576, 1536, 9, 3, 49152, True),  # SmolLM2.
+    "3B": LlamaSize(28, 3072, 8192, 24, 8, 128256, True),  # Llama 3.2.
+    "8B": LlamaSize(32, 4096, 14336, 32, 8, 128256, False),  # Llama 3.
+}
 
 
 class Checkpoint(Mapping[str, Any]):
     """Makes each tensor when it is asked for."""
 
-    def __init__(self, size: Size, device: str, dtype: str) -> None:
+    def __init__(self, size: Size | LlamaSize, device: str, dtype: str) -> None:
         self.shapes, self._device, self._dtype = size.shapes(), device, dtype
 
     def __getitem__(self, name: str) -> Any:
@@ -81,7 +126,7 @@ class Checkpoint(Mapping[str, Any]):
             bounds = next(bounds for start, bounds in _RANGES.items() if last.startswith(start))
             return nk.asarray(rng.uniform(*bounds, shape).astype(self._dtype))
         rows, columns = shape
-        gain = _BRANCH_GAIN if name.endswith(("output.weight", "ffn.value.weight")) else 1
+        gain = _BRANCH_GAIN if name.endswith(_BRANCH_ENDS) else 1
         scale = gain * (2 * (columns if last == "weight" else rows)) ** -0.5
         table = _table(columns, self._device, self._dtype)
         first, second = (nk.take(table, rng.integers(_TABLE_ROWS, size=rows)) for _ in range(2))
@@ -103,9 +148,9 @@ def _table(columns: int, device: str, dtype: str) -> nk.Array:
 class Model:
     """nkern's, through the calls that a user makes. Its two ways through the layers are checked against each other."""
 
-    def __init__(self, size: Size, device: str, dtype: str, quantize: str | None) -> None:
+    def __init__(self, size: Size | LlamaSize, device: str, dtype: str, quantize: str | None) -> None:
         self.size, self._timer = size, Timer(device)
-        self._model = compat.rwkv_model(Checkpoint(size, device, dtype), device, dtype, quantize)
+        self._model = size.loaded(device, dtype, quantize)
         require_close(self.decoded_logits(1), self.prompt_logits(_CHECKED_TOKENS).astype(float), TOLERANCES[dtype])
 
     def decoded_logits(self, sequences: int) -> np.ndarray:

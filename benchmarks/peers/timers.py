@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from benchmarks import compat
 from nkern.bench.timer import Timer
 
@@ -15,3 +17,11 @@ def timer_for(device: str, beside_blas: bool = False) -> Timer:
     from benchmarks.peers.torch_timers import BlasTimer, CpuTimer, CudaTimer
 
     return (CudaTimer if device == "cuda" else BlasTimer if beside_blas else CpuTimer)(device)
+
+
+def copy_rate(device: str) -> float:
+    """The bytes a second that a large copy reads and writes."""
+    timer, few = timer_for(device), np.random.default_rng(0).standard_normal((64, 4096)).astype(np.float16)
+    rows = timer.uncached_bytes // few[0].nbytes * (1 + (device == "cuda"))
+    copy = timer.fastest_copy(timer.gather(few, np.arange(rows) % len(few)))
+    return 2 * rows * few[0].nbytes / timer.compare({"copy": copy})["copy"]

@@ -24,8 +24,8 @@ def rope_tables(
     """`(cos, sin)` of the angles `t * theta ** (-2 * i / dim)`, as float32 Arrays of (length, dim / 2).
 
     `dim` is the number of channels that turn. `scaling` is a `rope_parameters` dict of transformers, of type
-    "default", "linear", "llama3" or "yarn". Its `rope_theta`, if it has one, takes the place of `theta`. `divisors` slows
-    each frequency by a factor of its own, as a GGUF file's `rope_freqs.weight` does.
+    "default", "linear", "llama3" or "yarn". Its `rope_theta`, if it has one, takes the place of `theta`. `divisors`
+    slows each frequency by a factor of its own, as a GGUF file's `rope_freqs.weight` does.
 
     >>> cos, sin = nk.rope_tables(3, 4, scaling={"rope_type": "linear", "factor": 2.0})
     >>> nk.to_numpy(sin)[2].round(3)

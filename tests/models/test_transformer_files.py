@@ -135,7 +135,7 @@ def test_folders_that_are_not_models(tmp_path):
         (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../other.safetensors"}}')
         models.load(tmp_path)
     for text, message in [
-        ("{,}", "not valid JSON: .* line 1"),
+        ("{,}", "JSON: .* line 1"),
         ("[]", "an object"),
         ('{"a": 1, "a": 2}', "two values"),
     ]:

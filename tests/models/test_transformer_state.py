@@ -14,7 +14,15 @@ from tests.support import children
 from tests.support.interrupts import interrupted_at
 from tests.support.rwkv_checkpoints import alone, assert_same_state, error_of, prompts
 from tests.support.targets import HARDWARE
-from tests.support.transformers_models import CONTEXT, from_tensors, model_of, peer_logits, settings_of, tensors_of
+from tests.support.transformers_models import (
+    CONTEXT,
+    folder_of,
+    from_tensors,
+    model_of,
+    peer_logits,
+    settings_of,
+    tensors_of,
+)
 
 pytestmark = pytest.mark.on(*HARDWARE)
 
@@ -45,7 +53,8 @@ def test_sequences_finish_one_by_one(device):
     stops = {tokens[2 + 2 * number] for number, tokens in enumerate(free[:3])}
     wanted = [tokens[: next((i + 1 for i, token in enumerate(tokens) if token in stops), 12)] for tokens in free]
     assert len(set(map(len, wanted))) > 2
-    assert model.generate(batch, 12, stop_tokens=stops, state=(state := model.new_state(4))) == wanted
+    state = model.new_state(4)
+    assert model.generate(batch, 12, stop_tokens=stops, state=state) == wanted
     for slot, (prompt, tokens) in enumerate(zip(batch, wanted)):
         assert_same_state(state.get(slot), alone(model, prompt + tokens[:-1])[1])
 
@@ -194,15 +203,16 @@ def test_top_k_and_min_p_reach_the_sampler(device):
             model.stream(PROMPTS, **{name: value})
 
 
-def compilations_after_the_first_token(device, settings, tensors):
+def compilations_after_the_first_token(device, folder):
+    import collections
     import sys
 
+    from nkern import models
     from tests.support.rwkv_checkpoints import prompts
-    from tests.support.transformers_models import from_tensors
 
     compilers, seen = {"_entry", "machine_code", "create_shader_module"}, []
     options = {"temperature": 1, "top_k": 200, "frequency_penalty": 0.1, "seed": 0, "stop_tokens": [1]}
-    pairs = from_tensors(settings, tensors, device).stream(prompts(21, 5, 14, 60, 30), 600, **options)
+    pairs = models.load(folder, device=device).stream(prompts(21, 5, 14, 60, 30), 600, **options)
     sys.setprofile(lambda frame, event, _: event == "call" and frame.f_code.co_name in compilers and seen.append(1))
     next(pairs)
     before = len(seen)
@@ -212,9 +222,8 @@ def compilations_after_the_first_token(device, settings, tensors):
 
 
 @pytest.mark.parametrize("target", ["cuda", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("cpu", "webgpu"))])
-def test_nothing_compiles_after_the_first_token(device):
+def test_nothing_compiles_after_the_first_token(device, tmp_path):
     """In a new process, while the cache grows and the batch shrinks."""
-    arguments = device, settings_of("llama"), tensors_of("llama")
-    before, after, lengths = children.run(compilations_after_the_first_token, *arguments)
+    before, after, lengths = children.run(compilations_after_the_first_token, device, str(folder_of(tmp_path)))
     assert before > 10 and after == 0
     assert len(set(lengths)) > 3 and lengths[-1] > 200

@@ -28,8 +28,9 @@ FAMILIES = {
     "qwen2": {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
     "qwen3": {"model_type": "qwen3", "rope_scaling": {"type": "yarn"} | _STRETCHED},
     "gemma3": {
-        "model_type": "gemma3_text", "sliding_window": WINDOW, "sliding_window_pattern": 2, "rope_local_base_freq": 50.0,
-        "query_pre_attn_scalar": 24, "final_logit_softcapping": 5.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        "model_type": "gemma3_text", "sliding_window": WINDOW, "sliding_window_pattern": 2,
+        "rope_local_base_freq": 50.0, "query_pre_attn_scalar": 24, "final_logit_softcapping": 5.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     },
 }  # fmt: skip
 """As transformers 4 wrote them."""

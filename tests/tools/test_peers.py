@@ -32,6 +32,7 @@ SMALL = {
     "gguf": "--device cpu GGUF --steps 3 --prompt 40 --rounds 1",
     "losses": "--device cpu --peers eager --rows 3 --classes 200 --depth 200",
     "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
+    "models": "--device cpu --size tiny --dtype float32 --work decode prompt --prompt 40",
     "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",
     "training": "--device cpu --peers eager --work softmax --rows 2",
 }

@@ -12,7 +12,7 @@ from benchmarks.models import HEAD_SIZE, SIZES, TOLERANCES, model_of
 from benchmarks.peers.libraries import Peer
 from benchmarks.peers.options import DTYPES, positive
 from benchmarks.peers.report import Results, Table, tokens_table
-from benchmarks.peers.timers import timer_for
+from benchmarks.peers.timers import copy_rate
 from nkern import reference
 from nkern.bench.problem import require_close
 from nkern.bench.timer import Timer
@@ -72,7 +72,7 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
         logits = model.decoded_logits(case.sequences)
         figures = {"seconds": model.step_seconds(case.sequences, _STEPS, float(case.work == "sample"))}
     if is_plain := (case.work, case.quantize, case.sequences) == ("decode", None, 1):
-        figures["limit"] = size.weights_read() * np.dtype(case.dtype).itemsize / _copy_rate(case.device)
+        figures["limit"] = size.weights_read() * np.dtype(case.dtype).itemsize / copy_rate(case.device)
     for dtype in (DTYPES if is_plain and case.device == "cpu" else [case.dtype]) if peers else ():
         expected, theirs = _peer(case, dtype)
         tolerance = max(TOLERANCES[form] for form in (dtype, case.dtype, case.quantize or dtype))
@@ -91,13 +91,6 @@ def _peer(case: Case, dtype: str) -> tuple[np.ndarray, float]:
         return model.decode(_STEPS)
     logits, call = model.prompt(case.tokens)
     return logits, Timer(case.device).compare({"rwkv": call})["rwkv"]
-
-
-def _copy_rate(device: str) -> float:
-    timer, few = timer_for(device), np.random.default_rng(0).standard_normal((64, 4096)).astype(np.float16)
-    rows = timer.uncached_bytes // few[0].nbytes * (1 + (device == "cuda"))
-    copy = timer.fastest_copy(timer.gather(few, np.arange(rows) % len(few)))
-    return 2 * rows * few[0].nbytes / timer.compare({"copy": copy})["copy"]
 
 
 def _time_mix(case: Case, peers: list[str]) -> dict[str, Any]:

@@ -52,11 +52,8 @@ def source_of(path: str, metadata: Mapping[str, str]) -> Source:
 
 class _Saved(Tensors):
     def __init__(self, path: str, index: Mapping[str, Any]) -> None:
-        self._file, self._matrices, self._checksums = (
-            Checkpoint(path, (*FLOATS, "U8")),
-            index["matrices"],
-            index["crc32"],
-        )
+        self._file = Checkpoint(path, (*FLOATS, "U8"))
+        self._matrices, self._checksums = index["matrices"], index["crc32"]
         if stray := self._file.keys() ^ self._checksums.keys():
             raise ValueError(f"load: {path} is damaged: the tensor {min(stray)} is missing, or not in its index")
         self.shapes = {name: tuple(shape) for name, shape in index["shapes"].items()}

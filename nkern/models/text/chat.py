@@ -1,8 +1,8 @@
 """Chat templates, which are other people's Jinja and so run in its sandbox."""
 
-import datetime
 import json
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -21,9 +21,7 @@ class Template:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-        environment.globals.update(
-            raise_exception=_raise, strftime_now=lambda form: f"{datetime.datetime.now():{form}}"
-        )
+        environment.globals.update(raise_exception=_raise, strftime_now=time.strftime)
         # That tag only marks what a model is trained on.
         text = re.sub(r"(\{%-?\s*)(end)?generation(\s*-?%\})", r"\1\2with\3", text)
         try:

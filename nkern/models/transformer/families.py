@@ -22,6 +22,7 @@ class Family:
     norm_offset: float = 0
     scales_embedding: bool = False
     """By the root of its width."""
+    outgrows_float16: bool = False
 
 
 SHARED = {
@@ -61,7 +62,8 @@ FAMILIES = {
     "qwen2": Family("Qwen2", _QWEN, _in_qwen, biased=("q", "k", "v")),
     "qwen3": Family("Qwen3", _QWEN | {"head_dim": 128, "attention_bias": False}, _in_qwen, norms_heads=True),
     "gemma3_text": Family(
-        "Gemma3", _GEMMA, _in_gemma, norms_heads=True, norms_branches=True, norm_offset=1, scales_embedding=True
+        "Gemma3", _GEMMA, _in_gemma, norms_heads=True, norms_branches=True, norm_offset=1, scales_embedding=True,
+        outgrows_float16=True,
     ),
-}
+}  # fmt: skip
 """By `model_type`."""

@@ -22,11 +22,8 @@ def built(source: Source, device: str, dtype: DTypeLike, quantize: str | None) -
     found = {name: shape for name, shape in tensors.shapes.items() if not (ignored and re.fullmatch(ignored, name))}
     _check(found, {stored(name): shape for name, shape in shapes.items()}, source.name, config.family.name)
     if dtype is None:
-        # Gemma's activations outgrow float16.
-        name, usual = (
-            stored("model.layers.0.mlp.up_proj.weight"),
-            BFLOAT16 if config.family.scales_embedding else FLOAT16,
-        )
+        name = stored("model.layers.0.mlp.up_proj.weight")
+        usual = BFLOAT16 if config.family.outgrows_float16 else FLOAT16
         own = source.dtype or (usual if tensors.is_quantized(name) else tensors[name].dtype)
         dtype = weights.matrix_dtype(own, f"load: the dtype of {source.name}")
     with weights.reading(tensors, shapes, device, dtype, quantize, stored) as read:
