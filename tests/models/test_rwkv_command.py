@@ -143,11 +143,13 @@ def test_failures_are_one_line_that_names_the_cause(model, tmp_path, capsys, mon
     tensors = checkpoint("4")
     wider = tensors | {name: tensors[name].repeat(2, 0) for name in ("emb.weight", "head.weight")}
     (world := tmp_path / "world.txt").write_text("\n".join(world_lines()), "utf-8")
+    (binary := tmp_path / "tokenizer.model").write_bytes(b"\n\x0e\xff")
     for arguments, cause in [
         ([str(tmp_path / "absent.pth")], "absent.pth does not exist"),
         (["owner/name/model.pth"], "pip install huggingface_hub"),
         ([str(saved(wider, tmp_path / "wider.safetensors"))], "has 512 tokens, so it needs --tokenizer"),
-        ([model, "--tokenizer", model], "expected a tokenizer.json or a World vocabulary"),
+        ([model, "--tokenizer", model], "has no tokenizer.json and no vocabulary of its own"),
+        ([model, "--tokenizer", str(binary)], "expected a tokenizer.json or a World vocabulary"),
         ([model, "--tokenizer", str(world)], "holds token 257"),
         ([model, "--top-p", "2"], "--top-p is 2.0"),
         ([model, "--device", "tpu"], "device is 'tpu'"),

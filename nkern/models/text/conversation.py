@@ -55,7 +55,7 @@ class Conversation:
         self, model: Model, tokenizer: Tokenizer, system: str | None, stops: Sequence[str], **options: Any
     ) -> None:
         self._model, self._tokenizer, self._stops = model, tokenizer, stops
-        self._options = options | {"state": model.new_state(1)}
+        self._options: dict[str, Any] = options | {"state": model.new_state(1)}
         self._messages = [] if system is None else [{"role": "system", "content": system}]
         self._last: Writing | None = None
 

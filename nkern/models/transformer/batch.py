@@ -1,6 +1,7 @@
 """What goes with the residual stream from layer to layer."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +30,11 @@ class Batch:
         ends = np.cumsum([0, *(height * width for height, width in shapes)]).tolist()
         self._host = np.zeros(ends[-1], np.int32)
         self._placed = nk.empty(ends[-1], dtype="int32", device=pools[0][0].device)
-        self._parts, (by_token, lengths, self.page_table) = (
-            [whole[start:stop].reshape(shape) for start, stop, shape in zip(ends, ends[1:], shapes)]
-            for whole in (self._host, self._placed)
-        )
+
+        def parts(whole: Any) -> list[Any]:
+            return [whole[start:stop].reshape(shape) for start, stop, shape in zip(ends, ends[1:], shapes)]
+
+        self._parts, (by_token, lengths, self.page_table) = parts(self._host), parts(self._placed)
         self.tokens, self.lengths = by_token[0, :tokens], lengths[:, :rows]
         self.positions = by_token[1, :tokens].reshape((-1,) if self.seqs else (rows, -1))
 
