@@ -128,6 +128,8 @@ class Checkpoint(Mapping[str, Any]):
         rows, columns = shape
         gain = _BRANCH_GAIN if name.endswith(_BRANCH_ENDS) else 1
         scale = gain * (2 * (columns if last == "weight" else rows)) ** -0.5
+        if "embed_tokens" in name:  # A Llama has no norm after it, and its first branches would drown it.
+            scale = 2**-0.5
         table = _table(columns, self._device, self._dtype)
         first, second = (nk.take(table, rng.integers(_TABLE_ROWS, size=rows)) for _ in range(2))
         return nk.blend(first, second, scale, scale, out=first)

@@ -45,7 +45,7 @@ def integers(subject: str, given: Any) -> list[int]:
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise TypeError(f"{subject} is {kind_of(items)}, expected a list of integers")
     items = list(items)
-    for item in items:
+    for item in dict(zip(map(type, items), items)).values():  # One of each type.
         if not isinstance(item, int | np.integer):
             raise TypeError(f"{subject} holds {kind_of(item)}, expected integers")
     return list(map(int, items))

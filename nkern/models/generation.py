@@ -33,7 +33,7 @@ def rounds(reader: Reader, sampler: Sampler, prompts: list[np.ndarray], steps: i
     if max(limits, default=0) > 1:  # So that nothing compiles once the text has begun.
         fewer = range((len(going) - 1).bit_length() if stops or len(set(limits)) > 1 else 0)
         for count in [len(going), *(1 << power for power in fewer)]:
-            sampler.rehearse(reader.rehearse(count))
+            sampler.recorded(reader.rehearse(count))
     for drawn in range(1, max(limits, default=0) + 1):
         pairs = list(zip(going, sampler.draw(logits, going)))
         yield pairs

@@ -78,7 +78,7 @@ class Memory(ABC):
         """How many more tokens it can read, if there is a limit."""
         return None
 
-    def reserve(self, op: str, slots: list[int], counts: Any) -> None:  # noqa: B027
+    def reserve(self, op: str, slots: list[int], counts: list[int]) -> None:  # noqa: B027
         """Find memory for so many more tokens in each, or raise MemoryError."""
 
     def claim(self, op: str, slots: list[int]) -> None:
@@ -150,7 +150,7 @@ class Transaction:
         slots, tokens = [self._slots[sequence] for sequence, _ in pairs], [token for _, token in pairs]
         if max(self._log(slot).committed for slot in slots) >= BACKUP_TOKENS:
             self._begin(slots)
-        self._memory.reserve(self._op, slots, 1)
+        self._memory.reserve(self._op, slots, [1] * len(slots))
         for slot, token in zip(slots, tokens):
             self._logs[slot].tokens.append(token)
         return self._memory.recording(len(slots)).replay(np.array(tokens, np.int32), slots)

@@ -1,4 +1,4 @@
-"""Copies that need no kernel where there is another way: each kernel adds a second to a first start."""
+"""Copies with no kernel where there is another way. Each kernel adds a second to a first start."""
 
 import numpy as np
 
@@ -16,6 +16,11 @@ def copy(source: nk.Array | np.ndarray, out: nk.Array) -> nk.Array:
 def upload(host: np.ndarray, out: nk.Array) -> None:
     """`out` is the start of an allocation, and has the dtype of `host`."""
     out._layout.device.upload(out._address, host.reshape(-1).view(UINT8))
+
+
+def download(x: nk.Array, out: np.ndarray) -> None:
+    """Both are contiguous."""
+    x._layout.device.download(x._address, out.reshape(-1).view(UINT8))
 
 
 def rows_of(x: nk.Array, rows: np.ndarray | None) -> nk.Array:

@@ -2,13 +2,14 @@
 
 import collections
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nkern as nk
 from nkern.core.dtypes import FLOAT16, FLOAT32
 from nkern.core.strides import ceil_power
+from nkern.dispatch.graph import Graph
 from nkern.models import checks, moves
 from nkern.models.network import Network
 
@@ -48,36 +49,42 @@ class Sampler:
         self._uniform = nk.zeros(max(ceil_power(count), 4), device=device)
         # The tokens, and the sums of their logits, which are finite only if every logit is: one download fetches both.
         self._results = nk.zeros((2, len(self._uniform)), dtype="int32", device=device)
-        self._tokens, sums = self._results[0], self._results[1]
-        self._sums = nk.Array._over(sums._layout._replace(dtype=FLOAT32), sums._address, sums._owner)
+        self._fetched = np.empty(self._results.shape, np.int32)
+        self._fetched_tokens, self._fetched_sums = self._fetched[0], self._fetched[1].view(np.float32)
+        self._graphs: dict[int, tuple[nk.Array, Graph]] = {}
+        """By the identity of the logits that each draws from."""
 
     def draw(self, logits: nk.Array, sequences: list[int]) -> list[int]:
         if self._options.temperature:
             numbers = [self._generators[each].random(dtype=np.float32) for each in sequences]
             moves.upload(np.array(numbers, np.float32), self._uniform)
-        self._launch(logits, sequences)
-        tokens, sums = nk.to_numpy(self._results)[:, : len(sequences)]
-        if not (finite := np.isfinite(sums.view(np.float32))).all():
-            raise self._not_finite(sequences[finite.argmin()])
         if self._penalties:
-            self._penalties.count(sequences, tokens.tolist(), len(logits))
-        return tokens.tolist()
-
-    def rehearse(self, logits: nk.Array) -> None:
-        """Compile what `draw` needs for logits of this shape."""
-        self._launch(logits, [])
+            self._penalties.choose(sequences)
+        self.recorded(logits).replay()
+        moves.download(self._results, self._fetched)
+        for sequence, total in zip(sequences, self._fetched_sums.tolist()):
+            if not math.isfinite(total):
+                raise self._not_finite(sequence)
+        tokens = self._fetched_tokens.tolist()[: len(sequences)]
         if self._penalties:
-            self._penalties.count([], [], len(logits))
+            self._penalties.count(sequences, tokens)
+        return tokens
 
-    def _launch(self, logits: nk.Array, sequences: list[int]) -> None:
+    def recorded(self, logits: nk.Array) -> Graph:
+        """A step leaves the processor's caches cold, and an op's Python then takes several times as long."""
+        if id(logits) in self._graphs:
+            return self._graphs[id(logits)][1]
         rows, options = len(logits), self._options
-        nk.sum(logits, axis=1, out=self._sums[:rows])
-        if self._penalties:
-            self._penalties.add_to(logits, sequences)
-        nk.sample(
-            logits, self._uniform[:rows], temperature=options.temperature, top_p=options.top_p, top_k=options.top_k,
-            min_p=options.min_p, out=self._tokens[:rows],
-        )  # fmt: skip
+        tokens, sums = self._results[0, :rows], self._results[1, :rows]
+        sums = nk.Array._over(sums._layout._replace(dtype=FLOAT32), sums._address, sums._owner)
+        with nk.capture(logits.device) as graph:
+            nk.sum(logits, axis=1, out=sums)
+            if self._penalties:
+                self._penalties.add_to(logits)
+            cuts: dict[str, Any] = {"top_p": options.top_p, "top_k": options.top_k, "min_p": options.min_p}
+            nk.sample(logits, self._uniform[:rows], temperature=options.temperature, out=tokens, **cuts)
+        self._graphs[id(logits)] = logits, graph
+        return graph
 
     def _not_finite(self, sequence: int) -> FloatingPointError:
         cause = "a weight in the checkpoint is NaN or infinite"
@@ -87,27 +94,29 @@ class Sampler:
 
 
 class _Penalties:
-    """What each penalty adds to each sequence's logits. One more row takes the writes of a graph's spare rows."""
+    """What each penalty adds to each sequence's logits. One more row stands for a graph's spare rows."""
 
     def __init__(self, count: int, options: Options, network: Network) -> None:
         self._options, self._device, self._spare = options, network.device, count
         self._tables = [nk.zeros((count + 1, network.vocabulary), device=network.device) for _ in range(2)]
+        self._rows = nk.zeros(ceil_power(count), dtype="int32", device=network.device)
         self._times: collections.Counter[tuple[int, int]] = collections.Counter()
 
-    def add_to(self, logits: nk.Array, sequences: list[int]) -> None:
-        rows = self._placed(sequences, self._spare, len(logits))
-        for table in self._tables:
-            nk.add(logits, nk.take(table, rows), out=logits)
+    def choose(self, sequences: list[int]) -> None:
+        moves.upload(self._padded(sequences, np.int32, self._spare), self._rows)
 
-    def count(self, sequences: list[int], tokens: list[int], rows: int) -> None:
+    def add_to(self, logits: nk.Array) -> None:
+        for table in self._tables:
+            nk.add(logits, nk.take(table, self._rows[: len(logits)]), out=logits)
+
+    def count(self, sequences: list[int], tokens: list[int]) -> None:
         """`append_kv` is the op that scatters: a sequence's row is its one page, and a token is a length."""
         self._times.update(pairs := list(zip(sequences, tokens)))
-        times = np.pad(np.array([self._times[pair] for pair in pairs], np.float32), (0, rows - len(pairs)))
-        terms = (times > 0) * -self._options.presence_penalty, times * -self._options.frequency_penalty
-        k, v = (nk.asarray(term.astype(np.float32).reshape(-1, 1, 1, 1), device=self._device) for term in terms)
+        times = self._padded([self._times[pair] for pair in pairs], np.float32).reshape(-1, 1, 1, 1)
+        terms = np.sign(times) * -self._options.presence_penalty, times * -self._options.frequency_penalty
+        k, v, lengths = (nk.asarray(x, device=self._device) for x in (*terms, self._padded(tokens, np.int32)))
         k_pages, v_pages = (table[..., None, None] for table in self._tables)
-        page_table = self._placed(sequences, self._spare, rows)[:, None]
-        nk.append_kv(k, v, k_pages, v_pages, page_table, self._placed(tokens, 0, rows))
+        nk.append_kv(k, v, k_pages, v_pages, self._rows[:, None], lengths)
 
-    def _placed(self, indices: list[int], padding: int, rows: int) -> nk.Array:
-        return nk.asarray(np.array(indices + [padding] * (rows - len(indices)), np.int32), device=self._device)
+    def _padded(self, numbers: list[int], dtype: type, padding: int = 0) -> np.ndarray:
+        return np.array(numbers + [padding] * (len(self._rows) - len(numbers)), dtype)

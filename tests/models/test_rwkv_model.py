@@ -134,7 +134,7 @@ def test_decoding_records_once_and_memory_stays_flat(device, monkeypatch):
         assert held_after(300) - before < 300 * 64
     finally:
         tracemalloc.stop()
-    assert captures == [device]
+    assert captures == [device] * 3  # The step, and the draws from its logits and from the prompt's.
 
 
 def test_nothing_to_do(device):

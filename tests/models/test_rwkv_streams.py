@@ -7,6 +7,7 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
+from nkern.core import registry
 from nkern.models import memory
 from nkern.models.rwkv import layers
 from tests.support.interrupts import interrupted_at
@@ -190,10 +191,10 @@ def test_an_overflow_of_float16_names_the_dtypes_to_use(device):
 
 
 def test_a_step_downloads_once_and_not_the_logits(device, monkeypatch):
-    model, sizes, to_numpy = model_of("7", device), [], nk.to_numpy
-    monkeypatch.setattr(nk, "to_numpy", lambda x: sizes.append(x.size) or to_numpy(x))
+    model, sizes, download = model_of("7", device), [], (target := registry.resolve(device)).download
+    monkeypatch.setattr(target, "download", lambda address, host: sizes.append(host.size) or download(address, host))
     assert len(list(model.stream(PROMPTS, STEPS, temperature=1, state=used_state(model)))) == 3 * STEPS
-    assert len(sizes) == STEPS and max(sizes) < 16
+    assert len(sizes) == STEPS and max(sizes) < 64
 
 
 def test_a_model_and_a_state_made_inside_a_capture_are_ready_at_once(device, tmp_path):

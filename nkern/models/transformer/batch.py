@@ -38,10 +38,10 @@ class Batch:
         self.tokens, self.lengths = by_token[0, :tokens], lengths[:, :rows]
         self.positions = by_token[1, :tokens].reshape((-1,) if self.seqs else (rows, -1))
 
-    def fill(self, tokens: np.ndarray, positions: np.ndarray, lengths: np.ndarray, page_table: np.ndarray) -> None:
+    def fill(self, tokens: np.ndarray, positions: Any, lengths: list[int], page_table: np.ndarray) -> None:
         """`append_kv` adds to `lengths`, so each layer gets its own. Rows left over write to page 0."""
-        self._host[:] = 0
+        self._host.fill(0)
         by_token, by_layer, table = self._parts
-        by_token[:, : len(tokens)] = tokens, positions
+        by_token[0, : len(tokens)], by_token[1, : len(tokens)] = tokens, positions
         by_layer[:, : len(lengths)], table[: len(lengths)] = lengths, page_table
         moves.upload(self._host, self._placed)

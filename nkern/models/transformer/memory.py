@@ -1,7 +1,6 @@
 """A transformer's state: a paged cache. The host keeps its lengths, so a backup is a number."""
 
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class Memory(memory.Memory):
     def __init__(self, network: Network, slots: int) -> None:
         super().__init__(network)
         self._pages = Pages(network, slots, weakref.proxy(self._graphs))
-        self._backups = np.zeros(slots, np.int64)
+        self._backups = [0] * slots
 
     def reset(self, slot: int) -> None:
         with self._writing([slot]):
@@ -78,11 +77,12 @@ class Memory(memory.Memory):
     def room(self, slot: int) -> int:
         return self.network.context - self._committed(slot)
 
-    def reserve(self, op: str, slots: list[int], counts: Any) -> None:
+    def reserve(self, op: str, slots: list[int], counts: list[int]) -> None:
         self._pages.reserve(op, slots, counts)
 
     def back_up(self, slots: list[int]) -> None:
-        self._backups[slots] = self._pages.lengths[slots]
+        for slot in slots:
+            self._backups[slot] = self._pages.lengths[slot]
 
     def _roll_back(self, slot: int, log: memory.Log) -> None:
         length = self._committed(slot)
@@ -90,11 +90,11 @@ class Memory(memory.Memory):
 
     def _batch_of(self, tokens: np.ndarray, lengths: np.ndarray, slots: np.ndarray) -> Batch:
         batch = Batch(lengths.tolist(), *self._cache())
-        before, table = self._pages.advance(slots, lengths)
+        before, table = self._pages.advance(slots.tolist(), lengths.tolist())
         positions = np.repeat(before + lengths - lengths.cumsum(), lengths) + np.arange(len(tokens))
         batch.fill(tokens, positions, before, table)
         # Only a GPU's kernels are faster without pages, and there keys have the dtype of the cache already.
-        batch.is_first = self.network.has_tensor_cores and not before.any()
+        batch.is_first = self.network.has_tensor_cores and not any(before)
         return batch
 
     def _step_of(self, rows: int) -> "_Step":
@@ -106,7 +106,7 @@ class Memory(memory.Memory):
 
     def _committed(self, slot: int) -> int:
         log = self._ahead(slot)
-        return int(self._backups[slot] + log.committed if log else self._pages.lengths[slot])
+        return self._backups[slot] + log.committed if log else self._pages.lengths[slot]
 
 
 class _Step(Batch):
@@ -115,5 +115,5 @@ class _Step(Batch):
         self._pages = pages
 
     def refill(self, tokens: np.ndarray, slots: list[int]) -> None:
-        before, table = self._pages.advance(slots, 1)
+        before, table = self._pages.advance(slots, [1] * len(slots))
         self.fill(tokens, before, before, table)

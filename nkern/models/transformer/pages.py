@@ -14,7 +14,7 @@ from nkern.models.transformer.network import Network
 
 PAGE_SIZE = 64
 
-_FIRST_PAGES = 4
+_LEAST_PAGES = 8
 _FIRST_TOKENS = 8192  # That a row of the table has room for. A GPU shares a few sequences' keys out by this.
 
 
@@ -26,29 +26,32 @@ class Pages:
         config, self._network, self._graphs = network.config, network, graphs
         self._shape = PAGE_SIZE, config.kv_heads, config.head_size
         self.table = np.zeros((slots, ceil_power(ceil_div(min(config.context, _FIRST_TOKENS), PAGE_SIZE))), np.int32)
-        self.lengths = np.zeros(slots, np.int64)
-        self.pools = [[self._empty(_FIRST_PAGES) for _ in "kv"] for _ in config.kinds]
-        self._count = _FIRST_PAGES
+        self.lengths = [0] * slots
+        self.pools = [[self._empty(1)] * 2] * len(config.kinds)  # No kernel sees these.
+        self._count = 1
         """Of the pages that every pool has."""
-        moves.copy(*self.pools[0])  # Compiles the copy that growing takes.
 
     def assign(self, slot: int, length: int, pages: Any) -> None:
         self.table[slot] = np.pad(np.array(pages, np.int32), (0, self.table.shape[1] - len(pages)))
         self.lengths[slot] = length
 
-    def reserve(self, op: str, slots: list[int], counts: Any) -> None:
+    def reserve(self, op: str, slots: list[int], counts: list[int]) -> None:
         """Give each slot the pages for so many more tokens."""
-        wanted = (self.lengths[slots] + counts + PAGE_SIZE - 1) // PAGE_SIZE
-        self.widen(most := int(wanted.max(initial=0)))
-        rows, columns = np.nonzero((self.table[slots, :most] == 0) & (np.arange(most) < wanted[:, None]))
-        if len(rows):
-            self.table[np.take(slots, rows), columns] = self.free(op, len(rows))
+        places = []
+        for slot, count in zip(slots, counts):
+            held, wanted = ceil_div(self.lengths[slot], PAGE_SIZE), ceil_div(self.lengths[slot] + count, PAGE_SIZE)
+            places += [(slot, column) for column in range(held, wanted)]
+        if places:
+            rows, columns = zip(*places)
+            self.widen(max(columns) + 1)
+            self.table[rows, columns] = self.free(op, len(places))
 
-    def advance(self, slots: Any, counts: Any) -> tuple[np.ndarray, np.ndarray]:
+    def advance(self, slots: list[int], counts: list[int]) -> tuple[list[int], np.ndarray]:
         """Count these tokens as read. The result is each slot's length before them, and its row of the table."""
-        before = self.lengths[slots]
-        self.lengths[slots] = before + counts
-        return before, self.table[slots]
+        before = [self.lengths[slot] for slot in slots]
+        for slot, count in zip(slots, counts):
+            self.lengths[slot] += count
+        return before, self.table.take(slots, 0)
 
     def widen(self, columns: int) -> None:
         if columns > self.table.shape[1]:
@@ -67,7 +70,7 @@ class Pages:
     def _grow(self, op: str, least: int) -> None:
         """Each growth costs a copy and new graphs, so it takes more than is needed if it can."""
         self._graphs.forget()
-        for count in (max(least + least // 4, 2 * self._count), least):
+        for count in (max(least + least // 4, 2 * self._count, _LEAST_PAGES), least):
             try:
                 return self._resize(count)
             except MemoryError as error:
@@ -78,10 +81,12 @@ class Pages:
 
     def _resize(self, count: int) -> None:
         """A layer at a time, so that only one is ever held twice."""
+        is_used = self.table.any()
         for layer, pair in enumerate(self.pools):
             if len(pair[0]) != count:
                 resized = [self._empty(count) for _ in pair]
-                for old, new in zip(pair, resized):
+                # The first layer's copy is made in any case, so that it is compiled before any text.
+                for old, new in zip(pair, resized) if is_used or not layer else ():
                     moves.copy(old[: self._count], new[: self._count])
                 self.pools[layer] = resized
         self._count = count

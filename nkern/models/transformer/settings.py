@@ -51,4 +51,4 @@ class Settings:
     def refuse_all_but(self, known: Collection[str]) -> None:
         for key in self.values:
             if key not in known and self.has(key):
-                raise self.refusal(key, "no such setting, as nkern does not implement it")
+                raise self.refusal(key, "only settings that nkern implements; remove it if it changes no logit")
