@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.models import LLAMAS, TOLERANCES, model_of
+from benchmarks.models import LLAMAS, TOLERANCES, Model, model_of
 from benchmarks.peers.libraries import Peer
 from benchmarks.peers.options import DTYPES, positive
 from benchmarks.peers.report import Results, Table, tokens_table
@@ -50,6 +50,15 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
     changes = {"batch": {"sequences": options.batch}, "prompt": {"work": "prompt", "tokens": options.prompt}}
     changes |= {form: {"quantize": form} for form in _FORMATS}
     return (one._replace(**changes.get(work, {})) for work in options.work or usual)
+
+
+def warm_up(case: Case, peers: list[str]) -> None:
+    """Two layers take the same kernels as all."""
+    model = Model(LLAMAS[case.size]._replace(layers=2), case.device, case.dtype, case.quantize)
+    if case.work == "prompt":
+        model.prompt_logits(case.tokens)
+    else:
+        model.step_seconds(case.sequences, 1)
 
 
 def measure(case: Case, peers: list[str]) -> dict[str, Any]:
