@@ -5,8 +5,9 @@ import contextlib
 import io
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import nkern as nk
 from nkern.core import cache, display, registry
@@ -43,11 +44,11 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.reconfigure(errors="replace")
     model = loading.built(source, device, arguments.dtype, arguments.quantize)
     if not is_chat:
-        _print(arguments.prompt, Writing(model, tokenizer, prompt, arguments.stop, **options), device)
+        _print(arguments.prompt, partial(Writing, model, tokenizer, prompt, arguments.stop, **options), device)
         return
     conversation = Conversation(model, tokenizer, arguments.system, arguments.stop, **options)
     for message in itertools.chain([arguments.prompt] if arguments.prompt else [], _typed()):
-        _print("", conversation.reply(message), device)
+        _print("", partial(conversation.reply, message), device)
 
 
 def _fastest_device() -> str:
@@ -97,17 +98,15 @@ def _typed() -> Iterator[str]:
             yield line.rstrip("\r\n")
 
 
-def _print(start: str, writing: Writing, device: str) -> None:
-    pieces = iter(writing)
+def _print(prompt: str, begun: Callable[[], Writing], device: str) -> None:
+    with _showing_compilations():
+        pieces = iter(writing := begun())
+        first = next(pieces)
     try:
-        with _showing_compilations():
-            first = next(pieces)
-        print(start, end="")
-        start = ""
-        for text in itertools.chain([first], pieces):
+        for text in itertools.chain([prompt, first], pieces):
             print(text, end="", flush=True)
     finally:  # An error's message gets a line of its own.
-        print(start, flush=True)
+        print(flush=True)
     count, times = len(writing.tokens), writing.times
     rate = f" at {(count - 1) / (times[-1] - times[0]):.1f} tokens a second" if count > 1 else ""
     print(f"{count} token{'s' * (count != 1)}{rate} on {device}", file=sys.stderr)

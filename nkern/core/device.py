@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -74,6 +75,10 @@ class Device(ABC):
                 launch(words, stream)
 
         return replay
+
+    def compiling_together(self) -> AbstractContextManager[None] | None:
+        """If this is faster: a block whose kernels are only planned, and are compiled side by side when it ends."""
+        return None
 
     def timed(self, run: Callable[[], None], stream: int) -> Callable[[], float]:
         """Call `run`, and return a function that waits for its work and gives the seconds that took the device."""

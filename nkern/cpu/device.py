@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,9 @@ class Cpu(Device):
 
     def synchronize(self) -> None:
         """Kernels finish before their call returns."""
+
+    def compiling_together(self) -> AbstractContextManager[None]:
+        return process.imported("nkern.cpu.runtime.ahead").gathering()
 
     def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         return process.imported("nkern.cpu.runtime.graph").record(steps)

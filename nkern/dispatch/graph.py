@@ -106,6 +106,29 @@ class _Recorder:
         self.graph._add(call)
 
 
+class _Rehearsal(_Recorder):
+    def take(self, call: Call, stream: int) -> None:
+        """It is dropped."""
+
+
+def compile_together(device: str, calls: Callable[[], object]) -> None:
+    """Compile the kernels of the ops in `calls` side by side, where a device can. None of them runs."""
+    graph = Graph(registry.resolve(device))
+    if gathering := graph._device.compiling_together():
+        with gathering, _recording(_Rehearsal(graph)):
+            calls()
+
+
+@contextlib.contextmanager
+def _recording(recorder: _Recorder) -> Iterator[None]:
+    _RECORDER.set(recorder)
+    try:
+        with hooks.installed(recorder):
+            yield
+    finally:
+        _RECORDER.set(None)
+
+
 def _current_task() -> object:
     try:
         return sys.modules["asyncio"].current_task()
@@ -130,14 +153,10 @@ def capture(device: str) -> Iterator[Graph]:
     if hooks.recorder():
         raise RuntimeError("capture: this thread is already recording, expected one capture at a time")
     graph = Graph(registry.resolve(device))
-    recorder = _Recorder(graph)
-    _RECORDER.set(recorder)
     try:
-        with hooks.installed(recorder):
+        with _recording(_Recorder(graph)):
             yield graph
     except BaseException:
         graph._calls.clear()
         raise
-    finally:
-        _RECORDER.set(None)
     graph._complete()

@@ -95,6 +95,13 @@ class Memory(ABC):
         logits = self.recording(len(slots)).replay(np.concatenate(prompts), slots)[: len(slots)]
         return moves.copy(logits, nk.empty(logits.shape, device=logits.device))
 
+    def run_through(self, op: str, prompts: list[np.ndarray]) -> nk.Array:
+        """The ops of a prefill and of a step, with no graph, in the first slots of a memory that is then dropped."""
+        slots = list(range(len(prompts)))
+        self.reserve(op, slots, list(map(len, prompts)))
+        self.network.prefill(prompts, slots, self._batch_of, all_logits=False)
+        return self.network.logits(self.network.hidden(self._step_of(len(slots)), None))
+
     def recording(self, count: int) -> Recording:
         return self._graphs.serving(count, self._step_of)
 

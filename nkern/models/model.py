@@ -1,5 +1,6 @@
 """`Model`: what a user calls, with the checks of its arguments."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ import numpy as np
 
 import nkern as nk
 from nkern.core.dtypes import DType
+from nkern.dispatch.graph import compile_together
 from nkern.errors import ShapeError, kind_of
 from nkern.models import checks
 from nkern.models.files import saved
@@ -33,7 +35,7 @@ class Model:
 
     def __init__(self, source: Source, network: Network, memory_of: Callable[[Any, int], Memory]) -> None:
         self._source = replace(source, open=lambda: Given({}), dtype=network.dtype.name)  # This lets go of the files.
-        self._network, self._memory_of = network, memory_of
+        self._network, self._memory_of, self._has_generated = network, memory_of, False
         self.vocab_size: int = network.vocabulary
         self.context_length: int | None = network.context
         self.device: str = network.device
@@ -118,7 +120,19 @@ class Model:
         transaction = Transaction(op, used._memory, slots, private=state is None)
         transaction.rooms(fed)  # A stream refuses a long prompt at once too.
         sampler = Sampler(op, len(fed), options, self._network)
+        if fed and steps > 1 and not self._has_generated:
+            self._compile(op, fed, sampler)
         return len(fed), transaction, rounds(transaction, sampler, fed, steps, stops)
+
+    def _compile(self, op: str, prompts: list[np.ndarray], sampler: Sampler) -> None:
+        """All that generation takes, at once. If memory is short for that, each kernel compiles when it is reached."""
+        self._has_generated = True
+
+        def calls() -> None:
+            sampler.launch(self._memory_of(self._network, len(prompts)).run_through(op, prompts))
+
+        with contextlib.suppress(MemoryError):
+            compile_together(self.device, calls)
 
     def _batch(
         self, op: str, prompts: Prompts, state: State | None, slots: Slots, may_be_empty: bool

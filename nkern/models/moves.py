@@ -13,6 +13,12 @@ def copy(source: nk.Array | np.ndarray, out: nk.Array) -> nk.Array:
     return nk.copy(source, out=out)
 
 
+def repeated(row: nk.Array, count: int) -> nk.Array:
+    if row.device != "cpu":
+        return nk.take(row[None], nk.zeros(count, dtype="int32", device=row.device))
+    return copy(row, nk.empty((count, len(row)), dtype=row.dtype))
+
+
 def upload(host: np.ndarray, out: nk.Array) -> None:
     """`out` is the start of an allocation, and has the dtype of `host`."""
     out._layout.device.upload(out._address, host.reshape(-1).view(UINT8))

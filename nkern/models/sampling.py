@@ -72,19 +72,22 @@ class Sampler:
 
     def recorded(self, logits: nk.Array) -> Graph:
         """A step leaves the processor's caches cold, and an op's Python then takes several times as long."""
-        if id(logits) in self._graphs:
-            return self._graphs[id(logits)][1]
+        if id(logits) not in self._graphs:
+            with nk.capture(logits.device) as graph:
+                self.launch(logits)
+            self._graphs[id(logits)] = logits, graph
+        return self._graphs[id(logits)][1]
+
+    def launch(self, logits: nk.Array) -> None:
         rows, options = len(logits), self._options
         tokens, sums = self._results[0, :rows], self._results[1, :rows]
-        sums = nk.Array._over(sums._layout._replace(dtype=FLOAT32), sums._address, sums._owner)
-        with nk.capture(logits.device) as graph:
-            nk.sum(logits, axis=1, out=sums)
-            if self._penalties:
-                self._penalties.add_to(logits)
-            cuts: dict[str, Any] = {"top_p": options.top_p, "top_k": options.top_k, "min_p": options.min_p}
-            nk.sample(logits, self._uniform[:rows], temperature=options.temperature, out=tokens, **cuts)
-        self._graphs[id(logits)] = logits, graph
-        return graph
+        nk.sum(logits, axis=1, out=nk.Array._over(sums._layout._replace(dtype=FLOAT32), sums._address, sums._owner))
+        if self._penalties:
+            self._penalties.add_to(logits)
+        nk.sample(
+            logits, self._uniform[:rows], temperature=options.temperature, top_p=options.top_p, top_k=options.top_k,
+            min_p=options.min_p, out=tokens,
+        )  # fmt: skip
 
     def _not_finite(self, sequence: int) -> FloatingPointError:
         cause = "a weight in the checkpoint is NaN or infinite"

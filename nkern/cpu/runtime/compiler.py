@@ -26,11 +26,15 @@ def cache_entry(modules: Iterable[str], *key: object) -> Path:
     return cache.entry("cpu", modules, _TOOLS, key)
 
 
+def path_of(signature: Signature) -> Path:
+    return cache_entry(signature.modules("nkern.cpu"), signature)
+
+
 @functools.cache
 @process.compile_lock()
 def compiled(signature: Signature, lanes: int) -> Any:
     """The function for a tree of `(its template's arguments after the chunk, the template)`."""
-    path = cache_entry(signature.modules("nkern.cpu"), signature)
+    path = path_of(signature)
     entry = _entry(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes), intrinsic))
     entry.__qualname__ = f"nkern_{path.name}"  # Symbols are shared by all that the process loads.
     return compat.c_function(entry, _C_SIGNATURE, path)

@@ -2,12 +2,12 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 from nkern.core import symbolic
 from nkern.core.device import Launch, Words
-from nkern.cpu.runtime import compiler, threads
+from nkern.cpu.runtime import ahead, compiler, threads
 from nkern.ir.plan import Plan
 from nkern.jit import arguments
 from nkern.jit.arguments import Arguments, Function
@@ -38,12 +38,22 @@ def packed(launch: Launch, words: Words) -> Packed:
 
 class _Kernel:
     def __init__(self, plan: Plan, bound: Arguments, lanes: int, chunks: int) -> None:
-        function = compiler.compiled(bound.signature, symbolic.concrete(lanes)).address
-        assert function is not None
+        self._wanted = bound.signature, symbolic.concrete(lanes)
         layout, self._pick = bound.packing(plan.value)
         self._pack, self._chunks = layout.pack, plan.value(_SECOND if chunks == 1 else chunks)
-        self._function, self._first = function, _FIRST if chunks == 1 else 0
-        self._run: Any = _RUN_ONE(function) if chunks == 1 else threads.shared_out(function, RUN(function))
+        self._first = _FIRST if chunks == 1 else 0
+        if not ahead.defers(self._wanted):
+            self._run = self._bound()
+
+    @cached_property
+    def _function(self) -> int:
+        return compiler.compiled(*self._wanted).address
+
+    def _bound(self) -> Any:
+        function = self._function
+        return _RUN_ONE(function) if self._first is _FIRST else threads.shared_out(function, RUN(function))
+
+    _run = cached_property(_bound)
 
     def launch(self, words: Words, stream: int) -> None:
         self._run(self._pack(*self._pick(words)), self._first, words[self._chunks])

@@ -18,8 +18,7 @@ class Memory(memory.Memory):
         width, shape = network.config.width, network.config.memory
         self._starts, self._spare = network.starts, slots
         # An array for each layer, as WebGPU limits their size. The extra slot is scratch, here and for the graphs.
-        every = nk.zeros(slots + 1, dtype="int32", device=network.device)
-        self._arrays = [nk.take(start[None], every) for start in network.starts]
+        self._arrays = [moves.repeated(start, slots + 1) for start in network.starts]
         self._layers = [
             LayerState(array[:, :width], array[:, width : 2 * width], array[:, 2 * width :].reshape(-1, *shape))
             for array in self._arrays
