@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from numba.core import serialize
@@ -22,6 +23,12 @@ NO_RUNTIME = {"_nrt": False}
 
 
 class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba builds its passes afresh for each function, even for one that is only declared."""
+        module.data_layout = self._codegen._data_layout
+        defined = [function for function in module.functions if not function.is_declaration]
+        super()._optimize_functions(SimpleNamespace(functions=defined))
+
     def _finalize_final_module(self) -> None:
         self._finalized = True
         self._get_module_for_linking()  # Makes the copy that callers link, which keeps its definitions.

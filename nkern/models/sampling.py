@@ -2,7 +2,7 @@
 
 import collections
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

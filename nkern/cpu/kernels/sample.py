@@ -1,6 +1,7 @@
 """Drawing a token from each row of logits, without a sort. Sums along a row are float64."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -14,30 +15,38 @@ from nkern.cpu.primitives.vector import INLINE, clamp_max, clamp_min, filled, la
 
 @njit(**INLINE)
 def sample(
-    chunk: int, grid: Grid, logits: Line, uniform: Line, tokens: Line, scratch: Line, coldness: Vector, top_p: Vector,
-    top_k: int, min_p: Vector,
-) -> None:  # fmt: skip
-    """`coldness` is the reciprocal of the temperature, or 0 to take the greatest logit."""
+    chunk: int, grid: Grid, logits: Line, uniform: Line, tokens: Line, scratch: Line, zeros: Vector, chances: Any
+) -> None:
+    """`chances` are `_drawn`'s last arguments, or None to take the greatest logit, which compiles much sooner."""
     masses = own(scratch, chunk)
     for number in range(chunk * grid.share, min((chunk + 1) * grid.share, grid.rows)):
-        row, peaks = entry(logits, number, grid.width), filled(top_p, -math.inf)
+        row, peaks = entry(logits, number, grid.width), filled(zeros, -math.inf)
         for j in _columns(grid):
             peaks = clamp_min(peaks, _logits(row, j))
         peak = lane_max(peaks)
-        if lane_max(coldness) == 0 or math.isinf(peak):
-            token = _first_of(grid, row, masses, peak)
-        else:
-            for j in _columns(grid):
-                store(masses, j, exp((_logits(row, j) - peak) * coldness))
-            if top_k:
-                _keep_from(grid, masses, _least_kept(grid, masses, float(top_k), filled(top_p, 1.0)))
-            floor = min_p
-            if lane_max(top_p) < 1:
-                goal = lane_max(top_p) * _total(grid, masses)
-                floor = clamp_min(floor, _least_kept(grid, masses, goal, filled(top_p, 0.0)))
-            _keep_from(grid, masses, floor)
-            token = _draw(grid, masses, reals_at(entry(uniform, number, 0).address, peak)[0])
+        token = _first_of(grid, row, masses, peak)
+        if chances is not None:  # noqa: SIM102  Numba prunes only a plain test.
+            if not math.isinf(peak):
+                token = _drawn(grid, row, masses, peak, reals_at(entry(uniform, number, 0).address, peak)[0], *chances)
         reals_at(entry(tokens, number, 0).address, np.int32(0))[0] = token
+
+
+@njit(**INLINE)
+def _drawn(
+    grid: Grid, row: Line, masses: Line, peak: float, uniform: float, coldness: Vector, top_p: Vector, top_k: int,
+    min_p: Vector,
+) -> int:  # fmt: skip
+    """`coldness` is the reciprocal of the temperature."""
+    for j in _columns(grid):
+        store(masses, j, exp((_logits(row, j) - peak) * coldness))
+    if top_k:
+        _keep_from(grid, masses, _least_kept(grid, masses, float(top_k), filled(top_p, 1.0)))
+    floor = min_p
+    if lane_max(top_p) < 1:
+        goal = lane_max(top_p) * _total(grid, masses)
+        floor = clamp_min(floor, _least_kept(grid, masses, goal, filled(top_p, 0.0)))
+    _keep_from(grid, masses, floor)
+    return _draw(grid, masses, uniform)
 
 
 @njit(**INLINE)

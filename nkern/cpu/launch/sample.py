@@ -20,13 +20,12 @@ def prepare(plan: Plan, sampling: SampleTask) -> None:
     chunks = ceil_div(rows, share)
     masses = plan.scratch((chunks, 1, ceil_div(width, lanes) * lanes), real)
     by_row = sampling.logits, sampling.uniform.unsqueezed(), sampling.tokens.unsqueezed()
+    cuts = Real(sampling.top_p, real), sampling.top_k, Real(sampling.min_p, real)
     tree = (
         Grid(rows, width, None, Const(lanes), share),
         *(operands.matrices(operand, lanes) for operand in by_row),
         operands.scratch(replace(masses, strides=(masses.strides[0], 0, real.itemsize)), lanes),
-        Real(sampling.temperature and 1 / sampling.temperature, real),
-        Real(sampling.top_p, real),
-        sampling.top_k,
-        Real(sampling.min_p, real),
+        Real(0.0, real),
+        (Real(1 / sampling.temperature, real), *cuts) if sampling.temperature else None,
     )
     launch(plan, "kernels.sample.sample", tree, lanes, chunks)
