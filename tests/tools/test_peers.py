@@ -34,6 +34,7 @@ SMALL = {
     "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
     "models": "--device cpu --size tiny --dtype float32 --work decode prompt --prompt 40",
     "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",
+    "start": "--device cpu --models rwkv --caches warm --rounds 1 --peers",
     "training": "--device cpu --peers eager --work softmax --rows 2",
 }
 
