@@ -171,7 +171,8 @@ def test_a_name_on_hugging_face(tmp_path, monkeypatch):
             raise type("RemoteEntryNotFoundError", (Exception,), {})
         return folder / file
 
-    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=download))
+    client = types.SimpleNamespace(hf_hub_download=download, try_to_load_from_cache=lambda *_, revision: None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", client)
     by_name = models.load("owner/name")
     assert asked[0] == ("config.json", None) and asked[-1] == ("model.safetensors", "a" * 40)
     split = models.load("owner/name/parts-00001-of-00002.gguf")

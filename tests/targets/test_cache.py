@@ -172,3 +172,27 @@ def test_an_entry_depends_on_just_the_files_that_its_kernel_uses(monkeypatch, pa
         return cache.entry("any", modules) != before
 
     assert list(filter(matters, USED + used + UNUSED + unused)) == USED + used
+
+
+def kernels_compiled_together(processes):
+    import numpy as np
+
+    import nkern as nk
+    from nkern.core import cache
+    from nkern.cpu.runtime import ahead
+    from nkern.dispatch.graph import compile_together
+
+    ahead._KERNELS_A_PROCESS, ahead.threads.worth, own = 1, lambda _: processes, []
+    x, y, ops = np.arange(-2.0, 3.0), np.zeros(5), (nk.relu, nk.tanh, nk.silu, nk.gelu, nk.sigmoid, nk.squared_relu)
+    with cache.watched(lambda: own.append(1)):
+        compile_together("cpu", lambda: [op(x, out=y) for op in ops])
+        ran, before = bool(y.any()), len(own)
+        results = [op(x, out=y).tolist() for op in ops]
+    return ran, before, len(own) - before, results[-1]
+
+
+@pytest.mark.thorough
+def test_other_processes_share_the_compiling_of_planned_kernels(tmp_path):
+    ran, own, later, last = children.run(kernels_compiled_together, 2, NKERN_CACHE_DIR=tmp_path)
+    assert (ran, later, last) == (False, 0, [0, 0, 0, 1, 4])
+    assert 0 < own < len(list((tmp_path / "cpu").iterdir())) == 6

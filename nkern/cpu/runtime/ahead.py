@@ -38,7 +38,8 @@ def gathering() -> Iterator[None]:
 
     Whatever one has not stored when this process comes to it, for any reason, is compiled here.
     """
-    token = _gathered.set(gathered := {})
+    gathered: dict[Wanted, None] = {}
+    token = _gathered.set(gathered)
     try:
         yield
     finally:

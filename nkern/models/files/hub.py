@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 
 class Repository:
@@ -15,26 +16,26 @@ class Repository:
 
     def find(self, file: str) -> Path | None:
         """None if the repository has no such file."""
+        client = self._client(file)
+        if self._pinned and not isinstance(client.try_to_load_from_cache(self.name, file, **self._pinned), str | None):
+            return None  # The client has noted that.
         try:
             return self.fetch(file)
-        except FileNotFoundError:
-            return None
+        except OSError as error:
+            kind = type(error.__cause__).__name__
+            if kind in ("EntryNotFoundError", "RemoteEntryNotFoundError"):  # Its name in old releases, and in new.
+                return None
+            if kind == "LocalEntryNotFoundError" and self._pinned and client.constants.HF_HUB_OFFLINE:
+                return None  # Offline, what is not in the cache is taken to be absent, as by transformers.
+            raise
 
     def fetch(self, file: str) -> Path:
+        client = self._client(file)
         try:
-            import huggingface_hub
-        except ImportError as error:
-            raise ImportError(f"fetching {file} from {self} needs a package: pip install huggingface_hub") from error
-        try:
-            path = Path(huggingface_hub.hf_hub_download(self.name, file, **self._pinned))
+            path = Path(client.hf_hub_download(self.name, file, **self._pinned))
         except Exception as error:  # Its errors and those of its HTTP client share no base.
-            # Offline, the client cannot tell a file that is absent from one that it has not fetched yet.
-            is_absent = type(error).__name__.endswith("EntryNotFoundError") and (
-                self._pinned or not type(error).__name__.startswith("Local")
-            )
             reason = " ".join(str(error).split())
-            kind = FileNotFoundError if is_absent else OSError
-            raise kind(f"cannot fetch {file} from the Hugging Face repository {self}: {reason}") from error
+            raise OSError(f"cannot fetch {file} from the Hugging Face repository {self}: {reason}") from error
         if commit := re.search(r"/snapshots/([0-9a-f]{40})/", path.as_posix()):
             self._pinned = {"revision": commit[1]}
         return path
@@ -46,3 +47,10 @@ class Repository:
             for number in range(2, int(split[2]) + 1):
                 self.fetch(f"{split[1]}-{number:05}-of-{split[2]}.gguf")
         return path
+
+    def _client(self, file: str) -> Any:
+        try:
+            import huggingface_hub
+        except ImportError as error:
+            raise ImportError(f"fetching {file} from {self} needs a package: pip install huggingface_hub") from error
+        return huggingface_hub

@@ -79,6 +79,7 @@ def of_gguf(source: Source) -> Callable[[Shapes], Reading]:
     architecture = whole.choice("general.architecture", _ARCHITECTURES)
     prefix, names = f"{architecture}.", _REQUIRED | _OPTIONAL | _SCALING
     own = {key.removeprefix(prefix): value for key, value in whole.values.items() if key.startswith(prefix)}
+    own = {key: value for key, value in own.items() if not (key.startswith("expert_") and value == 0)}
     given = Settings(own, source.name, {key: prefix + key for key in [*own, *names]})
     given.refuse_all_but([*names, *_HEAD_SIZES, "rope.scaling.finetuned"])
     for key in _REQUIRED:
