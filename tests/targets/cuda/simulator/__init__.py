@@ -5,6 +5,7 @@ import sys
 from unittest import mock
 
 from nkern.core import registry
+from nkern.core.device import Device
 from nkern.cpu.device import Cpu
 from nkern.cuda.runtime.kernel import CudaDevice
 from tests.targets.cuda.simulator import memory
@@ -13,6 +14,7 @@ from tests.targets.cuda.simulator.loader import SimulatedLoader
 
 class HostGpu(CudaDevice, Cpu):
     package, name = CudaDevice.package, "cuda:0"
+    record, compiling_together = Device.record, Device.compiling_together  # The CPU's know only its own kernels.
 
     def __init__(self, loader):
         self.loader = loader
