@@ -29,7 +29,7 @@ class Sequences:
     def __init__(self, lengths: Iterable[int], slots: Iterable[int] | None = None) -> None:
         self._tables: dict[Device, tuple[Array, Array]] = {}
         self._tensors: dict[Any, Any] = {}
-        """The table again, by torch's device, for autograd to keep."""
+        """The table and the marks again, by their attribute's name and torch's device, for autograd to keep."""
         self._recorded_slots: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._set(*_checked("Sequences", lengths, slots))
 
@@ -62,8 +62,8 @@ class Sequences:
         self._set(new_lengths, new_slots)
         for table, _ in self._tables.values():
             self._upload(table)
-        for tensor in self._tensors.values():
-            tensor.copy_(tensor.new_tensor(self._table))
+        for (name, _), tensor in self._tensors.items():
+            tensor.copy_(tensor.new_tensor(getattr(self, name)))
 
     def __len__(self) -> int:
         return len(self._lengths)
@@ -78,6 +78,8 @@ class Sequences:
         self._lengths, self._slots = lengths, slots
         self._table = np.stack([np.cumsum(lengths) - lengths, lengths, slots, 0 * slots], 1).astype(INT32)
         self._sizes = len(lengths), int(lengths.sum()), int(slots.max(initial=-1)) + 1
+        used, self._marks = self._table[lengths > 0], np.tile(np.array([-1, 0], INT32), (self._sizes[1], 1))
+        self._marks[used[:, 0]] = used[:, [2, 1]]
 
     def _tables_for(self, state: Any, op: str, name: str, axes: int = 2) -> tuple[Array, Array]:
         """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot.
@@ -109,11 +111,9 @@ class Sequences:
 
     def _upload(self, table: Array) -> None:
         """The marks follow the table in its memory."""
-        used, marks = self._table[self._lengths > 0], np.tile([-1, 0], (self._sizes[1], 1))
-        marks[used[:, 0]] = used[:, [2, 1]]
-        words = np.concatenate([self._table.ravel(), marks.ravel()])
+        words = np.concatenate([self._table.ravel(), self._marks.ravel()])
         if words.size:
-            table._layout.device.upload(table._address, words.astype(INT32).view(UINT8))
+            table._layout.device.upload(table._address, words.view(UINT8))
 
 
 def _checked(subject: str, lengths: Any, slots: Any) -> tuple[np.ndarray, np.ndarray]:

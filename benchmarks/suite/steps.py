@@ -1,13 +1,14 @@
-"""The steps of a recurrent model: token shifts, time mixes and sampling."""
+"""The steps of a recurrent model: token shifts, time mixes, their gradients, and sampling."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nkern as nk
 from nkern import reference
 from nkern.bench.problem import require_close, tolerance_of
+from nkern.bench.timer import Timer
 
 from .base import DEVICES, DTYPES, Job, Weighed
 
@@ -48,6 +49,17 @@ def _new_state(op: str, slots: int, entry: tuple[int, ...]) -> np.ndarray:
     return np.zeros((slots, *entry, _HEAD_SIZE) if _FORMS[op].has_heads else (slots, *entry), np.float32)
 
 
+def _arrays(timer: Timer, op: str, batch: tuple[int, int], width: int, dtype: str) -> tuple[list[Any], list[Any]]:
+    """The op's arrays on the device, and on the host those of the last sequence's first tokens."""
+    form = _FORMS[op]
+    entry = (width // _HEAD_SIZE, _HEAD_SIZE) if form.has_heads else (width,)
+    tables, picks = _tables(width, dtype), np.random.default_rng(0).integers(_DISTINCT_ROWS, size=batch)
+    inputs = {name: timer.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
+    constants, state = [tables[name][0].reshape(entry) for name in form.constants], _new_state(op, batch[0], entry)
+    opening = [tables[name][picks[-1:, :_CHECKED_TOKENS]].reshape(1, -1, *entry) for name in form.inputs]
+    return [*map(inputs.get, form.inputs), *map(timer.put, [*constants, state])], [*opening, *constants, state[-1:]]
+
+
 class Recurrence(Weighed):
     """A token for each of a batch of sequences, or one long prompt."""
 
@@ -55,20 +67,36 @@ class Recurrence(Weighed):
     param_names = ("device", "dtype", "size", "op")
 
     def prepare(self, dtype: str, size: str, op: str) -> None:
-        timer, form, (rows, width) = self.timer, _FORMS[op], self.timer.shape
-        batch = (rows // 64, 1) if size == "batch" else (1, rows // 8)
-        entry = (width // _HEAD_SIZE, _HEAD_SIZE) if form.has_heads else (width,)
-        tables, picks = _tables(width, dtype), np.random.default_rng(0).integers(_DISTINCT_ROWS, size=batch)
-        inputs = {name: timer.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
-        constants = [tables[name][0].reshape(entry) for name in form.constants]
-        state = _new_state(op, batch[0], entry)
-
-        opening = [tables[name][picks[-1:, :_CHECKED_TOKENS]].reshape(1, -1, *entry) for name in form.inputs]
-        expected, _ = getattr(reference, op)(*opening, *constants, state[-1:])
-        call = partial(getattr(nk, op), *map(inputs.get, form.inputs), *map(timer.put, [*constants, state]))
+        timer, (rows, width) = self.timer, self.timer.shape
+        arrays, opening = _arrays(timer, op, (rows // 64, 1) if size == "batch" else (1, rows // 8), width, dtype)
+        expected, _ = getattr(reference, op)(*opening)
+        call = partial(getattr(nk, op), *arrays)
         y = call()
         require_close(timer.fetch(y[-1:, :_CHECKED_TOKENS]), expected, tolerance_of(dtype))
         self.job = Job(partial(call, out=y), call, dtype)
+
+
+class RecurrenceGradient(Weighed):
+    """Of a few sequences. Results are checked with a gradient that only the first tokens have."""
+
+    params = (DEVICES, DTYPES, [f"{op}_bwd" for op in _FORMS if op != "channel_mix"])
+    param_names = ("device", "dtype", "op")
+
+    def prepare(self, dtype: str, op: str) -> None:
+        timer, forward, (rows, width) = self.timer, op.removesuffix("_bwd"), self.timer.shape
+        if not hasattr(nk, op):
+            raise NotImplementedError(f"this commit has no {op}")
+        arrays, opening = _arrays(timer, forward, (2, rows // 16), width, dtype)
+        grad = np.zeros(arrays[0].shape, dtype)
+        grad[-1:, :_CHECKED_TOKENS] = opening[0]
+        call, expected = (
+            partial(getattr(nk, op), timer.put(grad), *arrays),
+            getattr(reference, op)(opening[0], *opening),
+        )
+        results = call()
+        for found, want in zip(results, expected[: len(_FORMS[forward].inputs)]):
+            require_close(timer.fetch(found[-1:, :_CHECKED_TOKENS]), want, tolerance_of(dtype))
+        self.job = Job(partial(call, out=results), call, dtype)
 
 
 class Sampling(Weighed):

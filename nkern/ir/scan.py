@@ -7,6 +7,7 @@ No output or state shares memory with another operand. States have the arithmeti
 from dataclasses import dataclass
 
 from nkern.core.dtypes import DType
+from nkern.core.strides import ceil_div
 from nkern.ir.operand import Operand
 from nkern.ir.task import Task
 
@@ -32,6 +33,13 @@ class VarlenBatch:
         """Of every sequence, if there is no table."""
         return self.tokens // self.count
 
+    def chunks(self, size: int) -> int:
+        """How many numbers its chunks of `size` tokens take. No chunk has tokens of two sequences.
+
+        With a table, those of sequence b start at `first row // size + b`, which leaves some numbers unused.
+        """
+        return self.tokens // size + self.count if self.table else self.count * ceil_div(self.length, size)
+
 
 @dataclass(frozen=True)
 class ShiftTask(Task):
@@ -48,6 +56,19 @@ class ShiftTask(Task):
     y: Operand | None
     """Both (G, tokens, C), or both None if there is only the update."""
     update: bool
+
+
+@dataclass(frozen=True)
+class ShiftBwdTask(Task):
+    """The gradients of one shift that updates its state. All but the states are (tokens, C)."""
+
+    family = "shift_bwd"
+
+    varlen: VarlenBatch
+    inputs: dict[str, Operand]
+    """grad, x, mix and state."""
+    outputs: dict[str, Operand]
+    """d_x, d_mix and d_state. That holds the gradient of the new state, and is updated to that of `state`."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +95,29 @@ class TimeMixTask(Task):
     @property
     def arithmetic(self) -> DType:
         return self.state.dtype
+
+
+@dataclass(frozen=True)
+class TimeMixBwdTask(Task):
+    """The gradients of a `TimeMixTask`, whose `state` is only read. A target makes its own checkpoints of that."""
+
+    family = "time_mix_bwd"
+
+    version: int
+    varlen: VarlenBatch
+    grad: Operand
+    inputs: dict[str, Operand]
+    state: Operand
+    gradients: dict[str, Operand]
+    """By their inputs' names. Each has a row for each token, even if its input does not."""
+    d_state: Operand | None
+    """The gradient of the new state, which is updated to that of `state`. Version 4 has none."""
+
+    @property
+    def arithmetic(self) -> DType:
+        return self.state.dtype
+
+    @property
+    def state_inputs(self) -> dict[str, Operand]:
+        """Those that the state depends on."""
+        return {name: operand for name, operand in self.inputs.items() if name not in ("r", "first")}

@@ -8,6 +8,7 @@ import numpy as np
 import nkern as nk
 from nkern import reference
 from nkern.core import strides
+from nkern.ir.schema import OPS
 from nkern.ops import recurrence
 from tests.support.checking import BF16, F16, F32, F64, A, Case, assert_close, spelled
 from tests.support.layouts import (
@@ -37,6 +38,7 @@ class Scan(Case):
     library, updated = recurrence, ("state",)
 
     def __init__(self, op, batch, channels, dtype=F32, layout=packed, /, **given):
+        self.forward = op.removesuffix("_bwd")
         self.channels = channels if isinstance(channels, tuple) else (channels,)
         extent = "+".join(map(str, batch)) if len(batch) < 10 else f"{len(batch)}seqs"
         extent = "x".join(map(str, batch)) if isinstance(batch, tuple) else f"[{extent}]"
@@ -51,15 +53,33 @@ class Scan(Case):
         self._slot_count = max(slots) + 2 if slots else len(self.slots) + 2
         state = A(F64 if dtype == F64 else F32, layout=given.pop("state", packed))
         super().__init__(op, (*self.rows, *self.channels), dtype, layout, **given, state=state)
-        self.name = name
+        self.name, self.returns_state = name, given.get("return_state", False)
+        if self.returns_state:
+            self.updated, self.constants = (), ("state",) * (op == "time_mix_v4")
+        else:
+            self.constants = tuple(self.arrays)
+
+    @property
+    def schema(self):
+        return OPS[f"{self.op}_return_state" if self.returns_state else self.op]
+
+    @property
+    def options(self):
+        return super().options | {"seqs": self.sequences()}
 
     def sequences(self):
         return nk.Sequences(self.lengths, self.slots) if len(self.rows) == 1 else None
 
+    def twin(self):
+        """A loop in torch is slow, so only a few cases have one."""
+        from tests.support import torch_scans
+
+        return getattr(torch_scans, self.forward) if self.returns_state or self in GRADIENTS_OF_EVERY_OP else None
+
     def expected(self, inputs):
         if self.op != "token_shifts":
             return super().expected(inputs)
-        given = self._assembled(inputs)
+        given = inputs | self.options
         pairs = [reference.token_shift(mix=mix, **given, update=True) for mix in given.pop("mixes")]
         return np.stack([y for y, _ in pairs]), pairs[0][1]
 
@@ -68,7 +88,7 @@ class Scan(Case):
         self.assert_state(results[1], expected[1], inputs["state"])
 
     def result_dtypes(self, inputs):
-        return [self.dtype]
+        return [self.dtype, inputs["state"].dtype]
 
     def assert_result(self, got, want, subject="the result"):
         """A float32 factor near 1 may be a step off, and an old token has met it once for each token since."""
@@ -84,7 +104,7 @@ class Scan(Case):
         assert np.array_equal(bits(got[~written]), bits(before[~written])), "a slot without tokens was written"
         if not self.op.startswith("time_mix"):
             assert np.array_equal(got, want, equal_nan=True), "the state is not each sequence's last x"
-        elif self.op == "time_mix_v4":
+        elif self.forward == "time_mix_v4":
             # Where a key was NaN, so are the sums, and their scale means nothing.
             scales = np.where(np.isnan(want[:, 1]), want[:, 2], got[:, 2]).astype(got.dtype)
             for name, row, wanted in zip(("num", "den", "p"), (got[:, 0], got[:, 1], scales), want.swapaxes(0, 1)):
@@ -98,22 +118,19 @@ class Scan(Case):
     def _defaults(self):
         return dict.fromkeys(self.parameters[: self.parameters.index("state")], A())
 
-    def _assembled(self, arrays):
-        return {"seqs": self.sequences()} | arrays
-
     def _values(self, name, spec, rng):
         return (self._state() if name == "state" else self._tokens(name, spec)).astype(spec.dtype or self.dtype)
 
     def _state(self):
-        entry = (3, *self.channels) if self.op == "time_mix_v4" else self.channels + self.channels[1:]
+        entry = (3, *self.channels) if self.forward == "time_mix_v4" else self.channels + self.channels[1:]
         state = self._random("state").normal(size=(self._slot_count, *entry))
-        if self.op == "time_mix_v4":
+        if self.forward == "time_mix_v4":
             state[:, 1], state[:, 2] = 1 + np.abs(state[:, 1]), _on_grid(state[:, 2])
             state[:, :, 1::2] = [[0], [0], [-1e30]]
         return state
 
     def _tokens(self, name, spec):
-        constant = name in ("first", "mix") or (name == "log_decay" and self.op in ("time_mix_v4", "time_mix_v5"))
+        constant = name in ("first", "mix") or (name == "log_decay" and self.forward in ("time_mix_v4", "time_mix_v5"))
         usual = (_MIXES, *self.channels) if name == "mixes" else self.channels if constant else self.shape
         random, shape = self._random(name), spec.shape or usual
         if name in ("mix", "mixes"):
@@ -129,7 +146,39 @@ class Scan(Case):
             values = -key if name == "a" else key * random.random(shape) / max(self.memory / shape[-1], 1)
         else:
             values = random.normal(spec.mean or 0, spec.std or 1, shape)
-        return _on_grid(values) if self.op == "time_mix_v4" and name in ("k", "first", "log_decay") else values
+        return _on_grid(values) if self.forward == "time_mix_v4" and name in ("k", "first", "log_decay") else values
+
+
+class ScanBwd(Scan):
+    """The gradients of a Scan, with one for the new state unless `grad_state` is None."""
+
+    updated = ()
+
+    def assert_results(self, results, expected, inputs):
+        for name, got, want in zip(self._primals(), results, expected, strict=True):
+            assert (got is None) == (want is None)
+            if want is not None and (self.size or want.any()):
+                self.assert_result(got, want, f"d_{name}")
+            elif want is not None:
+                assert not got.any()
+
+    def result_dtypes(self, inputs):
+        return [inputs[name].dtype for name in self._primals()]
+
+    def primal(self, inputs):
+        return super().primal(inputs)[0] | {"return_state": True}, inputs
+
+    def _primals(self):
+        return self.parameters[1 : self.parameters.index("state") + 1]
+
+    def _defaults(self):
+        has_gradient = "grad_state" in self.parameters
+        return super()._defaults() | ({"grad_state": A(F64 if self.dtype == F64 else F32)} if has_gradient else {})
+
+    def _values(self, name, spec, rng):
+        if name == "grad_state":
+            return self._random(name).normal(size=self._state().shape).astype(spec.dtype or self.dtype)
+        return super()._values(name, spec, rng)
 
 
 def _on_grid(values):
@@ -148,6 +197,7 @@ CHANNELS = {
     V6: HEADS,
     V7: HEADS,
 }
+DIFFERENTIABLE = "token_shift", V4, V5, V6, V7
 
 
 def usual(op, batch=LENGTHS, *arguments, channels=None, **given):
@@ -155,8 +205,12 @@ def usual(op, batch=LENGTHS, *arguments, channels=None, **given):
     return Scan(op, batch, channels or CHANNELS[op], *arguments, **options | given)
 
 
-def narrow(op, batch, **given):
-    return usual(op, batch, channels=3 if CHANNELS[op] == WIDTH else (2, 3), **given)
+def bwd(op, batch=LENGTHS, *arguments, channels=None, **given):
+    return ScanBwd(f"{op}_bwd", batch, channels or CHANNELS[op], *arguments, **given)
+
+
+def narrow(op, batch, kind=usual, **given):
+    return kind(op, batch, channels=3 if CHANNELS[op] == WIDTH else (2, 3), **given)
 
 
 def one_layer(shape):
@@ -170,7 +224,10 @@ def gapped(shape):
     return 1, strides.packed((shape[0], shape[1] + 1, *shape[2:]), 1)
 
 
-EVERY_OP = [usual(op) for op in CHANNELS]
+GRADIENTS_OF_EVERY_OP = [bwd(op) for op in DIFFERENTIABLE]
+EVERY_OP = [usual(op) for op in CHANNELS] + GRADIENTS_OF_EVERY_OP
+
+OPTIONS = [usual(op, return_state=True) for op in DIFFERENTIABLE]
 
 BATCHES = [usual(op, batch) for op in CHANNELS for batch in ((3, 19), (5, 1), [1, 1, 0, 1])]
 
@@ -240,6 +297,43 @@ IN_PLACE = [
 _MANY = [0, 0, 0, 0, 1] * 14_000
 COUNTS = [*(narrow(op, [70_000, 2]) for op in ("token_shift", V4, V7)), narrow("token_shift", _MANY)]
 
+# These lie about the lengths of every target's chunks.
+CHUNKED = [129, 0, 128, 7, 300, 33]
+# Those that need no kernel beyond the first cases'. Each more takes seconds to compile.
+GRADIENTS = [
+    *(bwd(op, CHUNKED) for op in (V4, V5, V7)),
+    bwd(V7, [70, 2], memory=0.1),
+    bwd("token_shift", mix=A(shape=(sum(LENGTHS), WIDTH)), grad_state=None),
+    *(bwd(op, batch) for op in ("token_shift", V5) for batch in ([0, 0], (2, 0))),
+    bwd(V7, out=("grad", "r", "v", "log_decay", "b", "a", "grad_state")),
+    usual(V7, return_state=True, out=("v", "state")),
+]
+MORE_GRADIENTS = [
+    bwd(V7, (2, 133), channels=(2, 3), grad_state=None),
+    *(bwd(op, batch) for op in DIFFERENTIABLE for batch in ((2, 133), (5, 1))),
+    bwd("token_shift", LENGTHS, F16, mix=A(F32)),
+    bwd(V4, LENGTHS, F16, log_decay=A(F32), first=A(BF16)),
+    bwd(V6, CHUNKED, BF16, log_decay=A(F32), grad=A(F32)),
+    bwd(V7, CHUNKED, BF16, log_decay=A(F32)),
+    bwd(V7, CHUNKED, F16, out=(A(F32), A(BF16))),
+    *(bwd(op, CHUNKED, F64) for op in ("token_shift", V4, V7)),
+    bwd(V7, [140], F64, channels=(1, 128)),
+    *(bwd(V6, CHUNKED, channels=(2, size)) for size in (1, 100)),
+    *(bwd(V7, CHUNKED, channels=(2, size)) for size in (16, 33, 128)),
+    *(bwd(op, channels=1) for op in ("token_shift", V4)),
+    *(bwd(op, batch) for op in (V4, V7) for batch in ([], (0, 3))),
+    bwd("token_shift", channels=(0,)),
+    *(bwd(op, (3, 19), F32, gapped, state=one_layer, grad_state=A(F32, layout=ragged)) for op in ("token_shift", V7)),
+    bwd(V4, (3, 19), F32, stepped, state=column_major),
+    bwd(V7, state=same_rows, grad=A(layout=same_rows), out=(*[A()] * 6, A(layout=column_major))),
+    usual(V7, state=same_rows, return_state=True, out=(A(), A(layout=column_major))),
+    bwd(V4, k=A(mean=1000, std=2)),
+    bwd(V4, [3000, 2], channels=20, memory=2000, k=A(mean=200)),
+    *(bwd(op, [3000, 2], channels=(1, 64), memory=2000) for op in (V5, V7)),
+    *(narrow(op, batch, kind=bwd) for op in ("token_shift", V4, V7) for batch in ([70_000, 2], _MANY)),
+    *(bwd(op, (count, 140), BF16, channels=(32, 64)) for op in (V6, V7) for count in (1, 9)),
+]
+
 TINY = [
     narrow("token_shift", [2, 0, 1]),
     narrow("token_shifts", (2, 2)),
@@ -247,11 +341,15 @@ TINY = [
     narrow(V4, [2, 0, 1]),
     Scan(V6, (1, 3), (1, 3)),
     Scan(V7, [0, 3], (1, 3), state=one_layer),
+    narrow("token_shift", [2, 0, 1], bwd),
+    narrow(V4, [9, 0, 1], bwd),
+    bwd(V7, [10], channels=(1, 3)),
 ]
 
-CASES = BATCHES + MIXES + DTYPES + SIZES + EMPTY + MAGNITUDES + LAYOUTS + IN_PLACE + COUNTS
+CASES = BATCHES + MIXES + DTYPES + SIZES + EMPTY + MAGNITUDES + LAYOUTS + IN_PLACE + COUNTS + GRADIENTS
 
 LARGE = [
+    *MORE_GRADIENTS,
     *(narrow(op, _MANY) for op in (V4, V6, V7)),
     narrow(V6, [70_000, 2]),
     *(usual(op, LENGTHS, F64) for op in CHANNELS),
@@ -261,6 +359,8 @@ LARGE = [
     *(usual(op, [1] * 64, BF16, channels=(32, 64), state=one_layer) for op in (V6, V7)),
     *(usual(op, [500, 1, 130], F16, channels=4096) for op in ("token_shift", "token_shifts", "channel_mix", V4)),
     *(narrow(op, (70_000, 1)) for op in ("token_shift", "channel_mix", V4, V6, V7)),
+    *(usual(op, (9, 70), BF16, channels=(32, 48)) for op in (V6, V7)),
+    *(usual(op, [150, 0, 77], channels=(2, size)) for op in (V6, V7) for size in (33, 100)),
     usual(V6, [3000, 2], channels=(1, 64), memory=2000),
     usual(V7, (1, 5000), BF16, channels=(1, 64), memory=4000, log_decay=A(F32), out=A(F32)),
 ]

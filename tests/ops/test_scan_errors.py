@@ -27,6 +27,15 @@ def shift(g, seqs=SEQS, **changed):
     return nk.token_shift(**{"x": g.x, "mix": g.x[0], "state": g.rows} | changed, seqs=seqs, update=True)
 
 
+def v7_bwd(g, seqs=SEQS, **changed):
+    arrays = dict.fromkeys(["grad", "r", "k", "v", "log_decay", "a", "b"], g.heads) | {"state": g.matrices}
+    return nk.time_mix_v7_bwd(**arrays | changed, seqs=seqs)
+
+
+def shift_bwd(g, **changed):
+    return nk.token_shift_bwd(**{"grad": g.x, "x": g.x, "mix": g.x[0], "state": g.rows} | changed, seqs=SEQS)
+
+
 def v4(g, state):
     return nk.time_mix_v4(g.x, g.x, g.x, g.x[0], g.x[0], state, seqs=SEQS)
 
@@ -64,6 +73,17 @@ MISTAKES = [
         ShapeError,
         "time_mix_v6: first has shape (4, 2, 3), expected (2, 3)",
     ),
+    (lambda g: v7(g, return_state=True, out=g.heads), TypeError, "time_mix_v7: out is an Array, expected a tuple of 2"),
+    (lambda g: shift(g, return_state=True, out=(g.out, g.x)), ShapeError, "token_shift: out[1] has shape (4, 6)"),
+    (lambda g: v7_bwd(g, Sequences([3, 2])), ShapeError, "time_mix_v7_bwd: the lengths of seqs sum to 5, expected"),
+    (lambda g: v7_bwd(g, Sequences([4], [3])), ShapeError, "time_mix_v7_bwd: slot 3 is out of range for state"),
+    (lambda g: v7_bwd(g, grad=g.heads[1:]), ShapeError, "time_mix_v7_bwd: grad has shape (3, 2, 3), expected (4, 2"),
+    (lambda g: v7_bwd(g, r=g.wide), ShapeError, "time_mix_v7_bwd: r has shape (4, 1, 129), expected heads of at most"),
+    (lambda g: v7_bwd(g, state=None), TypeError, "time_mix_v7_bwd: state is None, expected an array"),
+    (lambda g: v7_bwd(g, grad_state=g.matrices[1:]), ShapeError, "time_mix_v7_bwd: grad_state has shape (2, 2, 3, 3)"),
+    (lambda g: shift_bwd(g, grad=g.ints), DTypeError, "token_shift_bwd: grad is int32, expected"),
+    (lambda g: shift_bwd(g, grad_state=g.half[1:]), DTypeError, "token_shift_bwd: grad_state is float16, expected"),
+    (lambda g: shift_bwd(g, out=(g.out, g.out[0], None)), ValueError, "token_shift_bwd: out[1] overlaps out[0]"),
     (lambda g: nk.channel_mix(g.x, g.half, g.x, g.rows, seqs=SEQS), DTypeError, "channel_mix: v is float16, expected"),
     (lambda g: nk.channel_mix(g.x, g.x, g.x[1:], g.rows, seqs=SEQS), ShapeError, "channel_mix: x has shape (3, 6)"),
     (lambda g: nk.channel_mix(g.x, g.x, g.x, g.rows, seqs=SEQS, out=g.ints), DTypeError, "channel_mix: out is int32"),

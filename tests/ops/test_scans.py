@@ -29,7 +29,7 @@ def test_pieces_beside_any_neighbours_give_the_result_of_the_whole(device, op):
         waiting = [rest[taken:] for rest, taken in zip(waiting, turn)]
         piece = {name: values[rows] if values.shape == case.shape else values for name, values in inputs.items()}
         seqs = nk.Sequences([turn[i] for i in order], [case.slots[i] for i in order])
-        got[rows] = nk.to_numpy(case.run(placed(device, piece) | {"state": state, "seqs": seqs})[0])
+        got[rows] = nk.to_numpy(getattr(nk, op)(**placed(device, piece), state=state, **case.options | {"seqs": seqs}))
     case.assert_result(got, want)
     case.assert_state(nk.to_numpy(state), want_state, before)
 

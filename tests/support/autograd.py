@@ -2,13 +2,12 @@
 
 import pytest
 
-from nkern.ir.schema import OPS
 from tests.support.cases import EVERY_OP, OPTIONS
 from tests.support.checking import BF16, F32, F64, as_tuple, assert_close, noise
 from tests.support.torch_twins import torch
 
-TRACED = [case for case in EVERY_OP + OPTIONS if case.op in OPS and OPS[case.op].shapes]
-CASES = [case for case in TRACED if OPS[case.op].vjp and case.dtype == F32]
+TRACED = [case for case in EVERY_OP + OPTIONS if case.schema and case.schema.shapes]
+CASES = [case for case in TRACED if case.schema.vjp and case.dtype == F32]
 TWINNED = [case for case in CASES if case.twin()]
 ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "softmax")
 
@@ -34,7 +33,7 @@ def leaves(case, device, dtype=None):
 
 
 def gradients(function, arrays, options, used=slice(None)):
-    results = as_tuple(function(**arrays, **options))[used]
+    results = [y for y in as_tuple(function(**arrays, **options))[used] if y.requires_grad]
     grads = [tensor(noise(y.shape, BF16, seed), y.device).detach().to(y.dtype) for seed, y in enumerate(results)]
     kept = [grad.clone() for grad in grads]
     arrays = {name: x for name, x in arrays.items() if x.requires_grad}

@@ -76,6 +76,11 @@ class Case:
         return self.name
 
     @property
+    def schema(self):
+        """Of the op that it calls, of those behind its function."""
+        return OPS.get(self.op)
+
+    @property
     def size(self):
         return math.prod(self.shape)
 

@@ -22,5 +22,5 @@ def workgroup_bytes(variant):
     total = 0
     for element, length in re.findall(r"var<workgroup> \w+: array<(\w+), (.*)>;", text):
         terms = (constants.get(term) or int(term.removesuffix("u")) for term in length.split(" * "))
-        total += {"f32": 4, "vec4f": 16}[element] * math.prod(terms)
+        total += {"f32": 4, "vec2f": 8, "vec4f": 16}[element] * math.prod(terms)
     return total

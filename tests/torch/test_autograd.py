@@ -56,10 +56,12 @@ def test_gradcheck(device, case):
 @pytest.mark.parametrize("case", sampled(TRACED), ids=str)
 def test_opcheck(device, case, monkeypatch):
     calls = []
-    monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: [calls.append((op, arrays + options))])
+    monkeypatch.setattr(Op, "run", lambda op, arrays, options, out: [calls.append((op, arrays + options))] * 2)
     getattr(nk, case.op)(**leaves(case, device), **case.options)
     monkeypatch.undo()
     ((op, given),) = calls
+    # A call that autograd does not record takes the tables of its Sequences as Arrays.
+    given = [torch.from_dlpack(x).clone() if isinstance(x, nk.Array) else x for x in given]
     if not op.vjp:
         given = [x.detach() if isinstance(x, torch.Tensor) else x for x in given]
     assert set(torch.library.opcheck(getattr(torch.ops.nkern, op.key), tuple(given)).values()) == {"SUCCESS"}

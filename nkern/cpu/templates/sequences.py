@@ -26,6 +26,14 @@ def sequence(table: int | None, length: int, number: int) -> tuple[int, int, int
 
 
 @njit(**INLINE)
+def first_chunk(table: int | None, length: int, number: int, size: int) -> int:
+    """The number of a sequence's first chunk of `size` tokens: see `VarlenBatch.chunks`."""
+    if table is None:
+        return number * ((length + size - 1) // size)
+    return integer(table, 4 * number) // size + number
+
+
+@njit(**INLINE)
 def mark(marks: int | None, length: int, token: int) -> tuple[int, int]:
     """The slot and the length of the sequence that `token` begins, or -1 and 0."""
     if marks is None:

@@ -1,4 +1,4 @@
-"""The token shift. A thread has one vector of channels."""
+"""The token shift and its gradient. A thread has one vector of channels."""
 
 from typing import Any
 
@@ -22,9 +22,7 @@ def token_shift(
     number = block_index() * batch.threads + thread_index()
     if number >= batch.count:
         return
-    token, vector = divided(number, batch.parts)
-    sequence, position = divided(token, batch.length)
-    slot, channels = entry(batch.table, token, 0, -1 if position else sequence), single(vector * vec)
+    token, slot, channels = _place(batch, vec, number)
     kept = only(at(state, single(slot), channels), slot >= 0)
     if y is not None:
         previous = load(kept) + load(only(at(x, single(token - 1), channels), slot < 0))
@@ -34,3 +32,29 @@ def token_shift(
         store(at(moved(y, token * y.jumps[1]), rows, channels), mixed)
     if update and slot >= 0:
         store(kept, load(at(x, single(token + entry(batch.table, token, 1, batch.length.size) - 1), channels)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def token_shift_bwd(batch: SequenceWork, vec: int, inputs: Any, outputs: Any) -> None:
+    """A thread finishes the gradient of the token before its own, and a sequence's first that of its last."""
+    number = block_index() * batch.threads + thread_index()
+    if number >= batch.count:
+        return
+    (grad, x, mix, state), (d_x, d_mix, d_state) = inputs, outputs
+    token, slot, channels = _place(batch, vec, number)
+    other = single(token + (entry(batch.table, token, 1, batch.length.size) if slot >= 0 else 0) - 1)
+    own, kept = load(at(grad, single(token), channels)), only(at(d_state, single(slot), channels), slot >= 0)
+    previous = load(only(at(state, single(slot), channels), slot >= 0)) + load(only(at(x, other, channels), slot < 0))
+    handed = (1 - load(at(mix, single(token), channels))) * own
+    direct = load(at(mix, other, channels)) * load(at(grad, other, channels))
+    store(at(d_mix, single(token), channels), (load(at(x, single(token), channels)) - previous) * own)
+    store(at(d_x, other, channels), direct + (load(kept) if slot >= 0 else handed))
+    store(kept, handed)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _place(batch: SequenceWork, vec: int, number: int) -> tuple[int, int, Place]:
+    """A thread's token, the slot of the sequence that it begins or -1, and its channels."""
+    token, vector = divided(number, batch.parts)
+    sequence, position = divided(token, batch.length)
+    return token, entry(batch.table, token, 0, -1 if position else sequence), single(vector * vec)

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 CHUNK = 8
 """Tokens whose loads are in flight together."""
-KEYS, VALUES = 8, 4
-"""A thread's share of a head's state."""
+PIECE, PIECE_LANES, LANE_KEYS = 8, 16, 2
+"""A thread's tokens between two checkpoints of a head's state, the threads that share them, and the keys of each."""
+SLAB = 16
+"""Values of a head, that are in shared memory together."""
 DRAWN_LOGITS = 8
 """Logits that a thread loads together."""
 DIGIT_BITS = 3
@@ -24,29 +26,138 @@ class SequenceWork(NamedTuple):
     length: Any
 
 
+class Share(NamedTuple):
+    """A Matrix, and a thread's layout in it. If it takes one of a kernel's results, `number` says which."""
+
+    matrix: Any
+    layout: Any
+    number: Any = None
+
+
 class HeadInput(NamedTuple):
     """An input of a head, on its way through shared memory, where it has a row for each token of a chunk."""
 
     matrix: Any
     written: Any
     read: Any
-    layout: Any
-    """What a thread reads of a row."""
+    """A Share: what a thread reads of a row."""
     transform: Any
 
 
 class Head(NamedTuple):
-    """How a block's threads share a head."""
+    """How `splits` blocks share a head: each has `columns` of its values."""
 
     chunk: Any
-    state: Any
-    y: Any
-    """Layouts: of a chunk's vectors as they are loaded, of the state, and of a token's result."""
-    reduce_width: Any
-    """The neighbouring threads that hold the keys of the same values."""
+    """The layout of a chunk's vectors as they are loaded."""
+    values: Any
+    """A Tile with a vector for each of a thread's keys, as a Tag for `blank`."""
+    value_lanes: Any
+    """The neighbouring threads of a warp that hold the same keys. The others hold the other keys of their values."""
+    splits: Any
+    columns: Any
     tokens: Any
     """Of a chunk."""
+    steps: Any
+    """A whole chunk's tokens in their turn, if the loop over them is unrolled."""
+    backwards: Any
+    interval: Any
+    """The tokens from one checkpoint to the next."""
     buffer_bytes: Any
+
+
+class States(NamedTuple):
+    """Shares: where a scan starts from, and where, if at all, it leaves its last state and its checkpoints."""
+
+    first: Any
+    last: Any
+    checkpoints: Any
+
+
+class Chunks(NamedTuple):
+    """How blocks share the gradients along a head's keys, and how one uses its shared memory.
+
+    Here and below, a pair is for the state and for its gradient. An edge is one of those between two pieces.
+    """
+
+    sequences: Any
+    groups: Any
+    """A Radix: of a head's keys, each for one block."""
+    size: Any
+    interval: Any
+    """The tokens from one checkpoint to the next."""
+    checkpoints: Any
+    """A pair of Shares, for the threads of the Walk."""
+    copies: Any
+    """For each term's values, a Share of them and one of their place in a slab."""
+    buffer_bytes: Any
+    """Of one slab. There are two."""
+    slab: Any
+    walk: Any
+    exchange: Any
+    piece: Any
+
+
+class Slab(NamedTuple):
+    """What a warp multiplies, for the first of its two pieces: pairs of a Share, or of one for each term."""
+
+    edges: Any
+    product: Any
+    """The function for its `sums + a @ b.T`."""
+    rows: Any
+    """The values, as an operand with a row for each token."""
+    columns: Any
+    """With a row for each value."""
+
+
+class Walk(NamedTuple):
+    """How threads carry the checkpoints through a chunk's `pieces`."""
+
+    pieces: Any
+    edges: Any
+    decays: Any
+
+
+class Exchange(NamedTuple):
+    """A warp's Shares of what it trades with its pieces' threads."""
+
+    sides: Any
+    """A pair, with a row for each term and token: first their keys, and later the dot products with the edges."""
+    both: Any
+    gram: Any
+
+
+class Piece(NamedTuple):
+    """A thread's Shares of the same."""
+
+    steps: Any
+    """Its tokens."""
+    terms: Any
+    """The first row of each."""
+    sides: Any
+    both: Any
+    decay: Any
+    """From end to end."""
+    row: Any
+    column: Any
+    diagonal: Any
+    """These three are of the Gram matrix, whose rows are for the state's values."""
+
+
+class Dots(NamedTuple):
+    """What the gradients along the keys are made of, for each token and key: sums over the values.
+
+    The state S before a token becomes `decay * S + sum_m keys[m] values[m]`, and the gradient G of the state after it
+    becomes `decay * G + sum_m d_keys[m] d_values[m]`. All but `both` are tuples, with a Tile for each m.
+    """
+
+    past: Any
+    """S times `d_values`."""
+    future: Any
+    """G times `values`."""
+    both: Any
+    """S times G."""
+    now: Any
+    """`values` times the first of `d_values`, which is the gradient of y."""
 
 
 class Draw(NamedTuple):

@@ -9,15 +9,16 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda.params.hardware import AMPERE, PAIRS
-from nkern.cuda.params.mma import QUAD
+from nkern.cuda.params.mma import MMA_K, QUAD
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.memory import Access, emit_load, spec_of, tile_of
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
-from nkern.jit.values import I32, Value
+from nkern.jit.values import F32, I32, Value
 
 Vectors = list[list[Value]]
 
+_TF32_BITS = -1 << 13
 _PAIRED = {name: dtype for dtype, name in PAIRS.items()}
 
 
@@ -44,12 +45,37 @@ def mma(typing: Any, sums: TileType, a: TileType, b: TileType) -> Typed:
             left = (
                 left if a.dtype == b.dtype else [formats.encoded(vector, _PAIRED[b.dtype], AMPERE) for vector in left]
             )
-            _mma_sync(totals, left, right, formats.NAMES[_PAIRED[b.dtype]])
+            _mma_sync(totals, left, right, formats.NAMES[_PAIRED[b.dtype]], MMA_K)
         else:
             _fma(totals, left, right)
         return sums.pack([number for vector in totals for number in vector])
 
     return sums(sums, a, b), emit
+
+
+@intrinsic
+def mma_3xtf32(typing: Any, sums: TileType, a: TileType, b: TileType) -> Typed:
+    """`mma` on the tensor cores for float32 operands, to nearly their own precision.
+
+    The instruction reads 11 bits of a number. So each is split into those and the rest, and a product into three.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        each = TileType(sums.dtype, a.vectors * b.vectors, 2)
+        totals, left, right = (kind.unpack_vectors(builder, value) for kind, value in zip((each, a, b), values))
+        if a.vectors % 2:  # It takes two at a time.
+            totals, left = totals + totals[-b.vectors :], left + left[-1:]
+        (left_high, left_low), (right_high, right_low) = _split(left), _split(right)
+        for operands in (left_low, right_high), (left_high, right_low), (left_high, right_high):
+            _mma_sync(totals, *operands, "tf32", MMA_K // 2)
+        return sums.pack([number for vector in totals[: each.vectors] for number in vector])
+
+    return sums(sums, a, b), emit
+
+
+def _split(vectors: Vectors) -> tuple[Vectors, Vectors]:
+    high = [[number.bits_as(I32) & _TF32_BITS for number in vector] for vector in vectors]
+    return high, [[(x - y.bits_as(F32)).bits_as(I32) for x, y in zip(*pair)] for pair in zip(vectors, high)]
 
 
 def _fma(totals: Vectors, a: Vectors, b: Vectors) -> None:
@@ -58,10 +84,10 @@ def _fma(totals: Vectors, a: Vectors, b: Vectors) -> None:
             total[0] = left[element] * right[element] + total[0]
 
 
-def _mma_sync(totals: Vectors, a: Vectors, b: Vectors, name: str) -> None:
+def _mma_sync(totals: Vectors, a: Vectors, b: Vectors, name: str, depth: int) -> None:
     """The instruction fixes which k a thread holds, but any will do so long as both operands agree."""
     operands = f"{ptx.registers(0, 4)}, {ptx.registers(4, 4)}, {ptx.registers(8, 2)}, {ptx.registers(0, 4)}"
-    text = f"mma.sync.aligned.m16n8k16.row.col.f32.{name}.{name}.f32 {operands};"
+    text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{name}.{name}.f32 {operands};"
     for element, row, column in itertools.product(range(0, len(a[0]), 2), range(0, len(a), 2), range(len(b))):
         words = [a[row + half][element + later] for later in (0, 1) for half in (0, 1)] + b[column][
             element : element + 2

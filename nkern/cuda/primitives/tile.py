@@ -294,3 +294,27 @@ def rows_like(typing: Any, tile: Any, model: Any) -> Typed:
     """The same numbers in as many vectors as `model` has."""
     result = TileType(tile.dtype, model.vectors, tile.array.count // model.vectors)
     return result(tile, model), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def joined(typing: Any, tiles: Any) -> Typed:
+    """The vectors of a tuple of like Tiles, in one. It undoes `cut`."""
+    piece = tiles[0]
+    result = TileType(piece.dtype, len(tiles) * piece.vectors, piece.vec)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pieces = (piece.unpack(builder, builder.extract_value(values[0], i)) for i in range(len(tiles)))
+        return result.pack([number for numbers in pieces for number in numbers])
+
+    return result(tiles), emit
+
+
+@intrinsic
+def transposed(typing: Any, tile: Any) -> Typed:
+    """A vector for each of the places in a vector."""
+    result = TileType(tile.dtype, tile.vec, tile.vectors)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return result.pack([number for column in zip(*tile.unpack_vectors(builder, values[0])) for number in column])
+
+    return result(tile), emit

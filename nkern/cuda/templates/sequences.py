@@ -29,3 +29,26 @@ def entry(table: Matrix | None, row: int, column: int, default: int) -> int:
 @cuda.jit(device=True, forceinline=True)
 def ending(matrix: Matrix, stop: int) -> Matrix:
     return Matrix(matrix.address, matrix.jumps, matrix.pitch, matrix.step, stop, matrix.columns, matrix.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
+def first_chunk(batch: SequenceWork, table: Matrix | None, sequence: int, size: int) -> int:
+    """The number of a sequence's first chunk of `size` tokens: see `VarlenBatch.chunks`."""
+    if table is None:
+        return sequence * ((batch.length.size + size - 1) // size)
+    return entry(table, sequence, 0, 0) // size + sequence
+
+
+@cuda.jit(device=True, forceinline=True)
+def chunk_tokens(batch: SequenceWork, sequences: int, chunk: int, size: int) -> tuple[int, int]:
+    """The first token of a chunk, and the end of its sequence. An unused number has no tokens."""
+    sequence, beyond = 0, sequences
+    while beyond - sequence > 1:
+        middle = sequence + beyond >> 1
+        if first_chunk(batch, batch.table, middle, size) <= chunk:
+            sequence = middle
+        else:
+            beyond = middle
+    start = entry(batch.table, sequence, 0, sequence * batch.length.size)
+    skipped = (chunk - first_chunk(batch, batch.table, sequence, size)) * size
+    return start + skipped, start + entry(batch.table, sequence, 1, batch.length.size)

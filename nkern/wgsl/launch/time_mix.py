@@ -7,11 +7,11 @@ from typing import Any
 
 from nkern.core.strides import Shape, ceil_div, ceil_power
 from nkern.errors import DeviceError
-from nkern.ir.operand import Operand
+from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
-from nkern.ir.scan import TimeMixTask
+from nkern.ir.scan import TimeMixTask, VarlenBatch
 from nkern.wgsl.launch import factors
-from nkern.wgsl.launch.factors import Factors
+from nkern.wgsl.launch.factors import Box, Factors
 from nkern.wgsl.launch.sequences import (
     COLUMN_THREADS,
     COLUMNS,
@@ -28,6 +28,7 @@ from nkern.wgsl.launch.sequences import (
 )
 from nkern.wgsl.params import work
 from nkern.wgsl.params.steps import QUAD, Step
+from nkern.wgsl.params.tuning import Tuning
 from nkern.wgsl.runtime.gpu import WebGpu
 
 _MOST_TOKENS = 1 << 13  # Of a sequence in one dispatch: Mesa 22 silently leaves a thread's loops after 65535 turns.
@@ -49,26 +50,35 @@ def _steps(plan: Plan[WebGpu], scan: TimeMixTask) -> Iterator[Step]:
     token_work = math.prod(sizes[HEADS:]) * work.STATE_ELEMENT
     while sizes[TOKENS] > max(tuning.most_work // token_work, 1):
         sizes = factors.halved(sizes, TOKENS)
-    constants: dict[str, Any] = {"version": scan.version, "packs_halves": tuning.packs_halves}
-    if scan.version == 4:
-        template = "channels"
-        constants |= {"threads": COLUMN_THREADS, "ahead": tuning.loads_ahead, "activation": "sigmoid"}
-    else:
-        template, value_threads = "heads", ceil_power(ceil_div(whole[COLUMNS], QUAD))
-        constants |= {
-            "value_threads": value_threads,
-            "bands": min(value_threads, _HEAD_THREADS // value_threads),
-        }
-        constants |= {"padded": whole[COLUMNS] < QUAD * value_threads}
+    constants = constants_of(tuning, scan.version, f"time_mix_v{scan.version}", tuple(scan.inputs), whole[COLUMNS])
     for box in factors.boxes(whole, sizes):
         inputs, outputs = parts_in(parts, box, *scan.inputs), parts_in(parts, box, "state", "y")
-        shares = column_chunks(box) if scan.version == 4 else box[HEADS].size
-        longest = min(box[TOKENS].size, scan.varlen.tokens if scan.varlen.table else scan.varlen.length)
-        for done, stop in factors.intervals(0, longest, _MOST_TOKENS):
-            stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, stop - done
-            for step in steps_along(template, constants, scan.varlen, box, inputs, outputs, shares):
-                tokens = min(box[TOKENS].size, step.workgroups // shares * length)
-                yield replace(step, numbers=step.numbers | stretch, work=max(tokens * token_work, length * work.TOKEN))
+        yield from scanning("channels" if scan.version == 4 else "heads", constants, scan.varlen, box, inputs, outputs)
+
+
+def constants_of(tuning: Tuning, version: int, kernel: str, staged: tuple[str, ...], size: int) -> dict[str, Any]:
+    """For a forward scan over the `staged` inputs, each in a binding of its own."""
+    constants = {"version": version, "packs_halves": tuning.packs_halves, "kernel": kernel, "backwards": False}
+    constants |= {"staged": staged, "stacked": ()}
+    if version == 4:
+        return constants | {"threads": COLUMN_THREADS, "ahead": tuning.loads_ahead, "activation": "sigmoid"}
+    value_threads = ceil_power(ceil_div(size, QUAD))
+    bands = min(value_threads, _HEAD_THREADS // value_threads)
+    return constants | {"value_threads": value_threads, "bands": bands, "padded": size < QUAD * value_threads}
+
+
+def scanning(
+    template: str, constants: dict[str, Any], varlen: VarlenBatch, box: Box, inputs: Operands, outputs: Operands
+) -> Iterator[Step]:
+    """The steps of a scan through one box."""
+    shares = column_chunks(box) if constants["version"] == 4 else box[HEADS].size
+    token_work = math.prod(places.size for places in box[HEADS:]) * work.STATE_ELEMENT
+    longest = min(box[TOKENS].size, varlen.tokens if varlen.table else varlen.length)
+    for done, stop in list(factors.intervals(0, longest, _MOST_TOKENS))[:: -1 if constants["backwards"] else 1]:
+        stretch, length = {"done": done, "most_tokens": _MOST_TOKENS}, stop - done
+        for step in steps_along(template, constants, varlen, box, inputs, outputs, shares):
+            tokens = min(box[TOKENS].size, step.workgroups // shares * length)
+            yield replace(step, numbers=step.numbers | stretch, work=max(tokens * token_work, length * work.TOKEN))
 
 
 def _fitted(scan: TimeMixTask, max_binding_size: int) -> tuple[Factors, Shape, Shape]:

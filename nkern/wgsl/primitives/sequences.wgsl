@@ -61,3 +61,14 @@ fn next_part(whole: Stretch) -> Stretch {
   let first = whole.first + task.done;
   return Stretch(first, min(whole.stop, first + task.most_tokens), whole.slot, false);
 }
+
+// The slot and the length of the sequence that starts at `token`. The length is 0 if none does.
+fn mark_of(token: u32) -> vec2u {
+  #if "marks" in specs and specs["marks"].dtype
+  let at = task.marks.start + 2u * token;
+  return vec2u(marks_memory[at], marks_memory[at + 1u]);
+  #else
+  let row = task.first_row + token;
+  return vec2u(row / task.length, select(0u, task.length, row % task.length == 0u));
+  #end
+}

@@ -7,17 +7,6 @@
 const THREADS = ${threads}u;
 const MIXES = ${mixes}u;
 
-// The slot and the length of the sequence that starts at `token`. The length is 0 if none does.
-fn mark_of(token: u32) -> vec2u {
-  #if specs["marks"].dtype
-  let at = task.marks.start + 2u * token;
-  return vec2u(marks_memory[at], marks_memory[at + 1u]);
-  #else
-  let row = task.first_row + token;
-  return vec2u(row / task.length, select(0u, task.length, row % task.length == 0u));
-  #end
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
   let quad = workgroup_number(id, grid) * THREADS + thread;

@@ -40,7 +40,8 @@ def builds():
     for case in EVERY_OP + PATHS:
         is_for_both = case in PATHS and (case.op in ("linear", "matmul") or case.shape == (2, 50257))
         yield pytest.param(case, 80, id=f"{case}-sm_80", marks=() if is_for_both else pytest.mark.thorough)
-        yield pytest.param(case, 90, id=f"{case}-sm_90")
+        is_slow = case.op in ("time_mix_v5_bwd", "time_mix_v6_bwd")  # Version 7 has their templates.
+        yield pytest.param(case, 90, id=f"{case}-sm_90", marks=[pytest.mark.thorough] * is_slow)
 
 
 @pytest.mark.compiles

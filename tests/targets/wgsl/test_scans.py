@@ -8,7 +8,7 @@ from nkern import reference
 from nkern.wgsl.launch import time_mix
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import adapter, pipelines
-from tests.families.recurrence import V4, V5, V6, V7, Scan, usual
+from tests.families.recurrence import V4, V5, V6, V7, Scan, bwd, usual
 from tests.families.sample import Sample
 from tests.support.checking import BF16, F16, F32, assert_close, check, noise, on
 from tests.support.layouts import flipped, packed, ragged, shifted
@@ -58,6 +58,23 @@ def test_sequences_and_states_larger_than_a_binding(device, bindings, case):
     assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        bwd("token_shift", SCATTERED, slots=SLOTS),
+        bwd(V4, SCATTERED, slots=SLOTS),
+        pytest.param(bwd(V7, SCATTERED, channels=(9, 16), slots=SLOTS), marks=pytest.mark.thorough),
+        bwd(V7, [30, 9], slots=[0, 1]),
+    ],
+    ids=str,
+)
+def test_gradients_larger_than_a_binding(device, gpu, bindings, case):
+    check(case, device)
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    variants = [variant for variant in gpu.runtime.pipelines if variant.template in ("heads", "chunks")]
+    assert max(map(workgroup_bytes, variants), default=0) <= adapter.WORKGROUP_BYTES
+
+
 def test_more_mixes_than_a_thread_holds(device):
     from nkern.ops.recurrence import token_shifts
 
@@ -71,6 +88,9 @@ def test_what_cannot_be_bound_is_refused(device, bindings):
     x, state = on(device, np.ones((1, 1, 40_000))), on(device, np.ones((1, 3, 40_000)))
     with pytest.raises(nk.DeviceError, match="time_mix_v4: a state of 40000 channels"):
         nk.time_mix_v4(x, x, x, x[0, 0], x[0, 0], state)
+    heads = on(device, np.ones((1, 10_000, 1, 4)))
+    with pytest.raises(nk.DeviceError, match="time_mix_v7_bwd: 10000 tokens in 1 sequences are more than webgpu can"):
+        nk.time_mix_v7_bwd(*[heads] * 7, on(device, np.ones((1, 1, 4, 4))))
     with pytest.raises(nk.DeviceError, match="sample: logits has 40000 tokens in a row, expected at most 32768"):
         nk.sample(x[0], x[0, 0, :1])
     assert not bindings
@@ -105,6 +125,14 @@ def test_a_sequence_carries_on_in_the_next_dispatch(device, gpu, dispatches, mon
     monkeypatch.setattr(time_mix, "_MOST_TOKENS", 5)
     check(Scan(V7, batch, (2, 16), state=packed if batch is RAGGED else flipped), device)
     assert len(dispatches) >= 3
+
+
+@pytest.mark.parametrize("op", [V4, V7])
+def test_a_gradient_carries_on_in_the_next_dispatch(device, gpu, dispatches, monkeypatch, op):
+    monkeypatch.setattr(time_mix, "_MOST_TOKENS", 64)
+    monkeypatch.setattr(gpu, "tuning", gpu.tuning._replace(most_work=1 << 22))
+    check(bwd(op, [150, 0, 64, 70]), device)
+    assert len(dispatches) >= 10
 
 
 def test_new_counts_and_lengths_compile_nothing(device, gpu):

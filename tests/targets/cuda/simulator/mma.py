@@ -16,6 +16,10 @@ def blank(shape):
 def mma(sums, a, b):
     if b.dtype.itemsize > 2:
         return sums + (a @ b.T).reshape(sums.shape)
+    return mma_3xtf32(sums, a, b)
+
+
+def mma_3xtf32(sums, a, b):
     row, quarter = divmod(thread_index() % WARP, 4)
     offers = pooled((a.astype(b.dtype), b))
 

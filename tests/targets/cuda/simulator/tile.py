@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 where, filled, below, any_of = np.where, np.full_like, np.less, np.any
+joined, transposed = np.vstack, np.transpose
 
 
 def static_map(function, items, arguments):
