@@ -33,6 +33,7 @@ SMALL = {
     "losses": "--device cpu --peers eager --rows 3 --classes 200 --depth 200",
     "matmul": "--device webgpu --formats fused --rows 3 --shapes 20x200",
     "models": "--device cpu --size tiny --dtype float32 --work decode prompt --prompt 40",
+    "recurrences": "--device cpu --dtype float32 --heads 2 --time 2x40 --memory 1x40",
     "rwkv": "--device webgpu --size tiny --work decode time_mix --prompt 8",
     "start": "--device cpu --models rwkv --caches warm --rounds 1 --peers",
     "training": "--device cpu --peers eager --work softmax --rows 2",
