@@ -36,7 +36,7 @@ _USUAL = {
         *((form, (4096,), _SHAPES[1:2]) for form in ("float32", *QUANTISED)),
     ],
     "cpu": [
-        *((form, (1,), _SHAPES) for form in ("float16", *QUANTISED)),
+        ("float16", (1,), _SHAPES),
         ("float32", (1, 8, 64, 256), _SHAPES[:-1]),
         ("float32", (1024,), _SHAPES[:2]),
     ],
