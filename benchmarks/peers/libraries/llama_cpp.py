@@ -7,8 +7,9 @@ PROGRAM = "llama-bench"
 
 
 def seconds(path: str, threads: int, prompt: int, steps: int, flash_attention: bool) -> float:
-    """Of a prompt, or of so many steps, after a run to warm up. It draws no tokens."""
-    options = {"-m": path, "-t": threads, "-p": prompt, "-n": steps, "-fa": int(flash_attention), "-r": 1, "-o": "json"}
-    command = [PROGRAM, *(str(word) for option in options.items() for word in option)]
+    """Of a prompt, or of so many steps, after a whole run to warm up. It draws no tokens."""
+    runs = 2 if steps else 1  # Its own warm-up is a whole prompt, but only one step.
+    options = {"-m": path, "-t": threads, "-p": prompt, "-n": steps, "-fa": int(flash_attention), "-r": runs}
+    command = [PROGRAM, "-o", "json", *(str(word) for option in options.items() for word in option)]
     (result,) = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    return result["avg_ns"] / 1e9
+    return result["samples_ns"][-1] / 1e9

@@ -63,9 +63,12 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
         return llama_cpp.seconds(case.path, numba.config.NUMBA_NUM_THREADS, *sizes, flash_attention)
 
     ours()
-    laps = [[ours(), *(map(theirs, (False, True)) if peers else ())] for _ in range(case.rounds)]
-    own, *others = map(statistics.median, zip(*laps))
-    return {"seconds": own, "peers": {"llama.cpp": min(others)} if peers else {}}
+    if not peers:
+        return {"seconds": statistics.median(ours() for _ in range(case.rounds)), "peers": {}}
+    best, flash_attention = min((theirs(flag), flag) for flag in (False, True))
+    laps = [(best, ours()), *((theirs(flash_attention), ours()) for _ in range(case.rounds - 1))]
+    other, own = map(statistics.median, zip(*laps))
+    return {"seconds": own, "peers": {"llama.cpp": other}}
 
 
 @functools.lru_cache(1)
