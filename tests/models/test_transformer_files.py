@@ -185,6 +185,20 @@ def test_a_name_on_hugging_face(tmp_path, monkeypatch):
     assert_is(split, "llama")
 
 
+@pytest.mark.parametrize(("status", "message"), [(404, "has no weights"), (503, r"cannot fetch tokenizer\.json")])
+def test_a_mirrors_404_means_an_absent_file_and_its_failure_does_not(tmp_path, monkeypatch, status, message):
+    def download(repository, file):
+        if file == "config.json":
+            return folder_of(tmp_path) / file
+        cause = type("HTTPError", (Exception,), {"response": types.SimpleNamespace(status_code=status)})
+        raise type("LocalEntryNotFoundError", (Exception,), {}) from cause
+
+    tensors_of("llama")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=download))
+    with pytest.raises(OSError, match=message):
+        models.load("owner/name")
+
+
 @pytest.mark.parametrize(
     ("family", "changes"),
     [

@@ -22,11 +22,16 @@ class Repository:
         try:
             return self.fetch(file)
         except OSError as error:
-            kind = type(error.__cause__).__name__
+            cause = error.__cause__
+            kind, response = type(cause).__name__, getattr(cause and cause.__cause__, "response", None)
             if kind in ("EntryNotFoundError", "RemoteEntryNotFoundError"):  # Its name in old releases, and in new.
                 return None
-            if kind == "LocalEntryNotFoundError" and self._pinned and client.constants.HF_HUB_OFFLINE:
-                return None  # Offline, what is not in the cache is taken to be absent, as by transformers.
+            # It has the same error for a lost connection and for a mirror's plain 404. Offline, what is not in the
+            # cache is taken to be absent, as by transformers.
+            if kind == "LocalEntryNotFoundError" and (
+                getattr(response, "status_code", None) == 404 or (self._pinned and client.constants.HF_HUB_OFFLINE)
+            ):
+                return None
             raise
 
     def fetch(self, file: str) -> Path:

@@ -92,7 +92,9 @@ def package(name: str) -> Any:
     try:
         import tokenizers
     except ImportError as error:
-        raise ImportError(f"{name} needs the tokenizers package: pip install tokenizers") from error
+        raise ImportError(f"{name} needs the tokenizers package: pip install 'tokenizers<1'") from error
+    if not hasattr(tokenizers.Tokenizer, "token_to_id"):
+        raise ImportError(f"{name} needs an earlier release of the tokenizers package: pip install 'tokenizers<1'")
     return tokenizers
 
 
