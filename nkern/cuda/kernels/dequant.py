@@ -5,14 +5,14 @@ from typing import Any
 from numba import cuda
 
 from nkern.cuda.params.layout import Place
-from nkern.cuda.params.quantized import Plane, Weights
+from nkern.cuda.params.quantized import Weights
 from nkern.cuda.params.views import Tile
 from nkern.cuda.primitives.codes import load_values
-from nkern.cuda.primitives.layout import located, single
+from nkern.cuda.primitives.layout import located
 from nkern.cuda.primitives.maths import fma
 from nkern.cuda.primitives.memory import load
-from nkern.cuda.primitives.tile import as_row, rows_like, static_map, with_vec
-from nkern.cuda.templates.dequant import multiplied_out, stored_factors
+from nkern.cuda.primitives.tile import rows_like, static_map, with_vec
+from nkern.cuda.templates.dequant import load_by_column, multiplied_out, stored_factors
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -25,12 +25,7 @@ def int8(weights: Weights, row_factors: Any, n: Place, k: Place) -> Tile:
     (codes, mx, rx), (my, ry), coding = weights.planes, row_factors, weights.coding
     values = rows_like(load_values(located(codes, n, k), None, k.first, coding.spec, coding.bias), n.steps)
     unit = ry * (1 / 255)
-    return fma(values, unit, unit * -coding.origin) * _by_column(rx, k) + (my + _by_column(mx, k))
-
-
-@cuda.jit(device=True, forceinline=True)
-def _by_column(plane: Plane, k: Place) -> Tile:
-    return as_row(load(located(plane, single(0), k)))
+    return fma(values, unit, unit * -coding.origin) * load_by_column(rx, k) + (my + load_by_column(mx, k))
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -203,4 +203,5 @@ _TEMPLATES = {
     "gemm_sm90": _gemm_sm90,
     "quantized": quantized.multiply,
     "quantized_sm90": quantized.multiply_sm90,
+    "quantized_wgmma": quantized.multiply_sm90,
 }

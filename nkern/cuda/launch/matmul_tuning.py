@@ -54,8 +54,8 @@ class Choice(NamedTuple):
     stages: int = 2
     """The most that are wanted, if there is room."""
     warp_columns: int = 16
-    scales_sums: bool = False
-    """Whether the codes are multiplied as they are, and each block's scale is applied to its sums."""
+    scaling: str = "weights"
+    """What a quantised weight's scales are applied to: "weights", "sums" or "x"."""
 
 
 def choose(matmul: MatmulTask, loader: Loader) -> Choice:

@@ -10,8 +10,11 @@ CHUNK_ROWS = 16
 """Hopper's consumers finish their sums this many rows of `x` at a time, as they have few registers to spare."""
 BIASES = {8: 2.0**15, 4: 2.0**7}
 """By the bits of a code: the float32 in which one of the bytes counts in ones."""
-PAIR_UNITS = {FLOAT16: 2.0**-9, BFLOAT16: 2.0**-6}
-"""The most that one product can make of each dtype's least number."""
+PAIR_BIASES = {FLOAT16: 2**10, BFLOAT16: 2**7}
+"""As 16-bit pairs, codes of less than a byte have these added."""
+BYTE_UNITS = {FLOAT16: 2.0**-9, BFLOAT16: 2.0**-6}
+"""Those of a byte have 128 taken off, and count in these: the most that a product makes of the dtype's least number."""
+LEVEL_TABLE_BYTES = 256 * 256
 
 
 class CodeSpec(NamedTuple):
@@ -23,6 +26,14 @@ class CodeSpec(NamedTuple):
     levels: tuple[float, ...]
 
 
+class Boxing(NamedTuple):
+    """Shared memory as TMA lays it out: a row is cut into lines of a Matrix's pitch, and each goes in the next box."""
+
+    box_bytes: Any
+    swizzle: Any
+    """The bits of a place in a line that its row may flip, so that neighbouring rows lie in different banks."""
+
+
 class Plane(NamedTuple):
     """A Matrix with a column for every `cover` of K."""
 
@@ -30,6 +41,7 @@ class Plane(NamedTuple):
     cover: Any
     runs: Any
     """A Tag of the bytes to each of the vectors that a thread takes at one place."""
+    boxing: Any = None
 
 
 class Coding(NamedTuple):
@@ -60,15 +72,28 @@ class Weights(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """How the threads move a Plane's share of a stage to shared memory."""
+    """How threads move a Plane's share of a stage to shared memory."""
 
     source: Any
     target: Any
     layout: Any
+    follows: Any
+    """Its first row is a work tile's row and its column, times these."""
+
+
+class TmaCopy(NamedTuple):
+    """How TMA does so."""
+
+    map: Any
+    """A Tag of its number among the kernel's tensor maps."""
+    target: Any
+    box_k: Any
+    """How much of K a box covers."""
+    follows: Any
 
 
 class Staging(NamedTuple):
-    """A weight's way through a stage of shared memory, which covers `span` of K.
+    """The way of a weight and of `x` through a stage of shared memory, which covers `span` of K.
 
     The planes are copied as they are. The factors are multiplied out on the way, so that each is worked out only once.
     """
@@ -77,11 +102,11 @@ class Staging(NamedTuple):
     staged: Any
     """Weights: in global memory, and in a stage as the multiplying threads read it."""
     copies: Any
+    tma_copies: Any
+    tma_bytes: Any
     factor_layout: Any
     factor_targets: Any
     span: Any
-    threads: Any
-    """Those that fill a stage."""
     early_blocks: Any
     early_k: Any
     """The blocks that start together, and how far they fetch while earlier kernels finish."""
@@ -90,33 +115,42 @@ class Staging(NamedTuple):
 class WarpTiling(NamedTuple):
     """How warps share a stage, for `mma.sync`."""
 
+    threads: Any
     x: Any
-    """Its Matrix in a stage."""
+    """Its Plane in a stage."""
     rows: Any
     columns: Any
     ks: Any
     """Layouts: of `x`'s rows, of the weight's, and of the first piece's k."""
     pieces: Any
     """How far on each piece is."""
+    blocks: Any
+    """How far into a piece each of its blocks starts."""
     accumulate: Any
+    settle: Any
+    """What adds a piece's products to the sums, and what makes the true sums of those in the end."""
+    kind: Any
+    """A Tag of what has the `dtype` in which codes are multiplied."""
+    origin: Any
+    centre: Any
+    gain: Any
+    """What `load_codes` gives for the code of 0, and Reals that undo that and its unit."""
     sums: Any
-    ones: Any
-    """Tags of the shapes of the sums, and of the least left operand."""
-    unit: Any
-    """A Real, which is what the sums count in."""
-    stages: Any
-    stage_bytes: Any
+    sums_by_16: Any
+    row_sums: Any
+    """Tags of shapes: of the sums, of those by an instruction's rows, and of one for each row of `x`."""
+    shares: Any
 
 
 class WarpgroupTiling(NamedTuple):
-    """How Hopper's consumers share a stage."""
+    """How warpgroups share a stage, for `wgmma`. It starts with the boxes of `x`."""
 
+    threads: Any
     columns: Any
     ks: Any
     """Layouts: of the weight's rows, and of the first piece's k."""
     steps: Any
-    pieces: Any
-    """The k of each `wgmma` of a stage, and how much further on each of its pieces is."""
+    """The k of each piece."""
     box_bytes: Any
     kind: Any
     sums: Any
@@ -125,7 +159,17 @@ class WarpgroupTiling(NamedTuple):
     """Of a chunk of the sums, in `y`."""
     one: Any
     """A Real. Sums that went straight to lone 16-bit stores would be rounded before the wait: the assembler errs."""
-    consumer_warps: Any
+
+
+class Roles(NamedTuple):
+    """Of the warps of Hopper's blocks, which stay until all the work tiles are done."""
+
     blocks: Any
+    consumer: Any
+    """What the first warps do with a work tile."""
+    producers: Any
+    """The warps that take turns to fill a stage."""
+    has_table: Any
+    """Whether the consumers look levels up in shared memory."""
     lends_registers: Any
-    """Whether the consumers need some of the producer's."""
+    """Whether the consumers need some of theirs."""

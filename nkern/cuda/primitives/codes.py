@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.cuda.extending import intrinsic
 
-from nkern.core.dtypes import FLOAT32
-from nkern.cuda.params.hardware import PAIRS
-from nkern.cuda.params.quantized import PAIR_UNITS, PIECE, CodeSpec
+from nkern.core.dtypes import FLOAT32, DType
+from nkern.cuda.params.hardware import AMPERE, PAIRS
+from nkern.cuda.params.mma import QUAD
+from nkern.cuda.params.quantized import BYTE_UNITS, PAIR_BIASES, PIECE, CodeSpec
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.memory import Access, spec_of, tile_of
+from nkern.cuda.primitives.threads import shared_address
 from nkern.cuda.primitives.tile import TileType
 from nkern.jit.lowering import Typed
 from nkern.jit.values import F32, I32, Value, convert
@@ -23,7 +26,7 @@ _NIBBLES = 0x0F0F0F0F
 
 
 def _prmt(low: Value, high: Value, selector: Value | int) -> Value:
-    """Each hexadecimal digit of `selector` picks one of the eight bytes, or with 8 added, that byte's sign."""
+    """Each hexadecimal digit of `selector` picks one of the eight bytes."""
     return ptx.pure("prmt.b32 $0, $1, $2, $3;", I32, low, high, low.like(selector))
 
 
@@ -95,7 +98,7 @@ def load_values(typing: Any, codes: Any, high: Any, column: Any, spec: Any, bias
         if read.spec.levels:
             entry = _own_level(builder, read.spec.levels)
             indices = [word >> 4 * i for word in map(read.nibbles, vectors) for i in range(tile.vec)]
-            return tile.pack([ptx.convergent("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", F32, entry, i) for i in indices])
+            return tile.pack([_looked_up(entry, index) for index in indices])
         bits, place = bias.unpack(builder, values[4])[0].bits_as(I32), 4 if read.spec.bits == 8 else 8
         rest = 0x7444 & ~(15 << place)
         found = [_prmt(word, bits, rest | byte << place) for vector in vectors for word, byte in read.bytes(vector)]
@@ -104,42 +107,110 @@ def load_values(typing: Any, codes: Any, high: Any, column: Any, spec: Any, bias
     return tile(codes, high, types.int64, spec, bias), emit
 
 
+def _lane(builder: ir.IRBuilder) -> Value:
+    return ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder)
+
+
+def _looked_up(own_level: Value, index: Value) -> Value:
+    """Each thread holds one level, and a shuffle ignores all but the low bits of its index."""
+    return ptx.convergent("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", F32, own_level, index)
+
+
 def _own_level(builder: ir.IRBuilder, levels: tuple[float, ...]) -> Value:
-    """Each thread holds one, and a shuffle looks it up: it ignores all but the low bits of its index."""
-    lane, entry = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder) & 15, Value(builder, F32(0))
+    lane, entry = _lane(builder) & 15, Value(builder, F32(0))
     for code, level in enumerate(levels):
         entry = lane.equals(code).choose(level, entry)
     return entry
 
 
 @intrinsic
-def load_integers(typing: Any, codes: Any, high: Any, column: Any, spec: Any, kind: Any) -> Typed:
-    """The same codes less their zero, exactly, as pairs in PAIR_UNITS. `kind` is a Tag of what has their `dtype`.
+def load_codes(typing: Any, codes: Any, high: Any, column: Any, spec: Any, kind: Any) -> Typed:
+    """The same codes as pairs for the tensor cores, with PAIR_BIASES or in BYTE_UNITS; or their levels, rounded.
 
-    A byte is a subnormal number as it stands, so one instruction scales and centres two of them.
+    `kind` is a Tag of what has their `dtype`.
     """
     dtype = np.dtype(kind.value.dtype)
     tile = TileType(PAIRS[dtype], tile_of(codes).vectors, _vec(codes) // 2)
-    unit, least = PAIR_UNITS[dtype], float(np.array(1, np.uint16).view(dtype))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         read = _Codes(builder, signature.args, values)
-        gain, shift = (
-            read.column.like(np.full(2, number, dtype).view(np.uint32)[0])
-            for number in (unit / least, -unit * read.spec.zero)
-        )
-
-        def pair(first: Byte, second: Byte) -> Value:
-            if read.spec.bits == 8:
-                both = _prmt(first[0], gain.like(0), 0x4040 | second[1] << 8 | first[1])
-            else:
-                both = _prmt(first[0], second[0], 0x8480 | second[1] << 8 | first[1])
-            return ptx.pure(f"fma.rn.{formats.NAMES[dtype]}x2 $0, $1, $2, $3;", I32, both, gain, shift)
-
-        found = [byte for vector in range(tile.vectors) for byte in read.bytes(vector)]
-        return tile.pack(list(map(pair, found[::2], found[1::2])))
+        pairs = _level_pairs if read.spec.levels else _byte_pairs if read.spec.bits == 8 else _small_pairs
+        return tile.pack([pair for vector in range(tile.vectors) for pair in pairs(read, vector, dtype)])
 
     return tile(codes, high, types.int64, spec, kind), emit
+
+
+def _small_pairs(read: _Codes, vector: int, dtype: DType) -> list[Value]:
+    """Each fits in the low byte of a number that counts in ones. Two come from one word, so not from neighbours."""
+    found, base = read.bytes(vector), _twice(read.column, PAIR_BIASES[dtype], dtype)
+    return [_prmt(found[i][0], base, 0x5050 | found[i + 2][1] << 8 | found[i][1]) for i in (0, 1, 4, 5)]
+
+
+def _byte_pairs(read: _Codes, vector: int, dtype: DType) -> list[Value]:
+    """A byte is a subnormal number as it stands, and one instruction scales and centres two."""
+    unit, least = BYTE_UNITS[dtype], float(np.array(1, np.uint16).view(dtype))
+    gain, shift = _twice(read.column, unit / least, dtype), _twice(read.column, -128 * unit, dtype)
+    halves = [_prmt(word, word.like(0), selector) for word in read.low[vector] for selector in (0x4140, 0x4342)]
+    return [ptx.pure(f"fma.rn.{formats.NAMES[dtype]}x2 $0, $1, $2, $3;", I32, half, gain, shift) for half in halves]
+
+
+def _level_pairs(read: _Codes, vector: int, dtype: DType) -> list[Value]:
+    builder, word = read.column.builder, read.nibbles(vector)
+    table, own = shared_address(builder).cast("trunc", I32), _lane(builder) * 4
+    places = [table + _prmt(word, own, 0x6504 | byte << 4) for byte in range(4)]
+    return [ptx.effect(builder, "ld.shared.b32 $0, [$1];", place, updated=[own.like(0)])[0] for place in places]
+
+
+def _twice(model: Value, number: float, dtype: DType) -> Value:
+    return model.like(np.full(2, number, dtype).view(np.uint32)[0])
+
+
+@intrinsic
+def like_codes(typing: Any, number: TileType, kind: Any) -> Typed:
+    """A piece of 16 rows that all hold `number`. Could the assembler see that, it would copy it for each product."""
+    dtype = np.dtype(kind.value.dtype)
+    tile = TileType(PAIRS[dtype], 2, PIECE // QUAD // 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (pair,) = formats.encoded([*number.unpack(builder, values[0]), Value(builder, F32(0))], dtype, AMPERE)
+        words = [_prmt(pair, pair, selector) for selector in (0x1010, 0x1054, 0x5410, 0x5454)]
+        return tile.pack(words[:2] * 2 + words[2:] * 2)
+
+    return tile(number, kind), emit
+
+
+@intrinsic
+def in_code_order(typing: Any, pairs: TileType, spec: Any) -> Typed:
+    """Vectors of eight numbers, in the order in which `load_codes` gives their codes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if spec.value.levels or spec.value.bits == 8:
+            return values[0]
+        words = pairs.unpack(builder, values[0])
+        return pairs.pack([_prmt(*two, half) for two in zip(words[::2], words[1::2]) for half in (0x5410, 0x7632)])
+
+    return pairs(pairs, spec), emit
+
+
+@intrinsic
+def fill_level_table(typing: Any, warp: Any, warps: Any, spec: Any, kind: Any) -> Typed:
+    """One of 16 or fewer warps' share of the LEVEL_TABLE_BYTES at the start of shared memory, for `load_codes`.
+
+    It has the two levels of each byte, once for each thread of a warp, in that thread's own bank.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        own, start = _own_level(builder, spec.value.levels), shared_address(builder).cast("trunc", I32)
+        first, step = (Value(builder, value).cast("trunc", I32) for value in values[:2])
+        with cgutils.for_range_slice(builder, first.raw, I32(16), step.raw, I32) as (raw, _):
+            odd = Value(builder, raw)
+            upper, place = _looked_up(own, odd), start + _lane(builder) * 4 + (odd << 12)
+            for even, level in enumerate(spec.value.levels):
+                (pair,) = formats.encoded([own.like(level), upper], np.dtype(kind.value.dtype), AMPERE)
+                ptx.effect(builder, "st.shared.b32 [$0], $1;", place + (even << 8), pair)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, spec, kind), emit
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from numba.cuda.extending import intrinsic
 from nkern.cuda.params.hardware import HOPPER, MAP_BYTES, MAPS_PARAMETER
 from nkern.cuda.params.mma import BOX, LINE_BYTES, MMA_K, Boxes
 from nkern.cuda.primitives import formats, ptx
-from nkern.cuda.primitives.tile import TileType
+from nkern.cuda.primitives.tile import TileType, elementwise
 from nkern.jit.lowering import Typed
 from nkern.jit.values import F32, I32, I64, Value
 
@@ -38,6 +38,7 @@ tma_store = ptx.instruction(
 """(from, tensor map, four coordinates). Outside, it copies nothing."""
 tma_store_wait = ptx.instruction("cp.async.bulk.wait_group.read $0;", "n")
 """(how many of this thread's newest may still be reading shared memory)"""
+prefetch_tensor_map = ptx.instruction("prefetch.tensormap [$0];", "l")
 bulk_load = ptx.instruction(
     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$2], $3, [$1];", "rrlr"
 )
@@ -49,6 +50,12 @@ give_registers = ptx.instruction("setmaxnreg.dec.sync.aligned.u32 $0;", "n")
 barrier_sync = ptx.instruction("bar.sync $0, $1;", "rr")
 barrier_arrive = ptx.instruction("bar.arrive $0, $1;", "rr")
 """(a named barrier from 1 to 15, how many threads arrive or wait at it)"""
+
+
+@elementwise
+def swizzle_of(line_offset: Value, bits: Value) -> Value:
+    """Which of these bits TMA flips in the addresses of a line, by its distance from the start of its box."""
+    return line_offset >> 3 & bits
 
 
 @intrinsic

@@ -3,11 +3,13 @@
 from numba import cuda
 
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Place, Radix, ThreadLayout
-from nkern.cuda.params.quantized import Plane
+from nkern.cuda.params.quantized import Boxing, Plane
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.cursors import quotient
+from nkern.cuda.primitives.hopper import swizzle_of
+from nkern.cuda.primitives.memory import is_shared
 from nkern.cuda.primitives.threads import thread_index
-from nkern.cuda.primitives.tile import as_integer, as_row, as_tile, below, constants, with_vec
+from nkern.cuda.primitives.tile import as_integer, as_row, as_tile, below, constants, filled, pinned, with_vec
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -53,9 +55,23 @@ def over(matrix: Matrix, layout: ThreadLayout, row: int, column: int) -> Cursor:
 @cuda.jit(device=True, forceinline=True)
 def located(plane: Plane, n: Place, k: Place) -> Cursor:
     """What stands for these weights. `k.first` and `k.steps` are divided apart, so their remainders must not add up."""
-    found = at(plane.matrix, n, Place(as_integer(as_tile(k.first) // plane.cover), k.steps // plane.cover))
-    runs = as_row(constants(plane.runs))
-    return Cursor(with_vec(found.address + runs, 1), with_vec(found.mask & (runs >= 0), 1), 1, 0, found.spec)
+    matrix, runs = plane.matrix, as_row(constants(plane.runs))
+    columns = Place(as_integer(as_tile(k.first) // plane.cover), k.steps // plane.cover)
+    along = _along_row(plane.boxing, matrix.pitch, n, columns.first * matrix.step, columns.steps * matrix.step + runs)
+    own = n.first * matrix.pitch + along.first
+    address = matrix.address + (pinned(own) if is_shared(matrix.spec) else own) + (n.steps * matrix.pitch + along.steps)
+    mask = _within(n, matrix.rows) & _within(columns, matrix.columns) & (runs >= 0)
+    return Cursor(with_vec(address, 1), with_vec(mask, 1), 1, 0, matrix.spec)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _along_row(boxing: Boxing | None, line: int, n: Place, first: int, steps: Tile) -> Place:
+    """In bytes. The steps stay constants as far as the swizzle allows."""
+    if boxing is None:
+        return Place(filled(n.steps + steps, first), steps)
+    start, flips = as_tile(first), steps % line & boxing.swizzle
+    swizzled = start % line ^ swizzle_of((n.first + n.steps) * line, boxing.swizzle) ^ flips
+    return Place(start // line * boxing.box_bytes + swizzled, steps // line * boxing.box_bytes + steps % line - flips)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -254,3 +254,4 @@ def _fact(of: Callable[[AccessSpec], int]) -> Any:
 itemsize = _fact(lambda spec: np.dtype(spec.dtype).itemsize)
 vector_bytes = _fact(lambda spec: np.dtype(spec.dtype).itemsize * spec.vec)
 is_data = _fact(lambda spec: spec.space == "data")
+is_shared = _fact(lambda spec: spec.space == "shared")

@@ -135,6 +135,16 @@ def paired(typing: Any, sums: TileType, kind: Any) -> Typed:
 
 
 @intrinsic
+def unpaired(typing: Any, pairs: TileType) -> Typed:
+    tile = TileType("float32", pairs.vectors, 2 * pairs.vec)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return tile.pack(formats.decoded(pairs.unpack(builder, values[0]), _PAIRED[pairs.dtype]))
+
+    return tile(pairs), emit
+
+
+@intrinsic
 def store_accumulator(typing: Any, cursor: Any, sums: TileType) -> Typed:
     """Round and write an accumulator, row after row. The whole warp must call it.
 

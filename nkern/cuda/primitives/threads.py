@@ -65,18 +65,18 @@ def take_ticket(typing: Any, counter: Any) -> Typed:
     return types.int64(types.int64), emit
 
 
+def shared_address(builder: ir.IRBuilder) -> Value:
+    memory = builder.module.globals.get("nkern_shared")
+    if memory is None:
+        memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "nkern_shared", _SHARED)
+        memory.linkage, memory.align = "external", 1024
+    return Value(builder, builder.ptrtoint(memory, I64))
+
+
 @intrinsic
 def shared_memory(typing: Any) -> Typed:
     """The address of the block's shared memory, whose size is set at the launch."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        memory = builder.module.globals.get("nkern_shared")
-        if memory is None:
-            memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "nkern_shared", _SHARED)
-            memory.linkage, memory.align = "external", 1024
-        return builder.ptrtoint(memory, I64)
-
-    return types.int64(), emit
+    return types.int64(), lambda context, builder, *_: shared_address(builder).raw
 
 
 @intrinsic

@@ -98,11 +98,12 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 _overload = lowering.overloader(TileType, _elementwise, type_callable, lower_builtin)
-for _name in ("add", "sub", "mul", "and_", "or_", "lshift", "rshift"):
+for _name in ("add", "sub", "mul", "and_", "or_", "xor", "lshift", "rshift"):
     _overload(getattr(operator, _name), getattr(operator, _name), 2)
 _overload(operator.iadd, operator.add, 2)
 _overload(operator.truediv, _quotient, 2)
-_overload(operator.floordiv, operator.truediv, 2)  # Of integers that have no sign.
+_overload(operator.mod, lambda a, b: a - a / b * b, 2)
+_overload(operator.floordiv, operator.truediv, 2)  # Both for integers that have no sign.
 for _comparison in (operator.lt, operator.le, operator.gt, operator.ge):
     _overload(_comparison, _comparison, 2, compares=True)
 _overload(operator.eq, Value.equals, 2, compares=True)
@@ -134,6 +135,12 @@ def clamp_max(x: Value, ceiling: Value) -> Value:
 def filled(model: Value, value: Value) -> Value:
     """`value` in a Tile of `model`'s type."""
     return value
+
+
+@elementwise
+def pinned(x: Value) -> Value:
+    """An int64 that the compiler will keep in a register, where it would work it out again in each turn of a loop."""
+    return ptx.pure("mov.b64 $0, $1;", I64, x)
 
 
 below = elementwise(
@@ -261,19 +268,6 @@ def cut_columns(typing: Any, tile: Any, vec: Any) -> Typed | None:
         return context.make_tuple(builder, result, pieces)
 
     return result(tile, vec), emit
-
-
-@intrinsic
-def joined_columns(typing: Any, tiles: Any) -> Typed:
-    """The opposite of `cut_columns`."""
-    piece = tiles[0]
-    result = TileType(piece.dtype, piece.vectors, piece.vec * len(tiles))
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pieces = [piece.unpack_vectors(builder, builder.extract_value(values[0], i)) for i in range(len(tiles))]
-        return result.pack([number for vectors in zip(*pieces) for vector in vectors for number in vector])
-
-    return result(tiles), emit
 
 
 @intrinsic

@@ -27,7 +27,7 @@ def load_libraries() -> None:
 
 
 def to_ptx(signature: Signature, threads: int, min_blocks_per_sm: int, capability: int) -> str:
-    """The kernel for a tree of `(its template's arguments, the template, any prelude, Spans to fetch)`."""
+    """The kernel for a tree of what `kernel.calling` lists."""
     entry = _entry(lowering.unpacker(signature, "nkern.cuda", TileType, intrinsic), capability)
     words = types.UniTuple(types.int64, signature.constants + signature.addresses)
     version = divmod(capability, 10)
@@ -79,12 +79,13 @@ def _entry(unpack: Any, capability: int) -> Callable[..., None]:
     use_pdl = capability >= HOPPER
 
     def entry(words: Any) -> None:
-        arguments, template, prelude, spans = unpack(words)
+        arguments, template, prelude, waits, spans = unpack(words)
         if use_pdl:
             pdl_launch_dependents()
             static_map(fetch_span, spans, ())
             _call_any(arguments, prelude)
-            pdl_wait()
+            if waits:
+                pdl_wait()
         template(*arguments)
 
     return entry

@@ -12,7 +12,7 @@ from nkern.cuda.params.hardware import AMPERE, HOPPER
 from nkern.cuda.params.views import AccessSpec, Span
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
-from nkern.jit.arguments import Address, Arguments, Function, Signature, Tag, split
+from nkern.jit.arguments import Address, Arguments, Const, Function, Signature, Tag, split
 
 _LONGEST_SPAN = 2 << 20  # A kernel may need little of a longer one: of a state with many slots, say.
 
@@ -71,14 +71,18 @@ def shared_room(capability: int) -> int:
     return (200 if capability == HOPPER else 90 if capability >= AMPERE else 56) << 10
 
 
-def calling(template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = ()) -> Arguments:
+def calling(
+    template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = (), waits: bool = True
+) -> Arguments:
     """A kernel that is `template(*tree)`.
 
     On Hopper, it fetches each small `early` operand and runs `prelude(*tree)` before the stream's earlier
     kernels have finished. All that a prelude may do with memory is to prefetch into the L2 cache, which their stores
-    reach too.
+    reach too. Unless `waits`, the template starts that early too, and calls `pdl_wait` itself.
     """
-    return split((tree, Function(template), prelude and Function(prelude), tuple(_span(x) for x in early if x)))
+    return split(
+        (tree, Function(template), prelude and Function(prelude), Const(waits), tuple(_span(x) for x in early if x))
+    )
 
 
 def launch(plan: Plan[CudaDevice], arguments: Arguments, block: Block, blocks: int, *maps: TensorMap) -> None:

@@ -15,6 +15,7 @@ from nkern.ir.plan import Plan
 from nkern.jit.arguments import Arguments
 
 _END, _BUFFER, _BUFFER_SIZE = range(3)  # The driver's CU_LAUNCH_PARAM_ markers.
+_SWIZZLES = {16: "32B", 32: "64B", 64: "128B"}  # By the elements in a line.
 
 
 class Parameters:
@@ -62,7 +63,7 @@ class _Encoding:
                 [cu.cuuint32_t(size) for size in self._box],
                 [cu.cuuint32_t(1)] * len(self._box),
                 cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+                getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES.get(self._box[0], 'NONE')}"),
                 cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                 cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )

@@ -12,7 +12,7 @@ from nkern.cuda.primitives.codes import load_stored, widened
 from nkern.cuda.primitives.layout import at, located, moved, placed, single
 from nkern.cuda.primitives.memory import load, store
 from nkern.cuda.primitives.threads import block_index
-from nkern.cuda.primitives.tile import filled, first_given, static_map
+from nkern.cuda.primitives.tile import as_row, filled, first_given, static_map
 from nkern.cuda.templates.scheduler import distance_to, work_tile
 
 
@@ -24,6 +24,11 @@ def load_row_factors(weights: Weights, n: Place) -> Any:
 @cuda.jit(device=True, forceinline=True)
 def _for_rows(vector: Matrix, n: Place) -> Tile:
     return load(at(vector, n, single(0)))
+
+
+@cuda.jit(device=True, forceinline=True)
+def load_by_column(plane: Plane, k: Place) -> Tile:
+    return as_row(load(located(plane, single(0), k)))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -51,7 +56,7 @@ def _widened(stored: Any) -> Tile:
 
 @cuda.jit(device=True, forceinline=True)
 def moved_plane(plane: Plane, distance: int) -> Plane:
-    return Plane(moved(plane.matrix, distance), plane.cover, plane.runs)
+    return Plane(moved(plane.matrix, distance), plane.cover, plane.runs, plane.boxing)
 
 
 @cuda.jit(device=True, forceinline=True)

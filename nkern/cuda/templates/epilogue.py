@@ -11,7 +11,7 @@ from nkern.cuda.primitives.cursors import only
 from nkern.cuda.primitives.layout import at, moved, over, single
 from nkern.cuda.primitives.memory import load_or, regrouped, store
 from nkern.cuda.primitives.reductions import summed
-from nkern.cuda.primitives.threads import shared_memory, sync_block, thread_index
+from nkern.cuda.primitives.threads import shared_memory, thread_index
 from nkern.cuda.primitives.tile import static_map
 from nkern.cuda.templates.scheduler import selected
 
@@ -28,11 +28,16 @@ def finish(epilogue: Epilogue, work: WorkTile, sums: Tile, rows: Place, columns:
 
 
 @cuda.jit(device=True, forceinline=True)
-def finish_together(scheduler: TileScheduler, shares: Shares, epilogue: Epilogue, work: WorkTile, sums: Tile) -> None:
-    matrix, share_bytes = moved(shares.matrix, shared_memory()), shares.matrix.jumps[2]
-    own = over(moved(matrix, thread_index() // (shares.threads // shares.count) * share_bytes), shares.layout, 0, 0)
+def leave_shares(shares: Shares, sums: Tile) -> None:
+    share = thread_index() // (shares.threads // shares.count)
+    own = over(moved(shares.matrix, shared_memory() + share * shares.matrix.jumps[2]), shares.layout, 0, 0)
     store(only(own, thread_index() % shares.holders == 0), regrouped(sums, own))
-    sync_block()
+
+
+@cuda.jit(device=True, forceinline=True)
+def finish_shares(scheduler: TileScheduler, shares: Shares, epilogue: Epilogue, work: WorkTile) -> None:
+    """Once all the threads have left theirs."""
+    matrix, share_bytes = moved(shares.matrix, shared_memory()), shares.matrix.jumps[2]
     entry = thread_index()
     while entry < scheduler.tile_rows * scheduler.tile_columns:
         row, column = entry // scheduler.tile_columns, entry % scheduler.tile_columns

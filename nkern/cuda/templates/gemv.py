@@ -18,10 +18,10 @@ from nkern.cuda.primitives.maths import plus
 from nkern.cuda.primitives.memory import load
 from nkern.cuda.primitives.mma import blank, mma
 from nkern.cuda.primitives.reductions import across_warp
-from nkern.cuda.primitives.threads import block_index, thread_index, warp_index
+from nkern.cuda.primitives.threads import block_index, sync_block, thread_index, warp_index
 from nkern.cuda.primitives.tile import static_map, static_reduce
 from nkern.cuda.templates.dequant import load_row_factors, selected_weights
-from nkern.cuda.templates.epilogue import finish_together
+from nkern.cuda.templates.epilogue import finish_shares, leave_shares
 from nkern.cuda.templates.scheduler import selected, work_tile
 
 
@@ -34,7 +34,9 @@ def run_gemv(scheduler: TileScheduler, gemv: GemvLayout, x: Matrix, weights: Wei
     while k < work.stop:
         sums = static_reduce(_add, static_map(_piece, gemv.pieces, (placed(gemv.ks, k).first, given)), sums, ())
         k += shares.threads // WARP * gemv.warp_span
-    finish_together(scheduler, shares, epilogue, work, across_warp(sums, shares.holders, plus))
+    leave_shares(shares, across_warp(sums, shares.holders, plus))
+    sync_block()
+    finish_shares(scheduler, shares, epilogue, work)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -61,9 +61,11 @@ EDGES = [
 
 SIMULATED = [
     (80, Linear((1, 9, 544), BF16, weight=GGML["q4_0"], bias=A())),
-    (80, Linear((3, 9, 256), F16, weight=GGML["q5_k"])),
+    (HOPPER, Linear((6, 9, 96), F16, weight=GGML["q5_1"])),
     (80, Linear((2, 9, 256), F32, weight=GGML["q6_k"])),
-    (HOPPER, Linear((17, 9, 256), BF16, weight=GGML["q6_k"])),
+    (HOPPER, Linear((2, 9, 64), F16, weight=INT8)),
+    (HOPPER, Linear((1, 9, 256), BF16, weight=GGML["q6_k"])),
+    (HOPPER, Linear((17, 10, 256), BF16, weight=GGML["q6_k"])),
     (HOPPER, Linear((17, 9, 32), F16, weight=INT8)),
 ]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nkern.cuda.params.quantized import BIASES, PAIR_UNITS, PIECE
+from nkern.cuda.params.quantized import BIASES, BYTE_UNITS, PAIR_BIASES, PIECE
 from nkern.jit.arguments import Tag
 from tests.targets.cuda.simulator.memory import load
 
@@ -27,9 +27,24 @@ def load_values(codes, high, column, spec, bias):
     return levels[found] if len(levels) else found.astype(np.float32) + bias
 
 
-def load_integers(codes, high, column, spec, kind):
-    dtype = np.dtype(kind.value.dtype)
-    return ((_codes(codes, high, column, spec.value) - spec.value.zero) * PAIR_UNITS[dtype]).astype(dtype)
+def load_codes(codes, high, column, spec, kind):
+    dtype, found = np.dtype(kind.value.dtype), _codes(codes, high, column, spec.value)
+    if spec.value.levels:
+        return np.array(spec.value.levels, np.float32)[found].astype(dtype)
+    return ((found - 128) * BYTE_UNITS[dtype] if spec.value.bits == 8 else found + PAIR_BIASES[dtype]).astype(dtype)
+
+
+def like_codes(number, kind):
+    return np.full((2, 8), number).astype(kind.value.dtype)
+
+
+def in_code_order(pairs, spec):
+    """Codes keep their order here."""
+    return pairs
+
+
+def fill_level_table(warp, warps, spec, kind):
+    """Levels need no table here."""
 
 
 load_stored = load

@@ -3,14 +3,14 @@
 import ctypes
 import threading
 
+from nkern.cuda.params.hardware import HOPPER
 from tests.targets.cuda.simulator.memory import check_bounds, move
 
 
-def _needs_hopper(*_):
-    raise AssertionError("a kernel for a GPU before Hopper used one of its ways to fetch")
-
-
-prefetch = _needs_hopper
+def prefetch(cursor, nbytes):
+    assert cursor.spec.value.capability == HOPPER, "a kernel for a GPU before Hopper used its way to fetch"
+    if cursor.mask.flat[0] and nbytes > 0:
+        check_bounds(cursor.address.flat[0], nbytes)
 
 
 def prefetch_sector(address):

@@ -19,8 +19,13 @@ def _nothing(*_):
     pass
 
 
-cp_async_arrive = fence_proxy_async = tma_prefetch = tma_store_wait = take_registers = give_registers = _nothing
+cp_async_arrive = fence_proxy_async = prefetch_tensor_map = tma_prefetch = tma_store_wait = _nothing
+take_registers = give_registers = _nothing
 wgmma_wait_previous = sync_warp
+
+
+def swizzle_of(line_offset, bits):
+    return 0 * line_offset
 
 
 def settled(tile):
@@ -78,14 +83,15 @@ def bulk_load(target, mbarrier, source, nbytes):
 
 def tma_load(target, mbarrier, number, column, row, *outer):
     address, sizes, strides, box = _state().maps[number]
-    assert target % (8 * LINE_BYTES) == 0, "a misaligned access"
+    line_bytes = 2 * box[0]
+    assert target % (8 * line_bytes if line_bytes <= LINE_BYTES else LINE_BYTES) == 0, "a misaligned access"
 
     def line(*place):
         if not all(0 <= index < size for index, size in zip((column, *place), sizes)):
             return b""
-        return _read(address + 2 * column + int(np.dot(place, strides)), 2 * min(sizes[0] - column, BOX))
+        return _read(address + 2 * column + int(np.dot(place, strides)), 2 * min(sizes[0] - column, box[0]))
 
-    _deliver(target, mbarrier, b"".join(line(row + step, *outer).ljust(LINE_BYTES, b"\0") for step in range(box[1])))
+    _deliver(target, mbarrier, b"".join(line(row + step, *outer).ljust(line_bytes, b"\0") for step in range(box[1])))
 
 
 def tma_store(source, number, column, row, *outer):

@@ -111,3 +111,7 @@ def vector_bytes(spec):
 
 def is_data(spec):
     return spec.value.space == "data"
+
+
+def is_shared(spec):
+    return spec.value.space == "shared"

@@ -44,6 +44,10 @@ def paired(sums, kind):
     return sums.astype(kind.value.dtype)
 
 
+def unpaired(pairs):
+    return pairs.astype(np.float32)
+
+
 def store_accumulator(cursor, sums):
     if cursor.spec.value.vec == 2 * QUAD:
         first, quarter = thread_index() % WARP & -QUAD, thread_index() % QUAD

@@ -59,6 +59,10 @@ def sync_warp():
     pooled(None)
 
 
+def pdl_wait():
+    """Kernels run one at a time."""
+
+
 def shared_memory():
     return 0
 

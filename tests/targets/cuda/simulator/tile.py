@@ -68,7 +68,7 @@ def cut_columns(tile, vec):
     return tuple(np.hsplit(tile, tile.shape[1] // vec))
 
 
-joined_columns = np.hstack
+pinned = np.asarray
 
 
 def as_row(tile):
