@@ -129,6 +129,7 @@ def test_no_rows(put):
         (lambda x: nk.rms_norm(x, eps=x[0, 0]), ValueError, "rms_norm: eps is"),
         (lambda x: nk.relu(x, out=x), TypeError, "relu: out would be written"),
         (lambda x: nk.to_numpy(x), TypeError, "x is a JAX tracer"),
+        (lambda x: jax.jvp(nk.relu, (x,), (x,)), TypeError, "forward-mode"),
         (jax.grad(lambda x: nk.sum(x)), TypeError, "sum: nkern has no gradient"),
         (jax.grad(lambda x: jax.grad(lambda x: nk.relu(x).sum())(x).sum()), TypeError, "relu_bwd: nkern has no"),
     ],

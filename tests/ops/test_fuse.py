@@ -238,6 +238,11 @@ def test_extremes_of_rows_keep_nan_and_infinities(target, device, width):
 
 
 @QUICK_TO_COMPILE
+def test_a_variance_keeps_its_accuracy_beside_a_large_mean(device):
+    check(nk.fuse(lambda x: x.var(-1)), [noise((3, 200)) + 1e6], device)
+
+
+@QUICK_TO_COMPILE
 def test_a_huge_logit_cancels_with_its_own_maximum(device):
     x = np.array([[3.3e20, 1.7e20, -np.inf], [-7.7e30, -7.7e30, -9e30]], F32)
     found = nk.fuse(lambda x, scale: softmax(x * scale))(*placed([x], device), 0.3)

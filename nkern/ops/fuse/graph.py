@@ -136,6 +136,12 @@ def _square(x: Node) -> Node:
     return x * x
 
 
+def _variance(x: Node) -> Node:
+    """A large mean is off by its rounding, which the second pass measures."""
+    centred = x - _mean(x)
+    return apply("maximum", _mean(_square(centred)) - _square(_mean(centred)), 0)
+
+
 def _divide(a: Node, b: Node) -> Node:
     """A row is divided by its own statistic once. The gradient's sum then has no need to wait for that statistic."""
     is_statistic = b.width == 1 and any(node.function in formula.REDUCTIONS for node in ordered([b]))
@@ -163,7 +169,7 @@ _REDUCTIONS: dict[str, Callable[[Node], Node]] = {
     "max": functools.partial(reduced, "max"),
     "min": lambda x: -reduced("max", -x),
     "mean": _mean,
-    "var": lambda x: _mean(_square(x - _mean(x))),
+    "var": _variance,
 }
 _REWRITTEN: dict[str, Callable[..., Node]] = {
     "positive": lambda x: x,
