@@ -17,7 +17,7 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const
 
-_MERGE_THREADS, _MERGE_VEC, _MERGE_LOADS = 128, 4, 8
+_MERGE_THREADS, _MERGE_VEC, _MERGE_LOADS = 128, 4, 16
 
 
 def prepare(plan: Plan[CudaDevice], task: AttentionTask) -> None:

@@ -2,7 +2,7 @@
 // with its peak and its mass, and then its sums.
 
 const BLOCK = 64u;
-const LEAST_SPLIT = 256u;
+const LEAST_SPLIT = 64u;
 
 // The range of keys that a sequence sees, and in z how many go to each split.
 fn splits_of(sequence: Sequence) -> vec3u {
