@@ -85,8 +85,9 @@ fn store_rows(sequence: Sequence, head: u32, rows: vec2u) {
   #if result == "y"
   let masses = across_columns(mass, false);
   #end
-  // Stores are too long to unroll. Indexing a copy leaves `totals` in registers.
-  var finished: array<vec4f, 8u * SLABS>;
+  // Stores are too long to unroll. Indexing a copy leaves `totals` in registers. With a Tile's type, the copy makes
+  // NVIDIA's compiler produce a shader that is twelve times slower, and so it has a spare quad.
+  var finished: array<vec4f, 8u * SLABS + 1u>;
   for (var i = 0u; i < 2u; i++) {
     let share = ${"select(share_of(masses[i]), vec4f(not_a_number()), sequence.is_bad)" if result == "y" else "1.0"};
     for (var slab = 0u; slab < SLABS; slab++) {

@@ -16,6 +16,7 @@ const VALUE_TURNS = ${value_turns}u;
 // By channel, for the four rows.
 var<workgroup> queries: array<vec4f, 32u * TURNS>;
 var<workgroup> board: array<vec4f, 4u * THREADS>;
+var<workgroup> block_scores: array<vec4f, BLOCK>;
 
 var<private> lane: u32;
 var<private> stream: u32;
@@ -24,43 +25,70 @@ var<private> mass: vec4f;
 // By turn, and then by channel, for the four rows.
 var<private> sums: array<mat4x4f, VALUE_TURNS>;
 
-fn post(parts: mat4x4f) {
-  workgroupBarrier();
+#for x in [specs["k"], specs["v"]]
+fn own_quad_of_${x.name}(start: u32, turn: u32) -> vec4f {
+  #if fills_turns
+  return widen_${x.dtype}(read_${x.name}(Spot(Place(), 4u * (turn * LANES + lane), 4u), start));
+  #else
+  return quad_of_${x.name}(start, 4u * (turn * LANES + lane));
+  #end
+}
+#end
+
+fn put(parts: mat4x4f) {
   for (var i = 0u; i < 4u; i++) {
     board[i * THREADS + stream * LANES + lane] = parts[i];
   }
   workgroupBarrier();
 }
 
-// A stream takes four keys of the block that starts at `first`.
+fn post(parts: mat4x4f) {
+  workgroupBarrier();
+  put(parts);
+}
+
+// One thread for each key adds up its lanes, in an order that spreads them over the banks.
+fn score_block(sequence: Sequence, head: u32, rows: vec4u, first: u32, stop: u32) {
+  let own = stream * LANES + lane;
+  if (own < BLOCK) {
+    var total = vec4f();
+    for (var other = 0u; other < LANES; other++) {
+      total += board[own * LANES + (other ^ lane)];
+    }
+    let key = min(first + own, stop - 1u);
+    total = select(vec4f(not_a_number()), total, has_page(sequence, key));
+    let partners = select(vec2u(), rows_seeing(sequence, key), first + own < stop);
+    let found = masked(score(total), sequence, head, rows, vec4u(key));
+    block_scores[own] = select(vec4f(HIDDEN), found, are_within(rows, partners));
+  }
+  workgroupBarrier();
+}
+
+// A stream takes four keys of the block that starts at `first`. One that has no page is read from the first row.
 fn add_block(sequence: Sequence, head: u32, rows: vec4u, first: u32, stop: u32) {
-  let keys = first + stream + STREAMS * COMPONENTS;
   var key_starts: vec4u;
   var value_starts: vec4u;
   for (var j = 0u; j < 4u; j++) {
-    key_starts[j] = start_in_k(sequence, head, min(keys[j], stop - 1u));
-    value_starts[j] = start_in_v(sequence, head, min(keys[j], stop - 1u));
+    let key = min(first + stream + j * STREAMS, stop - 1u);
+    key_starts[j] = select(0u, start_in_k(sequence, head, key), has_page(sequence, key));
+    value_starts[j] = select(0u, start_in_v(sequence, head, key), has_page(sequence, key));
   }
   var dots = mat4x4f();
   for (var turn = 0u; turn < TURNS; turn++) {
-    let at = 32u * turn + lane;
-    let query = mat4x4f(queries[at], queries[at + LANES], queries[at + 2u * LANES], queries[at + 3u * LANES]);
     for (var j = 0u; j < 4u; j++) {
-      dots[j] += query * quad_of_k(key_starts[j], 4u * (turn * LANES + lane));
+      let key = own_quad_of_k(key_starts[j], turn);
+      for (var c = 0u; c < 4u; c++) {
+        dots[j] = fma(queries[32u * turn + c * LANES + lane], vec4f(key[c]), dots[j]);
+      }
     }
   }
-  post(dots);
+  put(dots);
+  score_block(sequence, head, rows, first, stop);
 
   var scores: mat4x4f;
   let before = peak;
   for (var j = 0u; j < 4u; j++) {
-    var total = board[j * THREADS + stream * LANES];
-    for (var other = 1u; other < LANES; other++) {
-      total += board[j * THREADS + stream * LANES + other];
-    }
-    let partners = select(vec2u(), rows_seeing(sequence, keys[j]), keys[j] < stop);
-    let found = masked(score(total), sequence, head, rows, vec4u(min(keys[j], stop - 1u)));
-    scores[j] = select(vec4f(HIDDEN), found, are_within(rows, partners));
+    scores[j] = block_scores[j * STREAMS + stream];
     peak = max(peak, scores[j]);
   }
   rescale(weight(before, peak));
@@ -68,7 +96,7 @@ fn add_block(sequence: Sequence, head: u32, rows: vec4u, first: u32, stop: u32) 
     let weights = weight(scores[j], peak);
     mass += weights;
     for (var turn = 0u; turn < VALUE_TURNS; turn++) {
-      let value = quad_of_v(value_starts[j], 4u * (turn * LANES + lane));
+      let value = own_quad_of_v(value_starts[j], turn);
       for (var c = 0u; c < 4u; c++) {
         sums[turn][c] = fma(weights, vec4f(value[c]), sums[turn][c]);
       }
@@ -85,10 +113,11 @@ fn rescale(factor: vec4f) {
   }
 }
 
-fn sum_of_streams(i: u32) -> vec4f {
-  var total = board[i * THREADS + lane];
-  for (var other = 1u; other < STREAMS; other++) {
-    total += board[i * THREADS + other * LANES + lane];
+// Of the row that this stream stores.
+fn sum_of_streams() -> vec4f {
+  var total = vec4f();
+  for (var other = 0u; other < STREAMS; other++) {
+    total += board[stream % 4u * THREADS + other * LANES + lane];
   }
   return total;
 }
@@ -102,16 +131,15 @@ fn join_streams(number: u32, head: u32, top: u32, count: u32, split: u32) {
   }
   rescale(weight(peak, greatest));
   let stores = stream < min(count - top, 4u);
-  post(mat4x4f(mass, mass, mass, mass));
+  post(transpose(mat4x4f(select(vec4f(), greatest, stream == 0u), mass, vec4f(), vec4f())));
   if (stores && lane == 0u) {
-    let statistics = vec4f(greatest[stream], sum_of_streams(0u)[stream], 0.0, 0.0);
-    write_partials(partial_at(number, head, top + stream, split, 0u), narrow_float32(statistics));
+    write_partials(partial_at(number, head, top + stream, split, 0u), narrow_float32(sum_of_streams()));
   }
   for (var turn = 0u; turn < VALUE_TURNS; turn++) {
     post(transpose(sums[turn]));
     if (stores) {
       let at = partial_at(number, head, top + stream, split, 4u + 4u * (turn * LANES + lane));
-      write_partials(at, narrow_float32(sum_of_streams(stream)));
+      write_partials(at, narrow_float32(sum_of_streams()));
     }
   }
 }
