@@ -56,7 +56,7 @@ def warm_up(case: Case, peers: list[str]) -> None:
     """Two layers take the same kernels as all."""
     model = Model(LLAMAS[case.size]._replace(layers=2), case.device, case.dtype, case.quantize)
     if case.work == "prompt":
-        model.prompt_logits(case.tokens)
+        _prompt_calls(model, case, peers)
     else:
         model.step_seconds(case.sequences, 1)
 
@@ -71,14 +71,18 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
         if (case.quantize, case.sequences) == (None, 1):
             figures["limit"] = size.weights_read() * np.dtype(case.dtype).itemsize / copy_rate(case.device)
         return figures
-    calls = {"nkern": model.prompt_call(case.tokens)}
+    seconds = Timer(case.device).compare(_prompt_calls(model, case, peers))
+    return {"seconds": seconds.pop("nkern"), "peers": seconds}
+
+
+def _prompt_calls(model: Model, case: Case, peers: list[str]) -> dict[str, Callable[[], object]]:
+    logits, calls = model.prompt_logits(case.tokens), {"nkern": model.prompt_call(case.tokens)}
     if peers:
         from benchmarks.peers.libraries import transformers
 
-        expected, calls["transformers"] = transformers.prompt(size, case.device, case.dtype, case.tokens)
-        require_close(model.prompt_logits(case.tokens), expected.astype(float), TOLERANCES[case.dtype])
-    seconds = Timer(case.device).compare(calls)
-    return {"seconds": seconds.pop("nkern"), "peers": seconds}
+        expected, calls["transformers"] = transformers.prompt(model.size, case.device, case.dtype, case.tokens)
+        require_close(logits, expected.astype(float), TOLERANCES[case.dtype])
+    return calls
 
 
 def report(results: Results) -> Iterator[Table]:
