@@ -212,8 +212,8 @@ def compilations_after_the_first_token(device, folder):
 
     compilers, seen = {"_entry", "machine_code", "create_shader_module"}, []
     options = {"temperature": 1, "top_k": 200, "frequency_penalty": 0.1, "seed": 0, "stop_tokens": [1]}
-    pairs = models.load(folder, device=device).stream(prompts(21, 5, 14, 60, 30), 600, **options)
     sys.setprofile(lambda frame, event, _: event == "call" and frame.f_code.co_name in compilers and seen.append(1))
+    pairs = models.load(folder, device=device).stream(prompts(21, 5, 14, 60, 30), 600, **options)
     next(pairs)
     before = len(seen)
     lengths = collections.Counter(sequence for sequence, _ in pairs)
