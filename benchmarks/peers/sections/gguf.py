@@ -88,7 +88,7 @@ def report(results: Results) -> Iterator[Table]:
         row = {f"{name}, tokens/s": f"{case.tokens / seconds:,.0f}" for name, seconds in rates.items()}
         cells[Path(case.path).stem, case.work, case.tokens] = row | {"speed-up": ratio(speed_up(figures))}
     note = (
-        "Both start from an empty cache. llama.cpp has the better of its two kinds of attention, and draws no tokens; "
-        "nkern's time includes drawing them."
+        "Both start from an empty cache. llama.cpp has the better of its two kinds of attention, and its threads are "
+        "pinned for decoding. It draws no tokens, and nkern's time includes drawing them."
     )
     yield Table("Tokens a second", ["file", "work", "tokens"], cells, note)
