@@ -15,6 +15,7 @@ from nkern.core.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
 from nkern.core.strides import Shape
 from nkern.errors import DTypeError
 from nkern.models import checks, moves
+from nkern.models.arena import Arena
 from nkern.models.files.tensors import Kept, Tensors
 from nkern.ops.checks import compatible_dtypes
 
@@ -34,6 +35,7 @@ class Weights:
     dtype: DType
     quantize: str | None
     kept: Kept
+    arena: Arena
     advance: Callable[[int], object]
     """Is told the size of each tensor that is read."""
     prefix: str = ""
@@ -67,11 +69,13 @@ class Weights:
         return nk.asarray(np.array(values, np.float32), device=self.device)
 
     def empty(self, shape: Shape) -> nk.Array:
+        if self.device == "cpu":
+            return self.arena.empty(shape, self.dtype)
         return nk.empty(shape, dtype=self.dtype, device=self.device)
 
     def dense(self, names: Sequence[str]) -> nk.Array:
         """These matrices, one above another."""
-        joined = self._joined(names, self.dtype)
+        joined = self._joined(names, lambda shape, _: self.empty(shape))
         for name, rows in self._spans(names):
             self.keep(name, joined[rows])
         return joined
@@ -92,23 +96,30 @@ class Weights:
             matrix = self.tensors.quantized(stored).to(self.device)
             self.advance(math.prod(matrix.shape))
         elif self.quantize:
-            whole = self._joined(names, None) if names[1:] else nk.asarray(self.read(names[0]), device=self.device)
+            whole = self._as_stored(names)
             try:
                 matrix = nk.quantize(whole, self.quantize)
             except ValueError as error:
                 raise ValueError(f"load: {' or '.join(stored)} cannot be quantised: {error}") from None
         else:
             return self.dense(names)
+        if self.device == "cpu":
+            matrix = matrix._with([self.arena.holding(part) for part in matrix._arrays])
         self.kept.tensors[stored] = matrix
         return matrix
 
-    def _joined(self, names: Sequence[str], dtype: DType | None) -> nk.Array:
-        """By default in the dtype of the first."""
+    def _as_stored(self, names: Sequence[str]) -> nk.Array:
+        if len(names) == 1:
+            return nk.asarray(self.read(names[0]), device=self.device)
+        return self._joined(names, lambda shape, dtype: nk.empty(shape, dtype=dtype, device=self.device))
+
+    def _joined(self, names: Sequence[str], empty: Callable[[Shape, DType], nk.Array]) -> nk.Array:
+        """`empty` is given the dtype of the first."""
         joined, shape = None, (sum(self.shape(name)[0] for name in names), self.shape(names[0])[1])
         for name, rows in self._spans(names):
             part = self.read(name)
             if joined is None:
-                joined = nk.empty(shape, dtype=part.dtype if dtype is None else dtype, device=self.device)
+                joined = empty(shape, part.dtype)
             moves.copy(part, joined[rows])
         assert joined is not None
         return joined
@@ -145,4 +156,4 @@ def reading(
     bar = tqdm(total=total, desc="Loading", unit=" weights", unit_scale=True, leave=False, disable=None)
     with bar, checks.unrecorded():
         kept = Kept({stored(name): shape for name, shape in shapes.items()}, {})
-        yield Weights(tensors, shapes, stored, device, dtype, quantize, kept, bar.update)
+        yield Weights(tensors, shapes, stored, device, dtype, quantize, kept, Arena(), bar.update)

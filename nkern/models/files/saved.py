@@ -74,18 +74,12 @@ class _Saved(Tensors):
 
     def quantized(self, run: Sequence[str]) -> Any:
         entry = self._matrices[key := "+".join(run)]
-        # Kernels are compiled for an alignment, which only our own allocations are sure to have.
-        parts = [_aligned(self[f"{key}.{part.name}"]) for part in QUANTIZED[entry["format"]].parts]
+        parts = [self[f"{key}.{part.name}"] for part in QUANTIZED[entry["format"]].parts]
         return matrix_files.assembled(entry, parts)
 
 
 def _on_host(array: Any) -> np.ndarray:
     return np.ascontiguousarray(nk.to_numpy(array))
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    np.copyto(found := nk.to_numpy(nk.empty(array.shape, dtype=array.dtype)), array)
-    return found
 
 
 def _checksum(tensor: np.ndarray) -> int:
