@@ -1,4 +1,4 @@
-"""Quantised matrices in safetensors files. docs/products.md describes the format."""
+"""Quantised matrices in safetensors files. docs/quantized.md describes the format."""
 
 import contextlib
 import errno

@@ -126,7 +126,7 @@ def test_perplexity_is_transformers_over_several_contexts():
 @pytest.mark.on("cpu", "cuda")
 def test_the_manuals_perplexities(device, distilgpt2, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
-    rows = re.findall(r"\| `(--dtype .*)` \|.*\| ([\d.]+) \|\n", (ROOT / "docs" / "products.md").read_text("utf-8"))
+    rows = re.findall(r"\| `(--dtype .*)` \|.*\| ([\d.]+) \|\n", (ROOT / "docs" / "quantized.md").read_text("utf-8"))
     assert len(rows) >= 4
     for flags, figure in rows:
         gpt2.main(["--device", device, *flags.split(), "--perplexity", "examples/perplexity.txt"])
