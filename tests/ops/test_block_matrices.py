@@ -96,7 +96,7 @@ def test_quantize_takes_any_view_and_refuses_bad_weights(format):
 
 
 @pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("format", some_formats("nf4"))
+@pytest.mark.parametrize("format", some_formats("int8", "q6_k"))
 def test_take_reads_rows_and_nan_out_of_range(device, format):
     matrix = seeded(format, (11, 768))
     table, wanted = matrix.to(device), reference.dequantize(matrix)

@@ -7,12 +7,17 @@ const THREADS = ${threads}u;
 const REDUCE_WIDTH = ${reduce_width}u;
 const COLUMNS = ${columns}u;
 const HEIGHT = ${height}u;
-const WIDTH = THREADS / REDUCE_WIDTH * COLUMNS;
-// A group's quads of `y`, and the threads that add up each.
+const GROUPS = THREADS / REDUCE_WIDTH;
+const WIDTH = GROUPS * COLUMNS;
+// The groups take turns of so many threads. Those that run together then read the same few lines of `x`.
+const LANES = ${lanes}u;
+// A group's quads of `y`, those that are added up at once, and the threads that add up each.
+const SUMS = ${height * columns // 4}u;
 const PARTS = ${parts}u;
 const ADDERS = ${adders}u;
 
-var<private> sums: array<vec4f, PARTS>;
+var<private> sums: array<vec4f, SUMS>;
+var<private> total: vec4f;
 var<workgroup> board: array<vec4f, THREADS * PARTS>;
 
 fn add_terms(share: Share, n: u32, rank: u32) {
@@ -64,6 +69,27 @@ fn add_terms(share: Share, n: u32, rank: u32) {
   }
 }
 
+// The board's sums, for the group's threads whose ranks are the numbers of this turn's quads.
+fn add_up(group: u32, rank: u32, turn: u32) {
+  workgroupBarrier();
+  if (rank < PARTS * ADDERS) {
+    let first = rank / ADDERS * THREADS + group * REDUCE_WIDTH + rank % ADDERS;
+    var share = board[first];
+    for (var i = 1u; i < ${reduce_width // adders}u; i++) {
+      share += board[first + i * ADDERS];
+    }
+    board[first] = share;
+  }
+  workgroupBarrier();
+  if (rank / PARTS == turn) {
+    let first = rank % PARTS * THREADS + group * REDUCE_WIDTH;
+    total = board[first];
+    for (var i = 1u; i < ADDERS; i++) {
+      total += board[first + i];
+    }
+  }
+}
+
 // Only a vector of one quad can be ragged.
 fn trimmed(k: u32, vec: Vec) -> Vec {
   return ${"Vec(within(k, vec[0]))" if ragged else "vec"};
@@ -77,30 +103,20 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
   open_decoder(thread);
   let share = share_of(workgroup);
-  let group = thread / REDUCE_WIDTH;
-  let rank = thread % REDUCE_WIDTH;
+  let group = thread / LANES % GROUPS;
+  let rank = thread / (LANES * GROUPS) * LANES + thread % LANES;
   let n = share.n + group * COLUMNS;
   add_terms(share, n, rank);
-
-  for (var part = 0u; part < PARTS; part++) {
-    board[part * THREADS + thread] = sums[part];
-  }
-  workgroupBarrier();
-  if (rank < PARTS * ADDERS) {
-    let first = rank / ADDERS * THREADS + group * REDUCE_WIDTH + rank % ADDERS;
-    var total = board[first];
-    for (var i = 1u; i < ${reduce_width // adders}u; i++) {
-      total += board[first + i * ADDERS];
+  for (var turn = 0u; turn < ${height * columns // 4 // parts}u; turn++) {
+    if (turn > 0u) {
+      workgroupBarrier();
     }
-    board[first] = total;
-  }
-  workgroupBarrier();
-  if (rank < PARTS) {
-    let first = rank * THREADS + group * REDUCE_WIDTH;
-    var total = board[first];
-    for (var i = 1u; i < ADDERS; i++) {
-      total += board[first + i];
+    for (var part = 0u; part < PARTS; part++) {
+      board[part * THREADS + group * REDUCE_WIDTH + rank] = sums[turn * PARTS + part];
     }
+    add_up(group, rank, turn);
+  }
+  if (rank < SUMS) {
     emit(share.m + rank % HEIGHT, n + rank / HEIGHT * 4u, total);
   }
 }
