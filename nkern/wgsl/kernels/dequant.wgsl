@@ -93,9 +93,6 @@ fn weighted(row: Row, columns: Columns, stored: Stored, x: Vec) -> f32 {
 #else
 // Any format with blocks, as ir/formats.py describes them.
 
-const BLOCK = ${block_size}u;
-const SUPER_BLOCK = 256u;
-
 #if form.levels
 // Each level has a bank to itself, so any pattern of look-ups takes one turn.
 var<workgroup> levels: array<f32, 16>;
@@ -111,12 +108,8 @@ struct Row {
 alias Columns = u32;
 
 struct Stored {
-  codes: codes_Words,
-  #if form.high_bits
-  high: high_Words,
-  #end
-  #for plane in [plane for plane in planes if plane not in ("codes", "high")]
-  ${plane}: ${"vec4u" if block_size % 4 else "u32"},
+  #for plane in planes
+  ${plane}: ${"vec4u" if plane == "scales" and block_size % 4 else plane + "_Words"},
   #end
 }
 
@@ -143,26 +136,35 @@ fn columns_at(k: u32) -> Columns {
   return k;
 }
 
+#for plane in planes
+// The element of a row that has weight `k`'s share.
+fn column_of_${plane}(k: u32) -> u32 {
+  return (k${" + task.into_block" if plane == "scales" and not form.block_size else ""}) / ${dict(covers)[plane]}u;
+}
+#end
+
 fn fetch(row: Row, k: u32) -> Stored {
-  const PER_BYTE = ${form.codes_per_byte}u;
   var stored: Stored;
-  stored.codes = words_of_codes(row.codes, k / PER_BYTE, (task.k + PER_BYTE - 1u) / PER_BYTE);
-  #if form.high_bits
-  stored.high = words_of_high(row.high, k / ${8 // form.high_bits}u, task.k / ${8 // form.high_bits}u);
+  #for plane in planes
+  #if plane == "scales" and block_size % 4
+  for (var i = 0u; i < 4u; i++) {
+    stored.scales[i] = word_of_scales(row.scales + column_of_scales(min(k + i, task.k - 1u)));
+  }
+  #else
+  stored.${plane} = words_of_${plane}(row.${plane}, column_of_${plane}(k), column_of_${plane}(task.k - 1u) + 1u);
+  #end
+  #end
+  return stored;
+}
+
+// Each plane's share of the vector, from its lowest bit.
+fn lowered(row: Row, k: u32, fetched: Stored) -> Stored {
+  var stored = fetched;
+  #for plane in [plane for plane in planes if not (plane == "scales" and block_size % 4)]
+  stored.${plane} = lowered_${plane}(fetched.${plane}, row.${plane}, column_of_${plane}(k));
   #end
   #if form.high_bits * quads == 1
   stored.high[0] >>= k % 8u;
-  #end
-  #for plane in [plane for plane in planes if plane not in ("codes", "high")]
-  #if "super" in plane
-  stored.${plane} = word_of_${plane}(row.${plane} + k / SUPER_BLOCK);
-  #elif block_size % 4
-  for (var i = 0u; i < 4u; i++) {
-    stored.${plane}[i] = word_of_${plane}(row.${plane} + (task.into_block + min(k + i, task.k - 1u)) / BLOCK);
-  }
-  #else
-  stored.${plane} = word_of_${plane}(row.${plane} + (task.into_block + k) / BLOCK);
-  #end
   #end
   return stored;
 }
@@ -224,16 +226,17 @@ fn ${plane}_of(stored: Stored) -> vec4f {
   #if plane not in planes
   return vec4f(-0.0);
   #elif specs[plane].dtype == "float32"
-  return bitcast<vec4f>(vec4u(stored.${plane}));
+  return bitcast<vec4f>(vec4u(stored.${plane}${"" if block_size % 4 else "[0]"}));
   #elif specs[plane].dtype == "float16"
-  return vec4f(unpack2x16float(stored.${plane}).x);
+  return vec4f(unpack2x16float(stored.${plane}[0]).x);
   #else
-  return vec4f(field(stored.${plane}, 255u, 0u, ${form.scale_zero}.0) * unpack2x16float(stored.super_${plane}).x);
+  return vec4f(field(stored.${plane}[0], 255u, 0u, ${form.scale_zero}.0) * unpack2x16float(stored.super_${plane}[0]).x);
   #end
 }
 #end
 
-fn decoded(row: Row, columns: Columns, stored: Stored) -> Vec {
+fn decoded(row: Row, columns: Columns, fetched: Stored) -> Vec {
+  let stored = lowered(row, columns, fetched);
   var vec: Vec;
   for (var q = 0u; q < QUADS; q++) {
     vec[q] = fma(values_of(stored, q), scales_of(stored), offsets_of(stored));
@@ -241,7 +244,8 @@ fn decoded(row: Row, columns: Columns, stored: Stored) -> Vec {
   return vec;
 }
 
-fn weighted(row: Row, columns: Columns, stored: Stored, x: Vec) -> f32 {
+fn weighted(row: Row, columns: Columns, fetched: Stored, x: Vec) -> f32 {
+  let stored = lowered(row, columns, fetched);
   var values: Vec;
   var sums = vec4f();
   for (var q = 0u; q < QUADS; q++) {

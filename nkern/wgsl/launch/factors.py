@@ -14,6 +14,7 @@ from nkern.wgsl.params.tuning import Tuning
 
 BATCHES, HEADS, M, N, K = range(5)
 X_AXES, WEIGHT_AXES, Y_AXES = (BATCHES, HEADS, M, K), (BATCHES, HEADS, N, K), (BATCHES, HEADS, M, N)
+_WORD = 4
 
 
 class Interval(NamedTuple):
@@ -59,11 +60,9 @@ class Factor(NamedTuple):
 
     def vec(self, box: Box, places: int) -> Vec:
         """How a shader reads this many places of a row."""
-        if not self.in_vecs:
-            return Vec(1, 0)
-        operand, elements = self.part(box), max(places // self.cover, 1)
-        load = min(elements * operand.dtype.itemsize, WIDEST_LOAD)
-        return Vec(elements, load if is_aligned(operand, load) else 0)
+        operand, elements = self.part(box), max(places // self.cover, 1) if self.in_vecs else 1
+        least = min(elements * operand.dtype.itemsize, WIDEST_LOAD)
+        return Vec(elements, next((load for load in (max(least, _WORD), least) if is_aligned(operand, load)), 0))
 
 
 Factors = dict[str, Factor]
@@ -117,6 +116,7 @@ def decoder_constants(weight: Weight, tuning: Tuning) -> dict[str, Any]:
         "decoder": weight.format.name,
         "form": weight.format,
         "planes": tuple(part.role for part in weight.parts),
+        "covers": tuple((part.role, weight.format.cover(part, weight.block_size)) for part in weight.parts),
         "block_size": weight.block_size,
         "packs_halves": tuning.packs_halves,
     }

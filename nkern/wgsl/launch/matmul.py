@@ -42,7 +42,6 @@ _PARTIAL_BYTES = 32 << 20
 _FEW_COLUMNS = 4  # They would leave a tile all but empty, so they take the GEMV whatever the rows.
 _LEAST_REDUCE_WIDTH = 8
 _LONGEST_VEC = 32
-_WARP = 32
 _BOARD_QUADS = 512  # Half of workgroup memory, where a GEMV adds up its threads' sums.
 
 
@@ -138,7 +137,7 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     ):
         return None
     height = (heights or tuning.gemv_heights[-1:])[0]
-    threads, columns, quads, ahead, groups = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
+    threads, columns, quads, ahead = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
     grain = symbolic.gcd(_LONGEST_VEC, whole[K], sizes[K], weight.block_size if weight.format.has_blocks else 0)
     box = factors.box_of(whole)
 
@@ -148,10 +147,10 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     while quads > 1 and not loads_whole(QUAD * quads):
         quads //= 2
     vec, sums = QUAD * quads, height * columns // QUAD
-    reduce_width = max(min(ceil_power(ceil_div(sizes[K], vec)), threads // groups), _LEAST_REDUCE_WIDTH, sums)
+    reduce_width = max(min(ceil_power(ceil_div(sizes[K], vec)), threads), _LEAST_REDUCE_WIDTH, sums)
     parts = min(sums, _BOARD_QUADS // threads)
     constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
-    constants |= {"ahead": ahead, "lanes": min(reduce_width, _WARP // groups)}
+    constants |= {"ahead": ahead}
     constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
     return Template(
         "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec

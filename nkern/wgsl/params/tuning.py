@@ -14,7 +14,6 @@ class GemvShape(NamedTuple):
     quads: int
     """Of each weight row, that a thread reads at once."""
     ahead: bool = False
-    groups: int = 1
 
 
 class GemmShape(NamedTuple):

@@ -1,5 +1,5 @@
 // The binding of a matmul's factor, `x`, which is read `x.vec` elements at a time, in loads of `x.load` bytes.
-// With no such load, the elements are gathered one by one.
+// With no such load, the elements are gathered one by one. A vector of less than a word comes with its neighbours.
 
 @group(0) @binding(${present.index(x) + 1})
 var<storage, ${"read_write" if x.writable else "read"}> ${x.name}_memory: array<${"vec4u" if x.load == 16 else "vec2u" if x.load == 8 else "u32"}>;
@@ -30,7 +30,7 @@ fn words_of_${x.name}(start: u32, column: u32, width: u32) -> ${x.name}_Words {
   #elif x.load == 4
   words[0] = ${x.name}_memory[start / ${32 // x.bits}u + column / ${32 // x.bits}u];
   #elif x.load
-  words[0] = word_of_${x.name}(start + column);
+  words[0] = ${x.name}_memory[(start + column) / ${32 // x.bits}u];
   #else
   for (var i = 0u; i < ${x.vec}u; i++) {
     let element = word_of_${x.name}(start + min(column + i, width - 1u) * task.${x.name}.step) & ${2**x.bits - 1}u;
@@ -38,6 +38,15 @@ fn words_of_${x.name}(start: u32, column: u32, width: u32) -> ${x.name}_Words {
   }
   #end
   return words;
+}
+
+// Without those neighbours. This is the first use of the load, so it is left until the vector is needed.
+fn lowered_${x.name}(words: ${x.name}_Words, start: u32, column: u32) -> ${x.name}_Words {
+  #if x.load and x.vec * x.bits < 32
+  return ${x.name}_Words(words[0] >> (${"column" if x.load == 4 else "(start + column)"} % ${32 // x.bits}u * ${x.bits}u));
+  #else
+  return words;
+  #end
 }
 
 fn widened_${x.name}(words: ${x.name}_Words) -> Vec {

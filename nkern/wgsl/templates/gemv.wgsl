@@ -7,10 +7,7 @@ const THREADS = ${threads}u;
 const REDUCE_WIDTH = ${reduce_width}u;
 const COLUMNS = ${columns}u;
 const HEIGHT = ${height}u;
-const GROUPS = THREADS / REDUCE_WIDTH;
-const WIDTH = GROUPS * COLUMNS;
-// The groups take turns of so many threads. Those that run together then read the same few lines of `x`.
-const LANES = ${lanes}u;
+const WIDTH = THREADS / REDUCE_WIDTH * COLUMNS;
 // A group's quads of `y`, those that are added up at once, and the threads that add up each.
 const SUMS = ${height * columns // 4}u;
 const PARTS = ${parts}u;
@@ -103,8 +100,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
   open_decoder(thread);
   let share = share_of(workgroup);
-  let group = thread / LANES % GROUPS;
-  let rank = thread / (LANES * GROUPS) * LANES + thread % LANES;
+  let group = thread / REDUCE_WIDTH;
+  let rank = thread % REDUCE_WIDTH;
   let n = share.n + group * COLUMNS;
   add_terms(share, n, rank);
   for (var turn = 0u; turn < ${height * columns // 4 // parts}u; turn++) {
@@ -112,7 +109,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
       workgroupBarrier();
     }
     for (var part = 0u; part < PARTS; part++) {
-      board[part * THREADS + group * REDUCE_WIDTH + rank] = sums[turn * PARTS + part];
+      board[part * THREADS + thread] = sums[turn * PARTS + part];
     }
     add_up(group, rank, turn);
   }
