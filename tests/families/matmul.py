@@ -24,7 +24,7 @@ from tests.support.layouts import (
     stepped,
     transposed,
 )
-from tests.support.matrices import INT8, NF4, Format, WithMatrix, offset_sizes
+from tests.support.matrices import GGML, INT8, NF4, Format, WithMatrix, offset_sizes
 
 _SUM_ROUNDINGS = 8  # Of the sum of the terms' sizes. K would be the worst case; tensor cores truncate, which adds up.
 _DEVIATIONS = 4  # Bounds on independent errors, added in squares: some nine standard deviations of rounding.
@@ -169,6 +169,8 @@ QUANTIZED = [
     Linear((6, 72, 4096), BF16, weight=INT8, activation="squared_relu", **FUSED),
     Linear((6, 72, 4096), BF16, weight=Format(32), out_dtype=F32),
     Linear((3, 67, 131), F32, stepped, weight=INT8),
+    Linear((1, 67, 768), F16, weight=GGML["q4_k"], activation="silu", **FUSED),
+    Linear((70, 67, 96), BF16, shifted, weight=GGML["q5_0"]),
 ]
 
 EMPTY = [
@@ -217,6 +219,8 @@ def cross_product():
     for rows, matrix in product(_ROWS, _MATRICES):
         yield Linear((rows, *matrix), F64)
         yield from (Linear((rows, *matrix), dtype, weight=form) for dtype in _NARROW for form in (A(), INT8, NF4))
+    for (rows, dtype), form in product(zip(_KINDS, (F16, F32, BF16, F16)), GGML.values()):
+        yield Linear((rows, 67, 3 * form.grain), dtype, weight=form)
     activations = cycle(ACTIVATIONS)
     for rows, (dtype, other) in product(_KINDS, product(_NARROW, _NARROW)):
         sizes = rows, *_MATRICES[0]

@@ -7,7 +7,7 @@ import numpy as np
 from nkern import reference
 from tests.support.checking import BF16, F16, F32, F64, Case, assert_close
 from tests.support.layouts import packed, ragged, shifted, stepped, transposed
-from tests.support.matrices import INT8, NF4, Format, WithMatrix, offset_sizes
+from tests.support.matrices import GGML, INT8, NF4, Format, WithMatrix, offset_sizes
 
 _TIE = 2e-6  # Of a code's whole range: how near a border float32 may fall on its other side.
 
@@ -84,6 +84,7 @@ LARGE = [Dequantize(form, (544, 256), BF16) for form in (INT8, NF4)]
 def cross_product():
     for form, shape in product((INT8, NF4), [(50257, 40), (9, 2**18 + 1), (1024, 1024)]):
         yield Quantize(form, shape, F16)
+    yield from (Dequantize(form, (67, 3 * form.grain)) for form in GGML.values())
     yield from (Quantize(Format(size), (5, 1001)) for size in (1, 2, 4096, 2**40))
     for form, dtype, layout in product((INT8, NF4, Format(7)), (F32, F16, BF16), (packed, ragged)):
         yield from (Dequantize(form, shape, dtype, layout) for shape in [(264, 512), (131, 333)])

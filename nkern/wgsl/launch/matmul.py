@@ -131,13 +131,11 @@ def _brief(kernel: Template, sizes: Shape, most_work: int) -> Shape:
 def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Template | None:
     """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
     stored = inputs[weight.format.parts[0].name]
-    heights = [height for height in tuning.gemv_heights if sizes[M] <= height]
-    if sizes[N] > _FEW_COLUMNS and (
-        stored.lies_transposed or sizes[M] > max(*tuning.gemv_heights, 0, tuning.gemv_rows)
-    ):
+    if sizes[N] > _FEW_COLUMNS and (stored.lies_transposed or sizes[M] > tuning.gemv_rows):
         return None
-    height = (heights or tuning.gemv_heights[-1:])[0]
-    threads, columns, quads, ahead = tuning.one_row[weight.bits] if height == 1 else tuning.few_rows
+    height = next((height for height in tuning.gemv_heights if sizes[M] <= height), tuning.gemv_heights[-1])
+    kind = weight.bits if weight.values else "blocks" if weight.format.has_blocks else weight.format.name
+    threads, columns, quads = tuning.one_row[kind] if height == 1 else tuning.few_rows
     grain = symbolic.gcd(_LONGEST_VEC, whole[K], sizes[K], weight.block_size if weight.format.has_blocks else 0)
     box = factors.box_of(whole)
 
@@ -150,7 +148,6 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     reduce_width = max(min(ceil_power(ceil_div(sizes[K], vec)), threads), _LEAST_REDUCE_WIDTH, sums)
     parts = min(sums, _BOARD_QUADS // threads)
     constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
-    constants |= {"ahead": ahead}
     constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
     return Template(
         "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec

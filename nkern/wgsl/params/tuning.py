@@ -13,7 +13,6 @@ class GemvShape(NamedTuple):
     """Of the result, for each row group of threads; four at least. They share what is read of `x`."""
     quads: int
     """Of each weight row, that a thread reads at once."""
-    ahead: bool = False
 
 
 class GemmShape(NamedTuple):
@@ -25,7 +24,6 @@ class GemmShape(NamedTuple):
     quads_across: int
     size_k: int
     """Terms that pass through workgroup memory together."""
-    ahead: bool = False
 
     @property
     def threads(self) -> int:
@@ -51,12 +49,14 @@ class Tuning(NamedTuple):
     """The most quads that a thread may hold, over all its operands and sums. Wider rows are cut into splits."""
     summing_threads: int
     """Threads enough to fill the device. Each one more adds to the partial sums."""
-    one_row: dict[int, GemvShape]
-    """By the bits of a weight."""
+    one_row: dict[int | str, GemvShape]
+    """By the bits of a dense weight, or else "int8" or "blocks"."""
     few_rows: GemvShape
+    gemv_rows: int
+    """The most that a GEMV takes."""
     gemv_heights: tuple[int, ...]
-    """A matmul takes the first of these that covers its rows; failing that the first such tile, or the last."""
     tiles: tuple[GemmShape, ...]
+    """Of either, a matmul takes the first that covers its rows, or the last."""
     matmul_threads: int
     """A matmul with at most half as many is split along K."""
     least_terms: int
@@ -67,7 +67,6 @@ class Tuning(NamedTuple):
     """Quads that a thread loads at once, on its way along a sequence or a row of logits."""
     decoding_groups: int
     """Workgroups enough to read a cache of keys at full speed. With fewer, each sequence's keys are split."""
-    gemv_rows: int = 0
     packs_halves: bool = False
     most_work: int = work.MOST
     """Of one dispatch."""
@@ -79,13 +78,19 @@ HARDWARE = Tuning(
     light_row_quads=8,
     registers=72,
     summing_threads=1 << 16,
-    one_row={32: GemvShape(128, 4, 1), 16: GemvShape(128, 4, 2), 8: GemvShape(128, 8, 2), 4: GemvShape(64, 4, 8)},
-    few_rows=GemvShape(64, 4, 2),
+    one_row={
+        32: GemvShape(128, 4, 1),
+        16: GemvShape(128, 4, 2),
+        "int8": GemvShape(128, 8, 2),
+        "blocks": GemvShape(64, 8, 4),
+    },
+    few_rows=GemvShape(64, 8, 2),
+    gemv_rows=16,
     gemv_heights=(1, 2, 4, 8),
     tiles=(
         GemmShape(1, 32, 1, 1, 16),
         GemmShape(4, 32, 1, 1, 16),
-        GemmShape(4, 32, 2, 1, 16),
+        GemmShape(4, 16, 2, 2, 16),
         GemmShape(8, 16, 2, 2, 16),
         GemmShape(16, 16, 2, 2, 16),
     ),
@@ -103,8 +108,9 @@ SOFTWARE = Tuning(
     light_row_quads=2,
     registers=16,
     summing_threads=1 << 13,
-    one_row={32: GemvShape(16, 4, 1), 16: GemvShape(16, 4, 2), 8: GemvShape(16, 4, 2), 4: GemvShape(16, 4, 2)},
+    one_row={32: GemvShape(16, 4, 1), **dict.fromkeys((16, "int8", "blocks"), GemvShape(16, 4, 2))},
     few_rows=GemvShape(16, 4, 1),
+    gemv_rows=4,
     gemv_heights=(1, 4),
     tiles=(GemmShape(2, 8, 2, 2, 8), GemmShape(8, 8, 2, 2, 16)),
     matmul_threads=1 << 8,

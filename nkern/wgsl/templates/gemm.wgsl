@@ -1,5 +1,5 @@
-// A matmul of many rows. DEPTH terms of each factor at a time pass through workgroup memory as float32,
-// and every thread keeps a small tile of sums in registers.
+// A matmul of many rows. TILE_K terms of each factor at a time pass through workgroup memory as float32,
+// and every thread keeps a small tile of sums in registers. The next terms are fetched while these are added.
 
 #include "primitives/matmul"
 
@@ -128,21 +128,13 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   let own = vec2u(thread / THREAD_GRID.y, thread % THREAD_GRID.y);
   // Starting halfway round gives the two factors to different threads, where there are enough.
   let other = (thread + THREADS / 2u) % THREADS;
-  #if tile.ahead
   fetch_x(vec2u(share.m, share.first), thread);
   fetch_values(vec2u(share.n, share.first), other);
-  #end
   for (var k = share.first; k < share.stop; k += TILE_K) {
-    #if not tile.ahead
-    fetch_x(vec2u(share.m, k), thread);
-    fetch_values(vec2u(share.n, k), other);
-    #end
     stage_x(vec2u(share.m, k), thread);
     stage_values(vec2u(share.n, k), other);
-    #if tile.ahead
     fetch_x(vec2u(share.m, k + TILE_K), thread);
     fetch_values(vec2u(share.n, k + TILE_K), other);
-    #end
     workgroupBarrier();
     for (var term = 0u; term ${"<" if unrolls else "!="} TILE_K; term++) {
       add_term(term, own);

@@ -13,41 +13,33 @@ const SUMS = ${height * columns // 4}u;
 const PARTS = ${parts}u;
 const ADDERS = ${adders}u;
 
+var<private> rows: array<Row, COLUMNS>;
+var<private> coming: array<Stored, COLUMNS>;
 var<private> sums: array<vec4f, SUMS>;
 var<private> total: vec4f;
 var<workgroup> board: array<vec4f, THREADS * PARTS>;
+
+// A turn ahead of their use. Left to itself, a compiler saves registers by waiting for one load at a time.
+fn fetch_ahead(share: Share, k: u32) {
+  if (k < share.stop) {
+    for (var j = 0u; j < COLUMNS; j++) {
+      coming[j] = fetch(rows[j], k);
+    }
+  }
+}
 
 fn add_terms(share: Share, n: u32, rank: u32) {
   var starts: array<u32, HEIGHT>;
   for (var i = 0u; i < HEIGHT; i++) {
     starts[i] = start_of_x(min(share.m + i, task.m - 1u), task.m);
   }
-  var rows: array<Row, COLUMNS>;
   for (var j = 0u; j < COLUMNS; j++) {
     rows[j] = row_at(min(n + j, task.n - 1u));
   }
-  var coming: array<Stored, COLUMNS>;
-  #if ahead
-  if (share.first + rank * VEC < share.stop) {
-    for (var j = 0u; j < COLUMNS; j++) {
-      coming[j] = fetch(rows[j], share.first + rank * VEC);
-    }
-  }
-  #end
+  fetch_ahead(share, share.first + rank * VEC);
   for (var k = share.first + rank * VEC; k < share.stop; k += REDUCE_WIDTH * VEC) {
-    #if ahead
     let stored = coming;
-    if (k + REDUCE_WIDTH * VEC < share.stop) {
-      for (var j = 0u; j < COLUMNS; j++) {
-        coming[j] = fetch(rows[j], k + REDUCE_WIDTH * VEC);
-      }
-    }
-    #else
-    for (var j = 0u; j < COLUMNS; j++) {
-      coming[j] = fetch(rows[j], k);
-    }
-    let stored = coming;
-    #end
+    fetch_ahead(share, k + REDUCE_WIDTH * VEC);
     let columns = columns_at(k);
     var x: array<Vec, HEIGHT>;
     for (var i = 0u; i < HEIGHT; i++) {

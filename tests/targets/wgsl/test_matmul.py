@@ -14,7 +14,7 @@ from tests.families.matmul import Linear, Matmul
 from tests.families.quantize import Dequantize
 from tests.support.checking import BF16, F16, F32, A, check, noise
 from tests.support.layouts import flipped, heads, key_heads, pitched, ragged, shifted, stepped, transposed
-from tests.support.matrices import INT8, NF4, Format, assert_same_matrix
+from tests.support.matrices import GGML, INT8, NF4, Format, assert_same_matrix
 from tests.support.webgpu import WINDOW, workgroup_bytes
 
 pytestmark = pytest.mark.on("webgpu")
@@ -43,11 +43,13 @@ def shaders(gpu, monkeypatch):
         ("gemv", Linear((1, 70, 1096), F16, pitched)),
         ("gemv", Linear((1, 70, 2064), F16, weight=INT8)),
         ("gemv", Linear((1, 70, 2144), F16, weight=NF4)),
+        ("gemv", Linear((1, 21, 2304), weight=GGML["q6_k"])),
         ("gemv", Linear((2, 70, 64))),
         ("gemv", Linear((7, 70, 1048), BF16, weight=Format(24))),
         ("gemv", Matmul((3, 70, 100), (3, 100, 3))),
         ("gemm", Matmul((1, 70), (70, 132), F16)),
-        ("gemm", Linear((13, 132, 1000), F16, weight=INT8)),
+        ("gemv", Linear((13, 21, 576), F16, weight=GGML["q5_1"])),
+        ("gemm", Linear((17, 132, 1000), F16, weight=INT8)),
         ("gemm", Linear((30, 132, 68), BF16)),
         ("gemm", Linear((60, 132, 68))),
         ("gemm", Linear((130, 132, 68), F16, weight=NF4, **FUSED)),
@@ -62,9 +64,9 @@ def test_the_kernels_of_a_hardware_adapter(device, gpu, shaders, monkeypatch, te
 
 
 @pytest.mark.parametrize("weight", [A(), INT8, Format(6)], ids=["dense", "int8", "nf4"])
-@pytest.mark.parametrize(("template", "heights"), [("gemv", (4,)), ("gemm", ())])
-def test_either_kernel_can_split_any_format(device, gpu, shaders, dispatches, monkeypatch, template, heights, weight):
-    eager = gpu.tuning._replace(gemv_heights=heights, matmul_threads=1 << 20, least_terms=1)
+@pytest.mark.parametrize(("template", "rows"), [("gemv", 4), ("gemm", 0)])
+def test_either_kernel_can_split_any_format(device, gpu, shaders, dispatches, monkeypatch, template, rows, weight):
+    eager = gpu.tuning._replace(gemv_rows=rows, matmul_threads=1 << 20, least_terms=1)
     monkeypatch.setattr(gpu, "tuning", eager)
     check(Linear((3, 7, 331), F16, shifted, weight=weight, out="residual", **FUSED), device)
     assert {variant.template for variant in shaders} == {template}
@@ -89,6 +91,7 @@ def test_a_sum_too_long_for_one_threads_loop(device, gpu, monkeypatch, rows, col
         Linear((200, 700, 200), F32, weight=INT8, **FUSED),
         Linear((1, 5, 70_000), weight=INT8),
         Linear((1, 3, 70_001), weight=Format(1000)),
+        Linear((1, 3, 70_144), weight=GGML["q5_k"], **FUSED),
         Linear((9, 1400, 201), weight=Format(7)),
         Linear((2000, 5, 41), F32, weight=NF4, x=A(layout=transposed)),
         Matmul((2, 3, 130, 64), (2, 3, 64, 130), a=A(layout=heads), b=A(layout=key_heads)),
@@ -125,4 +128,5 @@ def test_partial_sums_take_bounded_scratch(device, gpu, monkeypatch):
 def test_row_counts_share_a_handful_of_shaders(device, gpu, shaders):
     for rows in (*range(1, 20), 33, 64, 65, 300):
         check(Linear((rows, 20, 200)), device)
-    assert len(set(shaders)) == len(gpu.tuning.gemv_heights) + sum(tile.height > 4 for tile in gpu.tuning.tiles)
+    tiles = [tile for tile in gpu.tuning.tiles if tile.height > gpu.tuning.gemv_rows]
+    assert len(set(shaders)) == len(gpu.tuning.gemv_heights) + len(tiles)
