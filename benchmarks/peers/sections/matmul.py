@@ -32,8 +32,7 @@ _USUAL = {
     ],
     "webgpu": [
         *((form, (1,), _SHAPES) for form in ("float16", "float32", *QUANTISED)),
-        ("float16", (8, 64, 4096), _SHAPES[1:2]),
-        *((form, (4096,), _SHAPES[1:2]) for form in ("float32", *QUANTISED)),
+        *((form, (8, 16, 64, 256, 4096), _SHAPES[1:2]) for form in ("float16", "float32", *QUANTISED)),
     ],
     "cpu": [
         ("float16", (1,), _SHAPES),

@@ -29,7 +29,7 @@ from nkern.wgsl.launch.factors import (
     weight_sizes,
 )
 from nkern.wgsl.params import work
-from nkern.wgsl.params.steps import QUAD, Step
+from nkern.wgsl.params.steps import QUAD, WIDEST_LOAD, Step
 from nkern.wgsl.params.tuning import Tuning
 from nkern.wgsl.runtime.adapter import MOST_BUFFERS, WORKGROUP_BYTES
 from nkern.wgsl.runtime.gpu import WebGpu
@@ -142,12 +142,15 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     def loads_whole(vec: int) -> bool:
         return grain % vec == 0 and all(factor.vec(box, vec).load for factor in inputs.values() if factor.in_vecs)
 
-    while quads > 1 and not loads_whole(QUAD * quads):
+    while quads > 1 and (QUAD * quads * weight.bits > 8 * WIDEST_LOAD or not loads_whole(QUAD * quads)):
         quads //= 2
     vec, sums = QUAD * quads, height * columns // QUAD
     reduce_width = max(min(ceil_power(ceil_div(sizes[K], vec)), threads), _LEAST_REDUCE_WIDTH, sums)
     parts = min(sums, _BOARD_QUADS // threads)
     constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
+    constants |= {
+        "ahead": height > 1 or not weight.values
+    }  # One dense row does better with registers for more threads.
     constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
     return Template(
         "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec

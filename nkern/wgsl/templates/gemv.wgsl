@@ -19,8 +19,7 @@ var<private> sums: array<vec4f, SUMS>;
 var<private> total: vec4f;
 var<workgroup> board: array<vec4f, THREADS * PARTS>;
 
-// A turn ahead of their use. Left to itself, a compiler saves registers by waiting for one load at a time.
-fn fetch_ahead(share: Share, k: u32) {
+fn fetch_rows(share: Share, k: u32) {
   if (k < share.stop) {
     for (var j = 0u; j < COLUMNS; j++) {
       coming[j] = fetch(rows[j], k);
@@ -36,10 +35,18 @@ fn add_terms(share: Share, n: u32, rank: u32) {
   for (var j = 0u; j < COLUMNS; j++) {
     rows[j] = row_at(min(n + j, task.n - 1u));
   }
-  fetch_ahead(share, share.first + rank * VEC);
+  // Left to itself, a compiler saves registers by waiting for one load at a time. So they start a turn ahead.
+  #if ahead
+  fetch_rows(share, share.first + rank * VEC);
+  #end
   for (var k = share.first + rank * VEC; k < share.stop; k += REDUCE_WIDTH * VEC) {
+    #if ahead
     let stored = coming;
-    fetch_ahead(share, k + REDUCE_WIDTH * VEC);
+    fetch_rows(share, k + REDUCE_WIDTH * VEC);
+    #else
+    fetch_rows(share, k);
+    let stored = coming;
+    #end
     let columns = columns_at(k);
     var x: array<Vec, HEIGHT>;
     for (var i = 0u; i < HEIGHT; i++) {
