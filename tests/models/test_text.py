@@ -91,6 +91,8 @@ def test_a_gguf_vocabulary_of_sentencepiece(tmp_path, flags, tokens):
     tokenizer = vocabulary_of(tmp_path, model="llama", bos_token_id=1, **keys | flags)
     assert tokenizer.encode("abcé<end_of_turn>") == tokens
     assert list(filter(None, tokenizer.stream([4, 5, 2, 3], prompt=[6]))) == [" ", "a", "é"]
+    assert "".join(tokenizer.stream([2, 3, 5], prompt=[3, 2, 3])) == "éa"
+    assert tokenizer.decode([5, 2, 3, 2, 3, 2]) == "aéé\N{REPLACEMENT CHARACTER}"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 _LINE = re.compile(r"""(\d+)\s+(b?(['"]).*\3)\s+(\d+)""")
 _END_MARKS = ("<|endoftext|>", "<|rwkv_tokenizer_end_of_text|>", "</s>")
-_CONTEXT = 16
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 _Entry = tuple[str, int, bytes]
@@ -75,7 +74,10 @@ class Described:
 
     def decode(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
         decode = functools.partial(self._tokenizer.decode, skip_special_tokens=False)
-        context = prompt[-_CONTEXT:]  # Whether a token starts with a space may depend on it.
+        # A text's first token may lose its space. A letter stands for what came before: the real tokens may be bytes,
+        # and one unfinished character spoils the whole run of them.
+        letter = self.encode("a")[-1:]
+        context = letter if prompt else []
         pending: list[int] = []
         for token in tokens:
             if not 0 <= token < 2**32 or self._tokenizer.id_to_token(token) is None:
@@ -84,7 +86,7 @@ class Described:
             text = decode(context + pending)[len(decode(context)) :]
             if text and not text.endswith(_UNFINISHED):
                 yield text
-                context, pending = pending, []
+                context, pending = letter, []
         yield decode(context + pending)[len(decode(context)) :]
 
 
