@@ -77,6 +77,9 @@ def test_gemmas_text_model_among_its_eyes(prefix):
         ({"auto_map": {"AutoModel": "modeling.Model"}}, "auto_map"),
         ({"sliding_window": 8}, "sliding_window = 8"),
         ({"use_rope": False}, "use_rope = False"),
+        ({"hidden_activation": "relu"}, "hidden_activation = 'relu'"),
+        ({"model_type": "gemma3_text", "hidden_act": "silu"}, "hidden_act = 'silu'"),
+        ({"rope_parameters": {"rope_theta": 9.0}, "rope_scaling": {"type": "yarn"}}, "none beside rope_parameters"),
         ({"hidden_act": "xielu"}, "hidden_act = 'xielu'"),
         ({"model_type": "gemma3_text", "attn_logit_softcapping": 50.0}, "attn_logit_softcapping = 50.0"),
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional_attention"),
@@ -239,8 +242,8 @@ def test_a_gguf_file_of_mixed_formats(device, tmp_path):
     want = models.load(gguf_of(tmp_path / "dense.gguf", values, metadata), device=device).forward([TEXT])
     model = models.load(path := gguf_of(tmp_path / "model.gguf", stored, metadata), device=device)
     assert model.dtype == np.float32 and error_of(model.forward([TEXT]), want) < 1e-4
-    model.save(tmp_path / "saved")
-    assert error_of(models.load(tmp_path / "saved", device=device).forward([TEXT]), model.forward([TEXT])) == 0
+    model.save(tmp_path / "saved.gguf")  # A file is known by its contents.
+    assert error_of(models.load(tmp_path / "saved.gguf", device=device).forward([TEXT]), model.forward([TEXT])) == 0
     with pytest.raises(ValueError, match=r"expected None, as token_embd\.weight is quantised already"):
         models.load(path, quantize="q4_0")
 

@@ -14,6 +14,7 @@ from nkern.models.files.tensors import Source
 Place = Path | Repository
 
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:[/:](.+))?")
+_SAFETENSORS = b"\0\0\0\0{"  # The high half of the length of its header, and the start of that.
 _SUFFIXES = ".gguf", ".safetensors", ".pth", ".st", ".bin", ".json", ".txt"
 
 
@@ -47,7 +48,8 @@ def at(place: Place, for_text: bool = False) -> Source:
 
 
 def of_file(path: str) -> Source:
-    if _start(path).startswith(b"GGUF") or path.endswith(".gguf"):
+    start = _start(path)
+    if start.startswith(b"GGUF") or (path.endswith(".gguf") and not start.endswith(_SAFETENSORS)):
         return gguf.source_of(path)
     checkpoint = Checkpoint(path)
     if saved.VERSION_KEY in (metadata := checkpoint.metadata()):
@@ -56,10 +58,10 @@ def of_file(path: str) -> Source:
 
 
 def holds_a_model(place: Path) -> bool:
-    """As against a vocabulary, which is text. No header of safetensors is so long that its length has no zeros."""
+    """As against a vocabulary, which is text."""
     if place.is_dir():
         return True
-    return (start := _start(str(place))).startswith(b"GGUF") or start[4:] == b"\0\0\0\0{"
+    return (start := _start(str(place))).startswith(b"GGUF") or start.endswith(_SAFETENSORS)
 
 
 def _start(path: str) -> bytes:

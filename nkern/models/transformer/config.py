@@ -16,7 +16,7 @@ ACTIVATIONS = ("silu", "swish", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu")
 HEAD, DIVISORS = "lm_head.weight", "rope_freqs.weight"
 
 _MOST_LAYERS = 10_000
-_ALIASES = {"hidden_activation": "hidden_act", "_sliding_window_pattern": "sliding_window_pattern"}
+_ACTIVATION_KEYS = "hidden_act", "hidden_activation"
 _INERT = re.compile(
     r"_.*|.*_version|.*_token_id|unsloth_.*|transformers\.js_config|(torch_)?dtype|model_type|architectures"
     r"|initializer_range|.*_dropout|pretraining_tp|gradient_checkpointing|is_llama_config|use_cache"
@@ -117,7 +117,7 @@ def config_of(given: Settings) -> Config:
         window=settings.count("sliding_window") if SLIDING in kinds else None,
         ropes=ropes,
         eps=settings.number("rms_norm_eps"),
-        activation=settings.choice("hidden_act", ACTIVATIONS),
+        activation=settings.choice(family.activation_key, ACTIVATIONS),
         scale=settings.number("query_pre_attn_scalar") ** -0.5 if settings.has("query_pre_attn_scalar") else None,
         softcap=settings.number("final_logit_softcapping") if settings.has("final_logit_softcapping") else None,
         biased=biased + ("gate", "up", "down") * settings.flag("mlp_bias"),
@@ -129,11 +129,15 @@ def _with_defaults(given: Settings, family: Family) -> Settings:
     if given.values.get("architectures") not in (None, [], [expected := f"{family.name}ForCausalLM"]):
         raise given.refusal("architectures", f"[{expected!r}]")
     defaults, values = SHARED | dict(family.defaults), dict(given.values)
-    values |= {name: values.pop(alias) for alias, name in _ALIASES.items() if alias in values}
+    if "sliding_window_pattern" in defaults and "_sliding_window_pattern" in values:
+        values.setdefault("sliding_window_pattern", values["_sliding_window_pattern"])
+    heeded, other = sorted(_ACTIVATION_KEYS, key=lambda key: key != family.activation_key)
+    defaults.pop(other, None)
+    if values.get(other) == values.get(heeded, defaults[heeded]):  # Some files have both.
+        values.pop(other, None)
     values = {key: value for key, value in values.items() if not _INERT.fullmatch(key)}
     values = {key: value for key, value in values.items() if key not in _NEUTRAL or value != _NEUTRAL[key]}
-    spelled = {name: alias for alias, name in _ALIASES.items() if alias in given.values} | dict(given.spelled)
-    settings = Settings(defaults | values, given.source, spelled)
+    settings = replace(given, values=defaults | values)
     settings.refuse_all_but(defaults)
     return settings
 
@@ -154,6 +158,8 @@ def _kinds(settings: Settings, family: Family) -> tuple[str, ...]:
 def _rope(settings: Settings, kind: str) -> dict[str, Any]:
     """transformers 5 keeps all of it in `rope_parameters`, and 4 has `rope_theta` beside `rope_scaling`."""
     given, scaling, theta = settings.table("rope_parameters"), settings.table("rope_scaling"), "rope_theta"
+    if given and scaling and given != scaling:
+        raise settings.refusal("rope_scaling", "none beside rope_parameters, which it would replace; merge the two")
     if "rope_local_base_freq" in settings.values:  # Each kind of layer has its own.
         by_kind = replace(settings, values=given)
         by_kind.refuse_all_but((FULL, SLIDING))

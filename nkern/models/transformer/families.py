@@ -23,6 +23,7 @@ class Family:
     scales_embedding: bool = False
     """By the root of its width."""
     outgrows_float16: bool = False
+    activation_key: str = "hidden_act"
 
 
 SHARED = {
@@ -41,7 +42,7 @@ _QWEN = {
 }  # fmt: skip
 _GEMMA = {
     "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_act": "gelu_pytorch_tanh",
+    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
     "max_position_embeddings": 131072, "tie_word_embeddings": True, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
     "attention_bias": False, "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6,
     "layer_types": None, "final_logit_softcapping": None,
@@ -63,7 +64,7 @@ FAMILIES = {
     "qwen3": Family("Qwen3", _QWEN | {"head_dim": 128, "attention_bias": False}, _in_qwen, norms_heads=True),
     "gemma3_text": Family(
         "Gemma3", _GEMMA, _in_gemma, norms_heads=True, norms_branches=True, norm_offset=1, scales_embedding=True,
-        outgrows_float16=True,
+        outgrows_float16=True, activation_key="hidden_activation",
     ),
 }  # fmt: skip
 """By `model_type`."""
