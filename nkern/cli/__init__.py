@@ -105,6 +105,6 @@ def _add_generate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--presence-penalty", type=float, default=0.0, metavar="X", help="taken from a drawn token's logit once")
     add("--frequency-penalty", type=float, default=0.0, metavar="X", help="taken from it each time that it is drawn")
     add("--seed", type=int, help="default: a new one each time")
-    add("--stop", action="extend", nargs="+", default=[], metavar="TEXT", help="end before any of these strings")
+    add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; it may be repeated")
     add("--stop-tokens", type=int, nargs="*", metavar="TOKEN", help="default: those that end the model's texts")
     add("--group-norm-eps", type=float, metavar="EPS", help="for RWKV (default: 64e-5)")

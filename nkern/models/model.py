@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from nkern.dispatch.graph import compile_together
 from nkern.errors import ShapeError, kind_of
 from nkern.models import checks
 from nkern.models.files import saved
-from nkern.models.files.tensors import Given, Source
+from nkern.models.files.tensors import Held, Source
 from nkern.models.generation import Pairs, rounds
 from nkern.models.memory import Memory, Transaction
 from nkern.models.network import Network
@@ -33,9 +34,12 @@ class Model:
     are untouched. With no `state`, every prompt starts afresh.
     """
 
-    def __init__(self, source: Source, network: Network, memory_of: Callable[[Any, int], Memory]) -> None:
-        self._source = replace(source, open=lambda: Given({}), dtype=network.dtype.name)  # This lets go of the files.
-        self._network, self._memory_of, self._has_generated = network, memory_of, False
+    def __init__(
+        self, source: Source, network: Network, memory_of: Callable[[Any, int], Memory], built: Callable[..., "Model"]
+    ) -> None:
+        """`built` is the function that makes it of its source."""
+        self._source = replace(source, open=partial(Held, network.kept), dtype=network.dtype.name)
+        self._network, self._memory_of, self._built, self._has_generated = network, memory_of, built, False
         self.vocab_size: int = network.vocabulary
         self.context_length: int | None = network.context
         self.device: str = network.device
@@ -43,6 +47,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self._network.description}, {self.vocab_size} tokens, {self.dtype} on {self.device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._built, (self._source, self.device, None, None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as it is, quantised or not, and any tokenizer, to one safetensors file that `load` reads.

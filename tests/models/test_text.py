@@ -120,7 +120,7 @@ def test_the_command_streams_to_a_stop_and_ends_with_its_speed(folder, capsys):
     output, errors = capsys.readouterr()
     assert output == f"{TEXT}{text}\n" and re.fullmatch(r"40 tokens at [\d.]+ tokens a second on cpu\n", errors)
     stop = re.findall("[a-zA-Z]", text)[-1]
-    assert main([*command, "--stop", "never written", stop]) == 0
+    assert main([*command, "--stop", "never written", "--stop", stop]) == 0
     assert capsys.readouterr().out == f"{TEXT}{text.partition(stop)[0]}\n"
 
 
@@ -175,7 +175,7 @@ def test_failures_are_one_line_that_names_the_cause(folder, tmp_path, capsys, mo
         ([bare, "--prompt", "a"], "has no tokenizer.json and no vocabulary of its own, so it needs --tokenizer"),
         ([bare, "--tokenizer", "bytes"], "has no chat template"),
         ([bare, "--tokenizer", str(folder), "--prompt", "a" * 700], "has 701 tokens, expected at most the 700"),
-        ([str(folder), "--stop", ""], "--stop is empty"),
+        (["--stop", "", str(folder)], "--stop is empty"),
         ([str(folder), "--top-k", "0"], "--top-k is 0"),
         ([str(folder), "--group-norm-eps", "1"], "--group-norm-eps is for RWKV"),
     ]:

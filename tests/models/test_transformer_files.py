@@ -1,6 +1,7 @@
 """Loading folders, GGUF files and saved models, and refusing what would run as another model."""
 
 import json
+import pickle
 import sys
 import types
 
@@ -282,11 +283,11 @@ def test_a_gguf_files_settings_are_refused_in_its_own_words(tmp_path, changes, m
         ),
     ],
 )
-def test_a_saved_model_gives_the_same_bits(device, tmp_path, kind, quantize):
+def test_a_saved_or_pickled_model_gives_the_same_bits(device, tmp_path, kind, quantize):
     model = (model_of if kind in FAMILIES else rwkv_checkpoints.model_of)(kind, device, None, quantize)
     model.save(path := tmp_path / "model.safetensors")
     models.load(path, device=device).save(path)
-    loaded = models.load(path, device=device)
+    loaded = pickle.loads(pickle.dumps(models.load(path, device=device)))
     assert repr(loaded) == repr(model)
     assert error_of(loaded.forward([TEXT]), model.forward([TEXT])) == 0
 

@@ -11,7 +11,7 @@ import nkern as nk
 from nkern.ir.formats import QUANTIZED
 from nkern.matrices import Quantized
 from nkern.models.files.checkpoints import FLOATS, Checkpoint
-from nkern.models.files.tensors import Kept, Source, Tensors
+from nkern.models.files.tensors import Joined, Kept, Source
 from nkern.ops import matrix_files
 
 VERSION_KEY = "nkern.model.version"
@@ -50,27 +50,19 @@ def source_of(path: str, metadata: Mapping[str, str]) -> Source:
     return Source(path, index["kind"], index["settings"], lambda: tensors, text, index["dtype"])
 
 
-class _Saved(Tensors):
+class _Saved(Joined):
     def __init__(self, path: str, index: Mapping[str, Any]) -> None:
         self._file = Checkpoint(path, (*FLOATS, "U8"))
         self._matrices, self._checksums = index["matrices"], index["crc32"]
         if stray := self._file.keys() ^ self._checksums.keys():
             raise ValueError(f"load: {path} is damaged: the tensor {min(stray)} is missing, or not in its index")
-        self.shapes = {name: tuple(shape) for name, shape in index["shapes"].items()}
-        self._runs = {name: key.split("+") for key in self._matrices for name in key.split("+")}
+        shapes = {name: tuple(shape) for name, shape in index["shapes"].items()}
+        super().__init__(shapes, [key.split("+") for key in self._matrices])
 
     def __getitem__(self, name: str) -> Any:
         if _checksum(tensor := self._file[name]) != self._checksums[name]:
             raise ValueError(f"load: {self._file.path} is damaged: the tensor {name} does not match its checksum")
         return tensor
-
-    def is_quantized(self, name: str) -> bool:
-        return name in self._runs
-
-    def runs(self, names: list[str]) -> list[list[str]]:
-        if not any(map(self.is_quantized, names)):
-            return [names]
-        return [run for name in names if (run := self._runs.get(name, [name]))[0] == name]
 
     def quantized(self, run: Sequence[str]) -> Any:
         entry = self._matrices[key := "+".join(run)]

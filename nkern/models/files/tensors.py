@@ -1,10 +1,11 @@
 """What every kind of file is opened as."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from nkern.core.strides import Shape
+from nkern.matrices import Quantized
 
 
 class Tensors(Mapping[str, Any]):
@@ -21,7 +22,7 @@ class Tensors(Mapping[str, Any]):
         return [names]
 
     def quantized(self, run: Sequence[str]) -> Any:
-        """One of those runs that is quantised, as a matrix on the host."""
+        """One of those runs that is quantised, as a matrix."""
         raise KeyError(run)
 
     def __iter__(self) -> Iterator[str]:
@@ -42,12 +43,39 @@ class Given(Tensors):
         return self._arrays[name]
 
 
+class Joined(Tensors):
+    """Those of a model that has been loaded before, whose quantised matrices are these runs."""
+
+    def __init__(self, shapes: Mapping[str, Shape], runs: Iterable[Sequence[str]]) -> None:
+        self.shapes, self._runs = shapes, {name: list(run) for run in runs for name in run}
+
+    def is_quantized(self, name: str) -> bool:
+        return name in self._runs
+
+    def runs(self, names: list[str]) -> list[list[str]]:
+        if not any(map(self.is_quantized, names)):
+            return [names]
+        return [run for name in names if (run := self._runs.get(name, [name]))[0] == name]
+
+
 class Kept(NamedTuple):
     """A loaded model's tensors, by its source's names."""
 
     shapes: Mapping[str, Shape]
     tensors: dict[tuple[str, ...], Any]
     """A quantised matrix may be several of them, one above another."""
+
+
+class Held(Joined):
+    def __init__(self, kept: Kept) -> None:
+        super().__init__(kept.shapes, (run for run, x in kept.tensors.items() if isinstance(x, Quantized)))
+        self._tensors = kept.tensors
+
+    def __getitem__(self, name: str) -> Any:
+        return self._tensors[(name,)]
+
+    def quantized(self, run: Sequence[str]) -> Any:
+        return self._tensors[tuple(run)]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class Model(model.Model):
     """An RWKV language model on one device, with its `version`. `load` makes one."""
 
     def __init__(self, source: Source, network: Network) -> None:
-        super().__init__(source, network, Memory)
+        super().__init__(source, network, Memory, built)
         self.version: int = network.config.version
 
 

@@ -27,7 +27,7 @@ def built(source: Source, device: str, dtype: DTypeLike, quantize: str | None) -
         own = source.dtype or (usual if tensors.is_quantized(name) else tensors[name].dtype)
         dtype = weights.matrix_dtype(own, f"load: the dtype of {source.name}")
     with weights.reading(tensors, shapes, device, dtype, quantize, stored) as read:
-        return Model(source, Network(read, config), Memory)
+        return Model(source, Network(read, config), Memory, built)
 
 
 def _check(found: Mapping[str, Shape], expected: Mapping[str, Shape], source: str, family: str) -> None:
