@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import nkern
 from nkern.cli import bench, info
 from nkern.core import display, registry
+from nkern.ops.quantize import QUANTIZERS
 
 DTYPES = ("bfloat16", "float16", "float32")
 """Those that every target has."""
@@ -96,7 +97,7 @@ def _add_generate_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--device", help="cpu, cuda, cuda:N or webgpu (default: CUDA, or else another GPU, or else the CPU)")
     add("--dtype", choices=DTYPES, help="default: the file's")
-    add("--quantize", choices=("int8", "nf4", "q8_0", "q4_0"), help="for the large matrices of each layer")
+    add("--quantize", choices=QUANTIZERS, help="for the large matrices of each layer")
     add("--max-new-tokens", type=int, default=200, metavar="N", help="default: %(default)s")
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
     add("--top-k", type=int, metavar="K", help="draw from so many of the likeliest tokens (default: all)")

@@ -18,8 +18,7 @@ from nkern.models import checks, moves
 from nkern.models.arena import Arena
 from nkern.models.files.tensors import Kept, Tensors
 from nkern.ops.checks import compatible_dtypes
-
-FORMATS = ("int8", "nf4", "q8_0", "q4_0")
+from nkern.ops.quantize import QUANTIZERS
 
 
 @dataclass(frozen=True)
@@ -135,8 +134,8 @@ class Weights:
 
 def checked_options(device: str, dtype: DTypeLike, quantize: str | None) -> tuple[str, DType | None]:
     """Before anything large is fetched."""
-    if quantize not in (None, *FORMATS):
-        raise ValueError(f"load: quantize is {quantize!r}, expected None or one of {', '.join(map(repr, FORMATS))}")
+    if quantize not in (None, *QUANTIZERS):
+        raise ValueError(f"load: quantize is {quantize!r}, expected None or one of {', '.join(QUANTIZERS)}")
     return registry.resolve(device).name, None if dtype is None else matrix_dtype(dtype, "load: dtype")
 
 

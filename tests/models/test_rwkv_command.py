@@ -94,7 +94,7 @@ def test_no_token_is_left_out_of_the_text(tmp_path, described):
     for path in (world, described[0]):
         vocabulary = vocabularies.read(path)
         assert "".join(vocabulary.decode([], [*vocabulary.encode("a"), vocabulary.end])) == "a<|endoftext|>"
-        with pytest.raises(ValueError, match=f"the model wrote token 300, which .*{path.name} lacks"):
+        with pytest.raises(ValueError, match=f"token 300, which .*{path.name} lacks"):
             list(vocabulary.decode([], [300]))
 
 

@@ -170,4 +170,4 @@ def _line(line: str, subject: str) -> _Entry:
 
 
 def _lacking(name: str, token: int) -> ValueError:
-    return ValueError(f"the model wrote token {token}, which {name} lacks, expected the model's own --tokenizer")
+    return ValueError(f"there is token {token}, which {name} lacks, expected the tokenizer of the model that wrote it")
