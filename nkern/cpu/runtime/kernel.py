@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from nkern.core import symbolic
@@ -42,10 +42,9 @@ class _Kernel:
         layout, self._pick = bound.packing(plan.value)
         self._pack, self._chunks = layout.pack, plan.value(_SECOND if chunks == 1 else chunks)
         self._first = _FIRST if chunks == 1 else 0
-        if not ahead.defers(self._wanted):
-            self._run = self._bound()
+        self._run = self._bind_and_run if ahead.defers(self._wanted) else self._bound()
 
-    @cached_property
+    @property
     def _function(self) -> int:
         return compiler.compiled(*self._wanted).address
 
@@ -53,12 +52,15 @@ class _Kernel:
         function = self._function
         return _RUN_ONE(function) if self._first is _FIRST else threads.shared_out(function, RUN(function))
 
-    _run = cached_property(_bound)
+    def _bind_and_run(self, *given: Any) -> None:
+        """Python 3.11's `cached_property` would hold a lock while this compiles, and a forked child inherit it."""
+        self._run = self._bound()
+        self._run(*given)
 
     def launch(self, words: Words, stream: int) -> None:
         self._run(self._pack(*self._pick(words)), self._first, words[self._chunks])
 
     def at(self, words: Words) -> Packed:
         fields, chunks = self._pack(*self._pick(words)), words[self._chunks]
-        call = partial(self._run, fields, self._first, chunks)
+        call = partial(self._bound(), fields, self._first, chunks)
         return Packed(self._function, fields, 1 if chunks is _SECOND else chunks, call)
