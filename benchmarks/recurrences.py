@@ -4,31 +4,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from benchmarks.models import HEAD_SIZE
 from nkern import reference
 from nkern.bench.problem import require_close, tolerance_of
 from nkern.bench.timer import AnyArray, Timer
 
-HEAD_SIZE = 64
 STRONGEST_DECAY = -0.61
 """Of a token, as a logarithm. RWKV-7's is -exp(-0.5)."""
 
-_TABLE_ROWS = 509
+TABLE_ROWS = 509
 _CHECKED, _MEMORY = 32, 200  # Tokens. In so many a state decays by about e to the 20th.
 
 
+def tables_of(heads: int) -> dict[str, np.ndarray]:
+    """Rows for tokens to be drawn from, so that a device can make the inputs itself. `w` is `log(-log_decay)`."""
+    random, shape = np.random.default_rng(0), (TABLE_ROWS, heads, HEAD_SIZE)
+    r, k, v, unit = random.standard_normal((4, *shape), np.float32)
+    unit /= np.sqrt(np.square(unit).sum(-1, keepdims=True))
+    return {"r": r, "k": k, "v": v, "w": random.uniform(-6, -0.5, shape), "a": -unit, "b": unit * random.random(shape)}
+
+
 class TimeMix:
-    """Each token is a row of some tables, so that the device makes the inputs itself. The state starts at zero."""
+    """The inputs, a state of zeros and a gradient for `y`, on the timer's device."""
 
     def __init__(self, timer: Timer, sequences: int, tokens: int, heads: int, dtype: str) -> None:
-        random, shape = np.random.default_rng(0), (_TABLE_ROWS, heads, HEAD_SIZE)
-        r, k, v, unit, grad = random.standard_normal((5, *shape), np.float32)
-        unit /= np.sqrt(np.square(unit).sum(-1, keepdims=True))
-        drawn = r, k, v, -np.exp(random.uniform(-6, -0.5, shape)), -unit, unit * random.random(shape), grad
-        self.timer, self._tables = timer, [table.astype(dtype) for table in drawn]
-        self._rows = rows = random.integers(_TABLE_ROWS, size=(sequences, tokens))
+        random, drawn, shape = np.random.default_rng(1), tables_of(heads), (TABLE_ROWS, heads, HEAD_SIZE)
+        drawn |= {"w": -np.exp(drawn["w"]), "grad": random.standard_normal(shape, np.float32)}
+        self.timer, self._tables = timer, [table.astype(dtype) for table in drawn.values()]
+        self._rows = rows = random.integers(TABLE_ROWS, size=(sequences, tokens))
         *self.inputs, self.grad = (
-            timer.gather(table.reshape(_TABLE_ROWS, -1), rows).reshape(*rows.shape, *shape[1:])
-            for table in self._tables
+            timer.gather(table.reshape(TABLE_ROWS, -1), rows).reshape(*rows.shape, *shape[1:]) for table in self._tables
         )
         self.state = timer.put(np.zeros((sequences, heads, HEAD_SIZE, HEAD_SIZE), np.float32))
 

@@ -29,7 +29,7 @@ def _pin() -> None:
 
     def distance(config: Any) -> tuple[int, ...]:
         blocks = sum(size for size in config.kwargs.values() if isinstance(size, int))
-        return abs(config.num_warps - _WARPS), config.num_stages, config.maxnreg or 0, -blocks
+        return abs(config.num_warps - _WARPS), config.num_stages, config.maxnreg is None, -blocks
 
     for tuner in _tuners():
         tuner.configs = [min(tuner.configs, key=distance)]

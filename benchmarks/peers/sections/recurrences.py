@@ -16,8 +16,8 @@ from nkern.bench.timer import Call
 
 PEERS = (Peer("fla", "fla", ("cuda",)),)
 
-_TIMED = {"cpu": ["4x1024", "1x4096"], "cuda": ["8x4096", "1x16384"], "webgpu": ["8x4096", "1x16384"]}
-_WEIGHED = {"cpu": ["1x512", "1x5120"], "cuda": ["1x2048", "1x20480"], "webgpu": ["1x2048", "1x20480"]}
+_TIMED = {"cpu": ["4x1024", "1x4096"], "cuda": ["8x4096", "1x16384"], "webgpu": ["8x1024", "1x8192"]}
+_WEIGHED = {"cpu": ["1x512", "1x5120"], "cuda": ["1x2048", "1x20480"], "webgpu": ["1x512", "1x5120"]}
 
 
 class Case(NamedTuple):

@@ -13,6 +13,7 @@ from benchmarks.peers.libraries import Peer
 from benchmarks.peers.options import DTYPES, positive
 from benchmarks.peers.report import Results, Table, tokens_table
 from benchmarks.peers.timers import copy_rate
+from benchmarks.recurrences import TABLE_ROWS, tables_of
 from nkern import reference
 from nkern.bench.problem import require_close
 from nkern.bench.timer import Timer
@@ -26,7 +27,6 @@ _DEFAULTS = {
     "cpu": ("0.4B", "bfloat16", ["decode", "int8"]),
 }
 _STEPS = 32
-_TABLE_ROWS = 509
 _CHECKED_TOKENS = 8
 
 
@@ -94,14 +94,10 @@ def _peer(case: Case, dtype: str) -> tuple[np.ndarray, float]:
 
 
 def _time_mix(case: Case, peers: list[str]) -> dict[str, Any]:
-    """Each token is a row of some tables that have a model's statistics. The peer's `w` is `log(-log_decay)`."""
-    random, heads = np.random.default_rng(0), SIZES[case.size].width // HEAD_SIZE
-    r, k, v, unit = random.standard_normal((4, *(shape := (_TABLE_ROWS, heads, HEAD_SIZE))), np.float32)
-    unit /= np.sqrt(np.square(unit).sum(-1, keepdims=True))
-    drawn = {"r": r, "k": k, "v": v, "w": random.uniform(-6, -0.5, shape), "a": -unit, "b": unit * random.random(shape)}
-    tables = {name: table.astype(case.dtype) for name, table in drawn.items()}
+    random, heads = np.random.default_rng(1), SIZES[case.size].width // HEAD_SIZE
+    tables = {name: table.astype(case.dtype) for name, table in tables_of(heads).items()}
     ours = list((tables | {"w": -np.exp(tables["w"].astype(np.float32))}).values())
-    timer, rows = Timer(case.device), random.integers(_TABLE_ROWS, size=(case.sequences, case.tokens))
+    timer, rows = Timer(case.device), random.integers(TABLE_ROWS, size=(case.sequences, case.tokens))
     inputs = [timer.gather(table.reshape(len(table), -1), rows).reshape(*rows.shape, heads, -1) for table in ours]
     state = np.zeros((case.sequences, heads, HEAD_SIZE, HEAD_SIZE), np.float32)
     expected, _ = reference.time_mix_v7(*(table[rows[:, :_CHECKED_TOKENS]] for table in ours), state)
