@@ -91,6 +91,22 @@ def is_watched(array: Any) -> bool:
     return is_tensor(array) and (sys.modules["torch"].compiler.is_compiling() or is_tracked(array) or is_traced(array))
 
 
+def is_recomputing() -> bool:
+    """Whether torch is running a forward pass inside a backward one, as activation checkpointing does."""
+    if sys.modules["torch"].compiler.is_compiling():
+        return False
+    from nkern.arrays import torch_compat
+
+    return torch_compat.is_in_backward()
+
+
+def detached(array: Any) -> Any:
+    """`array` as a constant, for torch's autograd and for JAX's."""
+    if is_jax_tracer(array):
+        return sys.modules["jax"].lax.stop_gradient(array)
+    return array.detach() if is_tracked(array) else array
+
+
 def admit(array: Any, subject: str) -> Any:
     """`array` itself if it has an adapter, and otherwise an Array on the same memory."""
     if _is_instance(array, "numpy.ma", "MaskedArray"):

@@ -51,6 +51,10 @@ def is_zero(tensor: Any) -> bool:
     return tensor._is_zerotensor()
 
 
+def is_in_backward() -> bool:
+    return _C._current_graph_task_id() != -1
+
+
 def is_tracing() -> bool:
     """Whether torch must see every op, because it is recording or rewriting them."""
     keys = _C.DispatchKey.PreDispatch, _C.DispatchKey.Functionalize

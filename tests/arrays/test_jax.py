@@ -5,6 +5,7 @@ import pytest
 
 import nkern as nk
 from nkern import reference
+from tests.families.recurrence import V4, usual
 from tests.support import libraries
 from tests.support.autograd import ONE_OF_EACH_KIND, TWINNED, gradients, leaves
 from tests.support.cases import EVERY_OP
@@ -58,6 +59,20 @@ def test_a_fused_function(put, compiled):
     found = compiled(jax.grad(lambda *xs: (gated_norm(*xs, eps) * grad).sum(), (0, 1, 2)))(*map(put, arrays))
     for got, want in zip(found, differences(gated_norm, [grad], arguments), strict=True):
         assert_close(np.asarray(got), want)
+
+
+def test_version_4s_state_is_handed_on_as_a_constant(put):
+    case = usual(V4, [2, 3], return_state=True)
+    inputs = case.inputs()
+    arrays = {name: put(x) for name, x in inputs.items()}
+
+    def loss(v):
+        _, state = nk.time_mix_v4(**arrays | {"v": v}, **case.options)
+        return nk.time_mix_v4(**arrays | {"v": v, "state": state}, **case.options)[0].sum()
+
+    later = inputs | {"state": case.expected(inputs)[1]}
+    want = reference.time_mix_v4_bwd(np.ones(case.shape), **later, seqs=case.sequences())[2]
+    assert_close(np.asarray(jax.grad(loss)(arrays["v"])), want)
 
 
 def test_gradients_through_scan_checkpoint_and_vmap_with_results_unused(put):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from tests.families.recurrence import CHANNELS, V4, V5, V6, V7, usual
+from tests.families.recurrence import CHANNELS, V4, V5, V6, V7, bwd, usual
 from tests.support.checking import F16, F32, check, on
 from tests.support.targets import HARDWARE
 
@@ -29,7 +29,7 @@ def test_pieces_beside_any_neighbours_give_the_result_of_the_whole(device, op):
         waiting = [rest[taken:] for rest, taken in zip(waiting, turn)]
         piece = {name: values[rows] if values.shape == case.shape else values for name, values in inputs.items()}
         seqs = nk.Sequences([turn[i] for i in order], [case.slots[i] for i in order])
-        got[rows] = nk.to_numpy(getattr(nk, op)(**placed(device, piece), state=state, **case.options | {"seqs": seqs}))
+        got[rows] = nk.to_numpy(case.run(placed(device, piece) | {"state": state, "seqs": seqs})[0])
     case.assert_result(got, want)
     case.assert_state(nk.to_numpy(state), want_state, before)
 
@@ -78,12 +78,12 @@ def test_the_tolerance_of_a_long_memory_passes_no_16_bit_decay(op):
 
 
 @pytest.mark.on("cpu")
-@pytest.mark.parametrize("op", ["token_shift", V4, V7])
-def test_a_new_count_or_length_never_recompiles(device, op):
+@pytest.mark.parametrize(("op", "kind"), [("token_shift", usual), (V4, usual), (V7, usual), (V7, bwd)])
+def test_a_new_count_or_length_never_recompiles(device, op, kind):
     from nkern.cpu.runtime.compiler import compiled
 
-    check(usual(op), device)
+    check(kind(op), device)
     built = compiled.cache_info().misses
     for lengths in ([1], [2], [1] * 9, [300, 0]):
-        check(usual(op, lengths), device)
+        check(kind(op, lengths), device)
     assert compiled.cache_info().misses == built

@@ -105,12 +105,12 @@ class Case:
     def run(self, arrays, out=None):
         """The op's results, as a tuple, for `inputs()` as they lie on some device."""
         options = self.options if out is None else self.options | {"out": out}
-        return as_tuple(getattr(self.library, self.op)(**self._assembled(arrays), **options))
+        return as_tuple(getattr(self.library, self.op)(**options | self._assembled(arrays)))
 
     def expected(self, inputs):
         """The reference's results, as a tuple."""
         with np.errstate(all="ignore"):
-            return as_tuple(getattr(self.oracle, self.op)(**self._assembled(inputs), **self.wide_options))
+            return as_tuple(getattr(self.oracle, self.op)(**self.wide_options | self._assembled(inputs)))
 
     def slack(self, inputs):
         """The error that the contract allows each element of the result, beyond what `assert_close` does."""

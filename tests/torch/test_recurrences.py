@@ -1,5 +1,7 @@
 """The recurrences under autograd and torch.compile, with a state in place and with one that is returned."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import nkern as nk
 from nkern import reference
 from tests.families.recurrence import V4, V5, V6, V7, usual
 from tests.support.autograd import assert_same_gradients, gradients, leaves
-from tests.support.checking import F64, assert_close
+from tests.support.checking import F64, as_tuple, assert_close
 from tests.support.torch_twins import torch
 
 pytestmark = pytest.mark.on("cpu", "cuda")
@@ -64,6 +66,31 @@ def test_a_state_in_place_may_not_require_grad(device, op):
     with pytest.raises(RuntimeError, match=f"^{op}: state requires grad.*return_state"):
         getattr(nk, op)(**arrays, **case.options | {"return_state": False})
     assert torch.equal(arrays["state"], before)
+
+
+def test_a_state_that_a_shift_only_reads_may_require_grad(device):
+    case = usual("token_shift", return_state=True)
+    ours = gradients(nk.token_shift, leaves(case, device), {"seqs": case.sequences()})
+    for name, want in gradients(case.twin(), leaves(case, "cpu", F64), case.options, slice(1)).items():
+        assert_close(ours[name], want.numpy(), name)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing_takes_only_a_state_that_is_returned(device, reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    case = usual("token_shift", return_state=True)
+    x, mix, state = leaves(case, device).values()
+
+    def shifted(**options):
+        shift = partial(nk.token_shift, state=state.detach(), seqs=case.sequences(), **options)
+        return as_tuple(checkpoint(shift, x, mix, use_reentrant=reentrant))[0]
+
+    shifted(return_state=True).sum().backward()
+    inputs = case.inputs()
+    assert_close(mix.grad, reference.token_shift_bwd(np.ones(case.shape), **inputs, seqs=case.sequences())[1])
+    with pytest.raises(RuntimeError, match="token_shift: state would be updated in place a second time"):
+        shifted(update=True).sum().backward()
 
 
 def test_version_4s_state_has_no_gradient(device):

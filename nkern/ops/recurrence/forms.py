@@ -75,14 +75,20 @@ class Recurrence:
         packing = tables(op, seqs, arrays, self.state_axes)
         if return_state:
             y, new_state = self.functional.run((*arrays, *packing), (), out)
-            return y, new_state.detach() if not self.has_d_state and adapters.is_tracked(new_state) else new_state
+            return y, new_state if self.has_d_state else adapters.detached(new_state)
         if not op.updated and out is None and any(map(adapters.is_jax_tracer, arrays)):
             return self.functional.run((*arrays, *packing), (), None)[0]
         if out is not None or not adapters.is_tensor(state) or not any(map(adapters.is_tracked, arrays)):
             return op.run((*arrays, *packing), (), out)
+        if op.updated and adapters.is_recomputing():
+            raise RuntimeError(
+                f"{op.name}: state would be updated in place a second time, by activation checkpointing; "
+                "expected return_state=True"
+            )
         # The backward pass needs the state as it is now, whatever this call or a later one writes there. Inductor would
         # drop a `clone` of it.
-        y, new_state = self.functional.run((*arrays[:-1], movement.copy(state), *packing), (), None)
+        before = state if adapters.is_tracked(state) else movement.copy(state)
+        y, new_state = self.functional.run((*arrays[:-1], before, *packing), (), None)
         if op.updated:
             self._keep.run((*[x.detach() for x in (*arrays[:-1], new_state)], state), (), None)
         return y

@@ -40,7 +40,7 @@ def builds():
     for case in EVERY_OP + PATHS:
         is_for_both = case in PATHS and (case.op in ("linear", "matmul") or case.shape == (2, 50257))
         yield pytest.param(case, 80, id=f"{case}-sm_80", marks=() if is_for_both else pytest.mark.thorough)
-        is_slow = case.op in ("time_mix_v5_bwd", "time_mix_v6_bwd")  # Version 7 has their templates.
+        is_slow = case.op in ("time_mix_v5_bwd", "time_mix_v6_bwd", "time_mix_v7_bwd")  # Twenty seconds each.
         yield pytest.param(case, 90, id=f"{case}-sm_90", marks=[pytest.mark.thorough] * is_slow)
 
 
