@@ -13,7 +13,7 @@ from nkern.cuda.launch import clusters
 from nkern.cuda.runtime.kernel import CudaDevice
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
-from tests.families.recurrence import LENGTHS, V5, V6, V7, Scan
+from tests.families.recurrence import LENGTHS, V5, V6, V7, Scan, bwd
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.matrices import INT8, NF4
@@ -93,9 +93,9 @@ def products(dtype):
 
 
 def time_mixes(dtype):
-    for op, size in itertools.product((V5, V6, V7), (32, 64, 128)):
-        case = Scan(op, (1, 2), (1, size), dtype)
-        case.run(blanks(case.inputs()))
+    for op, size, batch in itertools.product((V5, V6, V7), (32, 64, 128), [(1, 2), (1, 64)]):
+        for case in Scan(op, batch, (1, size), dtype), bwd(op, batch, dtype, channels=(1, size)):
+            case.run(blanks(case.inputs()))
 
 
 def attention(dtype):
@@ -140,9 +140,16 @@ def test_float64_heads_of_128_in_the_shared_memory_of_sm_75(device, op):
         check(Scan(op, LENGTHS, (2, 128), F64), device)
 
 
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("dtype", [BF16, F64])
+def test_gradients_with_the_checkpoints_and_products_of_sm_75(device, dtype):
+    with as_older(device, 75):
+        check(bwd(V7, LENGTHS, dtype), device)
+
+
 @pytest.mark.on("simulator")
 def test_a_head_in_half_chunks(device, monkeypatch):
-    monkeypatch.setattr("nkern.cuda.launch.time_mix.shared_room", lambda capability: 0)
+    monkeypatch.setattr("nkern.cuda.launch.heads.shared_room", lambda capability: 0)
     monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     check(Scan(V7, [6], (1, 8), F64), device)
 
