@@ -24,11 +24,14 @@ PEERS = libraries.EAGER, libraries.Peer("numpy", "numpy", ("cpu",))
 
 _FORMATS = (*DTYPES, "fused", *QUANTISED)
 _SHAPES = (2560, 2560), (4096, 4096), (11008, 4096), (4096, 14336), (65536, 4096)
+_LAYERS = (4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)  # Of a 7B and a 70B model.
+_COMMON = "int8", "q8_0", "q4_0", "q4_k", "nf4"
 _USUAL = {
     "cuda": [
-        ("bfloat16", (1, 2, 8, 16, 32, 64, 256, 4096), _SHAPES),
-        *((form, (1, 2, 4, 8, 32, 4096), _SHAPES) for form in QUANTISED),
-        *((form, (1, 32, 4096), _SHAPES) for form in ("fused", "float16", "float32")),
+        ("bfloat16", (1, 8, 32, 64, 256, 4096), _LAYERS),
+        *((form, (1, 8, 32, 64, 128, 512, 4096), _LAYERS) for form in _COMMON),
+        *((form, (1, 128, 4096), _LAYERS[1:2]) for form in QUANTISED if form not in _COMMON),
+        *((form, (1, 32, 4096), _LAYERS[:2]) for form in ("fused", "float16", "float32")),
     ],
     "webgpu": [
         *((form, (1,), _SHAPES) for form in ("float16", "float32", *QUANTISED)),
@@ -64,14 +67,17 @@ def add_options(add: Callable[..., object]) -> None:
 
 
 def cases(options: argparse.Namespace) -> list[Case]:
-    """The device's usual ones, with whatever is given in place of the usual. Those of one weight come together."""
+    """The device's usual ones, with whatever is given in place of the usual.
+
+    Those of one weight come together, but many rows come last: they lower a GPU's clock for whatever follows.
+    """
     device, found = options.device, []
     x_dtype = options.x_dtype or ("bfloat16" if device == "cuda" else "float16")
     for form in options.formats or dict.fromkeys(line[0] for line in _USUAL[device]):
         for _, rows, shapes in [line for line in _USUAL[device] if line[0] == form] or [(form, (1, 256), _SHAPES[:2])]:
             sizes = itertools.product(options.shapes or shapes, options.rows or rows)
             found += [Case(device, form, form if form in DTYPES else x_dtype, count, *size) for size, count in sizes]
-    return sorted(dict.fromkeys(found), key=lambda case: (case.n * case.k, case.n))
+    return sorted(dict.fromkeys(found), key=lambda case: (case.rows > _MEMORY_BOUND_ROWS, case.n * case.k, case.n))
 
 
 def warm_up(case: Case, peers: list[str]) -> None:

@@ -1,12 +1,16 @@
 """The launches that multiply 16-bit rows by a quantised weight on the tensor cores."""
 
+import functools
+from dataclasses import replace
 from typing import Any
 
-from nkern.core.dtypes import BFLOAT16, FLOAT32
+import numpy as np
+
+from nkern.core.dtypes import BFLOAT16, FLOAT32, DType
 from nkern.cuda.launch import layouts
 from nkern.cuda.launch.layouts import axis_layout, layout
 from nkern.cuda.launch.matmul_tuning import Choice
-from nkern.cuda.launch.staging import Stage, read_as
+from nkern.cuda.launch.staging import Stage, aligned, read_as
 from nkern.cuda.params.hardware import HOPPER, MBARRIER_BYTES, PAIRS, WARP
 from nkern.cuda.params.matmul import TileScheduler
 from nkern.cuda.params.mma import LINE_BYTES, QUAD, QUAD_COLUMNS, QUAD_ROWS, WARPGROUP, Boxes, Pipeline, Wgmma
@@ -36,7 +40,7 @@ def multiply(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, schedul
     stage = Stage(matmul.x, choice, loader.capability, choice.threads, has_tma=False)
     first_wave = min(scheduler.count, choice.min_blocks_per_sm * loader.multiprocessors)
     staging = stage.staging(matmul.weight, first_wave, shared_pieces=False)
-    tiling, share_bytes = _warp_tiling(matmul, choice, stage, 0)
+    tiling, share_bytes = _warp_tiling(matmul, choice, stage)
     stages = max(min(choice.stages, shared_room(loader.capability) // choice.min_blocks_per_sm // stage.stride), 2)
     ring = Pipeline(Const(0), Const(stages), Const(stage.stride))
     tree = scheduler, staging, ring, tiling, layouts.epilogue(matmul, stage.real, 1, choice.columns)[0]
@@ -52,16 +56,19 @@ def multiply(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, schedul
 def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
     """A block takes a whole multiprocessor. With room for two, an early start would leave some with both."""
     blocks, has_wgmma = min(scheduler.count, plan.device.loader.multiprocessors), choice.template == "quantized_wgmma"
+    weight, unit, has_table = matmul.weight, 1.0, choice.scaling == "sums" and bool(matmul.weight.format.levels)
+    if has_table:
+        unit = _level_unit(weight.format.levels, matmul.x.dtype)
+        weight = replace(weight, format=replace(weight.format, levels=tuple(x * unit for x in weight.format.levels)))
     stage = Stage(matmul.x, choice, HOPPER, WARP, has_tma=True)
-    staging = stage.staging(matmul.weight, blocks, shared_pieces=has_wgmma)
-    has_table = choice.scaling == "sums" and bool(matmul.weight.format.levels)
+    staging = stage.staging(weight, blocks, shared_pieces=has_wgmma)
     epilogue, vec = layouts.epilogue(matmul, stage.real, 1 + has_wgmma, choice.columns)
     tiling: Any
     if has_wgmma:
         tiling, taken = _warpgroup_tiling(matmul, choice, vec), 0
     else:
-        tiling, taken = _warp_tiling(matmul, choice, stage, has_table * LEVEL_TABLE_BYTES)
-    offset, each = stage.aligned(taken), stage.stride + 2 * MBARRIER_BYTES
+        tiling, taken = _warp_tiling(matmul, choice, stage, has_table * LEVEL_TABLE_BYTES, unit)
+    offset, each = aligned(taken), stage.stride + 2 * MBARRIER_BYTES
     stages = min(choice.stages, (_HOPPER_BYTES - offset) // each)
     roles = Roles(
         blocks=blocks,
@@ -70,13 +77,22 @@ def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sc
         has_table=Const(has_table),
         lends_registers=Const(has_wgmma and choice.rows // 2 > _MOST_SUMS),
     )
-    pipeline = Pipeline(Const(offset), Const(stages), Const(stage.stride))
-    tree = scheduler, staging, pipeline, tiling, epilogue, roles
-    block = Block(choice.threads + WARPGROUP, choice.min_blocks_per_sm, offset + stages * each)
+    tree = scheduler, staging, Pipeline(Const(offset), Const(stages), Const(stage.stride)), tiling, epilogue, roles
+    block = Block(choice.threads + WARPGROUP, 1, offset + stages * each)
     launch(plan, calling("templates.quantized.sm90.run_sm90", tree, waits=False), block, blocks, *stage.maps)
 
 
-def _warp_tiling(matmul: MatmulTask, choice: Choice, stage: Stage, offset: int) -> tuple[WarpTiling, int]:
+@functools.cache
+def _level_unit(levels: tuple[float, ...], dtype: DType) -> float:
+    """In which they round best. A level errs alike wherever it is used, so the errors' mean adds up along K."""
+    units = np.linspace(1, 2, 1024, endpoint=False)[:, None]
+    errors = (units * levels).astype(dtype) / units - levels
+    return units[np.argmin(errors.std(1) + 8 * abs(errors.mean(1)))].item()
+
+
+def _warp_tiling(
+    matmul: MatmulTask, choice: Choice, stage: Stage, offset: int = 0, unit: float = 1.0
+) -> tuple[WarpTiling, int]:
     """Also where its shares end, which start at `offset` in shared memory."""
     dtype, own, beside = matmul.x.dtype, PIECE // QUAD, choice.columns // choice.warp_columns
     deep = choice.threads // WARP // beside
@@ -102,7 +118,7 @@ def _warp_tiling(matmul: MatmulTask, choice: Choice, stage: Stage, offset: int) 
         kind=Tag(stage.real._replace(dtype=kind.name)),
         origin=Const(origin),
         centre=Real(-origin, FLOAT32),
-        gain=Real(1 / BYTE_UNITS[kind] if is_byte else 1.0, FLOAT32),
+        gain=Real(1 / (BYTE_UNITS[kind] if is_byte else unit), FLOAT32),
         sums=Tag((FLOAT32.name, len(column_steps), 2 * len(row_steps))),
         sums_by_16=Tag((FLOAT32.name, len(column_steps) // 2, 4 * len(row_steps))),
         row_sums=Tag((FLOAT32.name, len(row_steps), 1)),

@@ -1,6 +1,7 @@
 """Which template multiplies 16-bit rows by a quantised weight, and in what pieces."""
 
 import functools
+import itertools
 
 from nkern.core import symbolic
 from nkern.core.strides import Shape, ceil_div, ceil_power
@@ -13,12 +14,13 @@ from nkern.cuda.runtime.kernel import Loader
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 
-_MOST_COLUMNS = {1: 112, 8: 112, 16: 80, 32: 64}
-_STAGE_BYTES = 48 << 10
-_SM90_COLUMNS = 2 * BOX
-_SM90_SHAPES = {32: 128, 64: 128, 128: 64, 192: 64, 256: 64}
-"""By a tile's rows: the bytes of each row's codes in a stage."""
-_SM90_SPLITS = (1, 2, 3, 4, 6, 8, 16)
+_WARP_COLUMNS = {1: 112, 8: 112, 16: 80, 32: 64}
+"""By a tile's rows: the most whose sums a warp has registers for."""
+_STAGE_BYTES = {1024: 44 << 10, 512: 52 << 10}
+"""By its span: the most that a stage should take. A shorter one costs more instructions, but starts sooner."""
+_WGMMA_ROWS = 32, 64, 128, 192, 256
+_WGMMA_SPLITS = 1, 2, 3, 4, 6, 8, 16
+_LEAST_TURNS = 4  # Of a split.
 
 
 def suits(matmul: MatmulTask, loader: Loader) -> bool:
@@ -41,10 +43,9 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
         return _sm90_warps(matmul, loader, tile_rows, scaling)
     grain = 32 if rows <= 2 * BOX else BOX  # So that few row counts are new to the search.
     sizes = ceil_div(rows, grain) * grain, columns, size_k
-    found = symbolic.concrete(symbolic.apply(_fastest_sm90, sizes, loader.multiprocessors))
-    span = found.span * matmul.weight.format.codes_per_byte
-    has_room = found.rows < 256 or len(matmul.weight.parts) == 2  # For three stages.
-    return found._replace(span=span if has_room else BOX)
+    rows, split_k = symbolic.concrete(symbolic.apply(_fastest_wgmma, sizes, loader.multiprocessors))
+    span = (2 if rows <= BOX else 1) * BOX * matmul.weight.format.codes_per_byte
+    return Choice("quantized_wgmma", True, rows, 2 * BOX, span, 2 * WARPGROUP, split_k=split_k, stages=8)
 
 
 def _scaling(weight: Weight, rows: int, has_room: bool) -> str:
@@ -62,40 +63,38 @@ def _ring(matmul: MatmulTask, loader: Loader, rows: int, scaling: str) -> Choice
 
 
 def _sm90_warps(matmul: MatmulTask, loader: Loader, rows: int, scaling: str) -> Choice:
-    """Each warp takes all the columns. They share the work on `x`, but the multiprocessors should get equal numbers."""
+    """A warp's columns share its work on `x`, which is as much as `spare` more. But every multiprocessor wants some."""
     weight, spare = matmul.weight, 32 if scaling == "x" else 4 if rows <= 8 else 12
 
     def cost(columns: int) -> int:
         return ceil_div(weight.shape[0], columns * loader.multiprocessors) * (columns + spare)
 
-    columns = symbolic.concrete(min(range(16, _MOST_COLUMNS[rows] + 1, 16), key=cost))
+    most = _WARP_COLUMNS[rows]
+    columns = min([*range(16, most + 1, 16), *[2 * most] * (rows == 32)], key=cost)
     stage_bytes = columns * (weight.bits + weight.format.high_bits + 2) / 8 + 2 * rows
-    span = next((span for span in (1024, 512) if span * stage_bytes <= _STAGE_BYTES), 256)
+    span = next((span for span, room in _STAGE_BYTES.items() if span * stage_bytes <= room), 256)
     split_k = _split_k(matmul, loader, rows, columns, span)
-    return Choice("quantized_sm90", True, rows, columns, span, 8 * WARP, 1, 1, split_k, 1, 8, columns, scaling)
+    return Choice(
+        "quantized_sm90", True, rows, columns, span, 8 * WARP, 1, 1, split_k, 1, 8, min(columns, most), scaling
+    )
 
 
 def _split_k(matmul: MatmulTask, loader: Loader, rows: int, columns: int, span: int) -> int:
     work_tiles = ceil_div(matmul.sizes[0], rows) * ceil_div(matmul.sizes[1], columns)
-    return max(min(loader.multiprocessors // work_tiles, matmul.sizes[2] // (4 * span)), 1)
+    return max(min(loader.multiprocessors // work_tiles, matmul.sizes[2] // (_LEAST_TURNS * span)), 1)
 
 
 @functools.lru_cache(4096)
-def _fastest_sm90(sizes: Shape, multiprocessors: int) -> Choice:
-    options = [
-        Choice("quantized_wgmma", True, rows, _SM90_COLUMNS, span, 2 * WARPGROUP, split_k=split_k, stages=8)
-        for rows, span in _SM90_SHAPES.items()
-        for split_k in _SM90_SPLITS
-        if split_k == 1 or split_k * 4 * span <= sizes[2]
-    ]
-    return min(options, key=lambda option: _sm90_cycles(sizes, option, multiprocessors))
-
-
-def _sm90_cycles(sizes: Shape, choice: Choice, multiprocessors: int) -> float:
-    """A rough model. A box of K waits for the tensor cores and, in part, for its decoding."""
+def _fastest_wgmma(sizes: Shape, multiprocessors: int) -> tuple[int, int]:
+    """A tile's rows and the splits of K, by a rough model: decoding takes the same time for any number of rows."""
     rows, columns, size_k = sizes
-    step = max(300 + 2.5 * choice.rows, 60 + 4 * choice.rows)
-    work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k
-    work = ceil_div(size_k, choice.span * choice.split_k) * choice.span / BOX * step + 400 + 16 * choice.rows
-    joining = 3000 + rows * columns * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
-    return ceil_div(work_tiles, multiprocessors) * work + joining
+
+    def cycles(option: tuple[int, int]) -> float:
+        tile_rows, split_k = option
+        work_tiles = ceil_div(rows, tile_rows) * ceil_div(columns, 2 * BOX) * split_k
+        work = ceil_div(size_k, 2 * BOX * split_k) * (1000 + 6.6 * tile_rows) + 1000 + 16 * tile_rows
+        joining = 3000 + rows * columns * split_k / (4 * multiprocessors) if split_k > 1 else 0
+        return ceil_div(work_tiles, multiprocessors) * work + joining
+
+    splits = [count for count in _WGMMA_SPLITS if count == 1 or count * _LEAST_TURNS * 2 * BOX <= size_k]
+    return min(itertools.product(_WGMMA_ROWS, splits), key=cycles)

@@ -20,7 +20,7 @@ from nkern.jit.arguments import Const, Tag
 
 _SWIZZLE_BYTES = 8 * LINE_BYTES  # The pattern repeats after these, and starts at a multiple of them.
 _LONGEST_LINE = 512  # Bytes, for TMA.
-_EARLY_BYTES = 3 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
+_EARLY_BYTES = 2 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _WIDEST_FACTORS = 8  # They lie in one super-block.
 _ONE_RUN = Tag((0,))
 
@@ -121,18 +121,18 @@ class Stage:
         return layout([(across, down, 1)], [(1, across, length)], vectors)
 
     def _taken(self, nbytes: int, alignment: int = _SWIZZLE_BYTES) -> int:
-        offset = ceil_div(self.nbytes, alignment) * alignment
+        offset = aligned(self.nbytes, alignment)
         self.nbytes = offset + nbytes
         return offset
 
     @property
     def stride(self) -> int:
         """From one stage to the next."""
-        return self.aligned(self.nbytes)
+        return aligned(self.nbytes)
 
-    @staticmethod
-    def aligned(nbytes: int) -> int:
-        return ceil_div(nbytes, _SWIZZLE_BYTES) * _SWIZZLE_BYTES
+
+def aligned(nbytes: int, alignment: int = _SWIZZLE_BYTES) -> int:
+    return ceil_div(nbytes, alignment) * alignment
 
 
 def read_as(plane: Plane, **changes: Any) -> Plane:

@@ -48,8 +48,7 @@ take_registers = ptx.instruction("setmaxnreg.inc.sync.aligned.u32 $0;", "n")
 give_registers = ptx.instruction("setmaxnreg.dec.sync.aligned.u32 $0;", "n")
 """(how many each thread of the warpgroup is to have)"""
 barrier_sync = ptx.instruction("bar.sync $0, $1;", "rr")
-barrier_arrive = ptx.instruction("bar.arrive $0, $1;", "rr")
-"""(a named barrier from 1 to 15, how many threads arrive or wait at it)"""
+"""(a named barrier from 1 to 15, how many threads wait at it)"""
 
 
 @elementwise

@@ -11,7 +11,7 @@ from tests.families.matmul import FUSED, Linear, Matmul
 from tests.families.rope import LOOKED_UP, Q, Rope
 from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F16, F32, F64, Case, check
-from tests.support.matrices import INT8, NF4
+from tests.support.matrices import GGML, INT8, NF4
 from tests.support.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
@@ -26,7 +26,7 @@ PATHS = [
     Case("gelu_mul_bwd", (3, 200), F64),
     Case("layer_norm", (3, 20000), F64),
     Case("copy", (3, 200), F64, dtype=BF16),
-    *(Linear((rows, 264, 512), BF16, weight=form) for rows, form in [(8, INT8), (20, NF4), (140, NF4)]),
+    *(Linear((rows, 264, 512), BF16, weight=form) for rows, form in [(8, INT8), (1, GGML["q5_k"]), (140, NF4)]),
     Linear((40, 264, 4096), F16, activation="gelu", **FUSED),
     Linear((140, 67, 130), F32),
     Matmul((2, 136, 64), (2, 64, 136), BF16),

@@ -16,7 +16,7 @@ from nkern.dispatch.cache import ProgramCache
 from tests.families.recurrence import LENGTHS, V5, V6, V7, Scan, bwd
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, F64, Case, check
-from tests.support.matrices import INT8, NF4
+from tests.support.matrices import EVERY_FORMAT, INT8, NF4
 from tests.support.targets import as_older
 
 SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
@@ -86,7 +86,7 @@ def row_kernels(dtype):
 def products(dtype):
     for shape, rows in itertools.product([(264, 14336), (65536, 4096), (131, 333)], (1, 4, 8, 16, 32, 64, 300)):
         weights = [blank(dtype, *shape)]
-        for form in (INT8, NF4) if dtype != F64 else ():
+        for form in () if dtype == F64 else (INT8, NF4) if shape[1] % 256 or dtype != BF16 else EVERY_FORMAT.values():
             weights.append(form.matrix([blank(x.dtype or F32, *x.shape) for x in form.parts(*shape).values()], shape))
         for weight in weights:
             nk.linear(blank(dtype, rows, shape[1]), weight)

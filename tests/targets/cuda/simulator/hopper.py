@@ -45,19 +45,13 @@ def mbarrier_arrive(address):
     mbarrier_expect_tx(address, 0)
 
 
-def barrier_arrive(name, threads):
-    """Returns the count of arrivals at which this use of the barrier is over."""
+def barrier_sync(name, threads):
     state = _state()
     with state.changed:
         count = state.arrivals[name] = state.arrivals.get(name, 0) + 1
         if count % threads == 0:
             state.changed.notify_all()
-    return count + -count % threads
-
-
-def barrier_sync(name, threads):
-    over = barrier_arrive(name, threads)
-    wait_until(lambda: _state().arrivals[name] >= over)
+    wait_until(lambda: state.arrivals[name] >= count + -count % threads)
 
 
 def tensor_map(number):
