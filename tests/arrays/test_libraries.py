@@ -178,8 +178,12 @@ def test_a_gradient_is_never_dropped_in_silence(library):
         nk.rms_norm(library.make(x), weight, out=library.make(x))
     with pytest.raises(RuntimeError, match="relu_bwd: x requires grad"):
         nk.relu_bwd(weight.detach(), weight)
+    matrix = nk.quantize_int8(library.make(x))
     with pytest.raises(RuntimeError, match="linear: x requires grad"):
-        nk.linear(weight, nk.quantize_int8(library.make(x)))
+        nk.linear(weight, matrix, out=library.make(x[:, 0]))
+    matrix.rx.requires_grad_()
+    with pytest.raises(RuntimeError, match="linear: weight requires grad"):
+        nk.linear(weight, matrix).sum().backward()
     with pytest.raises(TypeError, match=r"rms_norm: x is .*, expected a tensor, as another requires grad"):
         nk.rms_norm(nk.asarray(library.make(x)), weight)
     with pytest.raises(RuntimeError, match="copy: x requires grad"):
