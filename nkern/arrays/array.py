@@ -1,6 +1,7 @@
 """`Array`: strided storage on any device."""
 
 import math
+import numbers
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -44,6 +45,10 @@ def _reduction(name: str) -> Callable[..., "Array"]:
 
     reduce.__name__, reduce.__qualname__ = name, f"Array.{name}"
     return reduce
+
+
+def _is_comparable(other: object) -> bool:
+    return isinstance(other, numbers.Number | list | tuple | range) or hasattr(other, "shape")
 
 
 class Array(NDArrayOperatorsMixin):
@@ -157,6 +162,16 @@ class Array(NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(
+                f"the array is {self.dtype} of shape {self.shape}, expected one integer to make an index of"
+            )
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.item(), digits)
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
@@ -187,10 +202,10 @@ class Array(NDArrayOperatorsMixin):
         return self._operators.function(function, args, named)
 
     def __eq__(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, str | None) else super().__eq__(other)
+        return super().__eq__(other) if _is_comparable(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, str | None) else super().__ne__(other)
+        return super().__ne__(other) if _is_comparable(other) else NotImplemented
 
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))

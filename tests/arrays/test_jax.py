@@ -94,6 +94,13 @@ def test_bfloat16_constants_of_other_libraries_and_vmap(device, put):
     assert_close(np.asarray(found), reference.rms_norm(x, weight))
 
 
+@SLOW_ON_THE_CPU
+def test_a_traced_number_does_not_choose_the_dtype(put):
+    found = jax.jit(nk.fuse(lambda scale, x: scale * x))(0.3, put(x := noise(9, BF16)))
+    assert found.dtype == BF16
+    assert_close(np.asarray(found), 0.3 * x.astype(F64))
+
+
 def test_ops_keep_their_place_among_xlas_own(target, put):
     """Each step reads what XLA has just written, and XLA what it has."""
     x = noise((2048, 2048) if target == "cuda" else (3, 200))

@@ -107,6 +107,14 @@ def test_on_the_cpu_numpy_does_the_rest():
     np.testing.assert_array_equal(ids + 1, HOST["ids"] + 1, strict=True)
     assert np.allclose(np.concatenate([x, x])[3:], x) and np.var(x, ddof=1) == HOST["x"].var(ddof=1)
     assert type(HOST["y"] - x) is np.ndarray and ids.max() == 2**40 + 1
+    assert np.mean(ids[2:4]) == 2**40 + 0.5 and np.divide(ids, 1)[3] == 2**40 + 1
+    for other in (1j, range(5), np.ones(5, "int16"), np.ma.ones(5), np.complex64(2j)):
+        np.testing.assert_array_equal(np.multiply(x, other), np.multiply(HOST["x"], other), strict=True)
+    assert np.copy(x, "C").shape == (3, 5) and x not in [object()]
+    assert [1, 2][nk.asarray(1)] == 2 and round(nk.asarray(1.26), 1) == 1.3 and not (nk.asarray([1]) >= 1.00000001)[0]
+    labels = nk.asarray(HOST["ids"].copy())
+    labels[HOST["ids"] < 0] = 0
+    assert labels.tolist() == [5, 0, 2**40, 2**40 + 1, 7]
 
 
 @pytest.mark.quick
@@ -114,7 +122,7 @@ def test_on_the_cpu_numpy_does_the_rest():
     ("statement", "error", "message"),
     [
         ("x + x.T", nk.ShapeError, r"add .* \(3, 5\) and \(5, 3\)"),
-        ("x + 'a'", TypeError, "NotImplemented"),
+        ("x + 'a'", TypeError, "add"),
         ("x.sum(2)", nk.ShapeError, "sum: axis 2"),
         ("x @ 2", nk.ShapeError, "matmul"),
         ("x[0] = x", nk.ShapeError, r"the value has shape \(3, 5\), expected one that broadcasts to \(5,\)"),

@@ -238,6 +238,13 @@ def test_extremes_of_rows_keep_nan_and_infinities(target, device, width):
 
 
 @QUICK_TO_COMPILE
+def test_an_extreme_over_itself_is_exactly_one(device):
+    scaled = nk.fuse(lambda x: x / abs(x).max(**LAST))
+    assert (np.abs(nk.to_numpy(scaled(*placed([noise((1000, 8))], device)))).max(-1) == 1).all()
+    check_gradients(scaled, [noise((3, 8))], device)
+
+
+@QUICK_TO_COMPILE
 def test_a_variance_keeps_its_accuracy_beside_a_large_mean(device):
     check(nk.fuse(lambda x: x.var(-1)), [noise((3, 200)) + 1e6], device)
 

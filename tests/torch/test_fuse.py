@@ -9,6 +9,8 @@ from tests.support.checking import assert_close, noise
 from tests.support.fused import differences, expected, gated_arguments, gated_norm, scaled_sum
 from tests.support.torch_twins import torch
 
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+
 pytestmark = pytest.mark.on("cpu", "cuda")
 
 BACKENDS = [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
@@ -62,6 +64,15 @@ def test_it_compiles_by_itself_and_exports(device):
     x = torch.ones(8, device=device)
     assert torch.compile(scaled_sum, fullgraph=True, backend="eager")(x, x, 2.0).tolist() == [3] * 8
     assert torch.export.export(Layer(), (x,)).module()(x).tolist() == [5] * 8
+
+
+def test_an_exported_op_is_named_by_its_work_and_not_its_place(device):
+    def named(function):
+        graph = make_fx(lambda x: nk.fuse(function)(x), tracing_mode="fake")(torch.ones(8, device=device)).graph
+        return next(str(node.target) for node in graph.nodes if "nkern" in str(node.target))
+
+    first = named(lambda x: x * 2)
+    assert first == named(lambda x: x * 2) != named(lambda x: x * 3)
 
 
 def test_out_runs_between_compiled_graphs(device):

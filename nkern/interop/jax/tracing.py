@@ -18,7 +18,7 @@ from nkern.core import hooks, registry, strides
 from nkern.core.dtypes import FLOATS, arithmetic, element_type
 from nkern.errors import DeviceError
 from nkern.interop.jax.buffers import lent
-from nkern.ir.schema import Schema, ShapeDtype
+from nkern.ir.schema import FUSED, Schema, ShapeDtype
 
 Arrays = tuple[Any, ...]
 
@@ -36,7 +36,14 @@ def traced(op: Schema, given: Arrays, options: tuple[Any, ...], out: Any, check:
         check([None if x is None else Layout.packed(device, x.dtype, x.shape) for x in arrays], options)
     call = jax.custom_vjp(partial(_call, op, options))
     call.defvjp(partial(_forward, op, options), lambda backward, grads: backward(grads), symbolic_zeros=True)
-    return call(arrays)
+    return _in_first_arrays_dtype(call(arrays), given) if op.family == FUSED else call(arrays)
+
+
+def _in_first_arrays_dtype(results: Any, given: Arrays) -> Any:
+    """A number that `jit` has made an array is still not the first array."""
+    floats = [x for x in given if x.dtype in FLOATS]
+    dtype = next((x.dtype for x in floats if not _is_number(x)), None)
+    return jax.tree.map(lambda y: y.astype(dtype) if dtype is not None and y.dtype in FLOATS else y, results)
 
 
 def _as_jax(op: Schema, given: Arrays) -> Arrays:
@@ -58,7 +65,7 @@ def _as_jax(op: Schema, given: Arrays) -> Arrays:
 
 
 def _is_number(x: Any) -> bool:
-    return x is not None and x.weak_type and not x.shape and x.dtype in FLOATS
+    return getattr(x, "weak_type", False) and not x.shape and x.dtype in FLOATS
 
 
 def _call(op: Schema, options: tuple[Any, ...], arrays: Arrays) -> Any:

@@ -49,6 +49,7 @@ _RULES: dict[str, Callable[..., tuple[Node | None, ...]]] = {
     "maximum": lambda g, y, a, b: (_share_of_greater(g, a, b), _share_of_greater(g, b, a)),
     "minimum": lambda g, y, a, b: (_share_of_greater(g, b, a), _share_of_greater(g, a, b)),
     "where": lambda g, y, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
+    "corrected": lambda g, y, value, formula: (None, g),
     "sum": lambda g, y, x: (g,),
     "max": lambda g, y, x: (_share_of_peak(g, y, x),),
     "squeeze": lambda g, y, x: (Node("unsqueeze", (g,), (*g.shape[:-1], y.width, 1)),),

@@ -38,7 +38,10 @@ def _operator(function: str) -> tuple[Callable[..., "Node"], Callable[..., "Node
 @dataclass(frozen=True, eq=False)
 class Node:
     function: str
-    """A Step's; or "array", "number", "broadcast", "sum_axes" or one of VIEWS. A reduction keeps its axis."""
+    """A Step's; or "array", "number", "broadcast", "sum_axes" or one of VIEWS. A reduction keeps its axis.
+
+    A "corrected" node has the value of its first argument, and the gradient of its second.
+    """
     args: tuple["Node", ...]
     shape: Shape
     value: Any = None
@@ -143,9 +146,16 @@ def _variance(x: Node) -> Node:
 
 
 def _divide(a: Node, b: Node) -> Node:
-    """A row is divided by its own statistic once. The gradient's sum then has no need to wait for that statistic."""
-    is_statistic = b.width == 1 and any(node.function in formula.REDUCTIONS for node in ordered([b]))
-    return a * (1 / b) if is_statistic and a.width != 1 else a / b
+    """A row is divided by its own sum once. The gradient's sum then has no need to wait for that one.
+
+    Divided by its own extreme, that element must be exactly 1, which a GPU's division does not promise.
+    """
+    nearest = {node.function for node in ordered([b], lambda node: node.function in formula.REDUCTIONS)}
+    if "max" in nearest:
+        quotient = a / b
+        exact = where(equal(apply("absolute", a), apply("absolute", b)), apply("sign", quotient), quotient)
+        return Node("corrected", (exact, quotient), quotient.shape)
+    return a * (1 / b) if "sum" in nearest and b.width == 1 and a.width != 1 else a / b
 
 
 def _exp(x: Node) -> Node:

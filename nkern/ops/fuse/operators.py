@@ -12,9 +12,9 @@ import numpy as np
 
 from nkern.arrays import adapters, transfer
 from nkern.arrays.array import Array
-from nkern.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, UINT8, DType, DTypeLike
+from nkern.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HELD, INT64, INTEGERS, UINT8, DType, DTypeLike
 from nkern.core.scalars import is_number
-from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost
+from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
 from nkern.ops import checks
 from nkern.ops.fuse.expression import COMPARISONS
 from nkern.ops.fuse.function import Fused
@@ -25,6 +25,7 @@ from nkern.ops.movement import copy
 _EXACT = 1 << 24  # Kernels compute in float32, which holds every integer up to this.
 _USUAL_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
 _METHODS = FUNCTIONS | {getattr(np, name): name for name in ("any", "all", "astype", "copy", "reshape", "transpose")}
+_MOST_ARGUMENTS = {"clip": 3, "copy": 1}
 
 
 class _Lacking(DTypeError):
@@ -55,7 +56,7 @@ _DERIVED: dict[np.ufunc, Callable[..., Any]] = {
 def ufunc(called: np.ufunc, method: str, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """A call that starts with an ndarray is NumPy's, as a result is of the first array's library."""
     outs = named.get("out", ())
-    if not all(isinstance(x, list | tuple | np.generic) or is_number(x) or adapters.is_array(x) for x in args):
+    if any(hasattr(x, "__array_ufunc__") and not adapters.is_array(x) for x in args):
         return NotImplemented
     try:
         if method != "__call__" or named.keys() - {"out"} or not (called in UFUNCS or called in _DERIVED):
@@ -80,7 +81,7 @@ def function(called: Callable[..., Any], args: tuple[Any, ...], named: dict[str,
             return _elementwise(name, _operands(args))
         bounds = {"min", "max", "a_min", "a_max"} if name == "clip" else set()
         others = named.keys() - {"axis", "keepdims"} - bounds
-        if name in (None, "where") or not has_array or others or len(args) > 2 + bool(bounds):
+        if name in (None, "where") or not has_array or others or len(args) > _MOST_ARGUMENTS.get(name, 2):
             raise _lacking(called.__name__, others if name else ())
         return getattr(args[0], name)(*args[1:], **{key.removeprefix("a_"): value for key, value in named.items()})
     except _Lacking as error:
@@ -95,7 +96,8 @@ def reduced(name: str, x: Array, axis: Any, keepdims: bool) -> Any:
         raise ShapeError(f"{name}: {error}") from None
     kept, width = [each for each in range(x.ndim) if each not in axes], math.prod(x.shape[each] for each in axes)
     counts = name == "sum" and x.dtype == BOOL
-    if (x.dtype in INTEGERS and name in ("sum", "max", "min")) or (counts and width > _EXACT):
+    rounds = name in ("sum", "max", "min") or (name in ("mean", "var") and x.device == "cpu")
+    if (x.dtype in INTEGERS and rounds) or (counts and width > _EXACT):
         return _with_numpy(getattr(np, name), (x, axis), {"keepdims": keepdims}, _inexact(name, x.dtype))
     y = _REDUCTIONS[name](x.transpose(*kept, *sorted(axes)).reshape((*(x.shape[each] for each in kept), width)))
     y = converted(y, INT64) if counts else y
@@ -109,11 +111,15 @@ def converted(x: Array, dtype: DTypeLike) -> Array:
 def assign(x: Array, index: Any, value: Any) -> None:
     if adapters.is_tracked(value):
         raise gradient_lost("assignment: the value")
-    if isinstance(index, Array) and index.dtype == BOOL:
+    if isinstance(index, Array | np.ndarray) and index.dtype == BOOL:
         if index.shape != x.shape or np.shape(value):
             shapes = f"the mask has shape {index.shape} and the value {np.shape(value)}"
             raise ShapeError(f"assignment: {shapes}, expected {x.shape} and (); see np.where")
-        _written(_elementwise("where", _operands((index, value, x))), x, is_assignment=True)
+        try:
+            y = _elementwise("where", _operands((index, value, x)))
+        except _Lacking as error:
+            y = transfer.asarray(_with_numpy(np.where, (index, value, x), {}, error))
+        _written(y, x, is_assignment=True)
     else:
         y = transfer.asarray(value if adapters.is_array(value) else np.array(value, x.dtype))
         _written(y, x[index], is_assignment=True)
@@ -144,13 +150,20 @@ def _operands(args: tuple[Any, ...]) -> list[Any]:
         if isinstance(x, Array | int | float):
             return x
         if isinstance(x, np.generic | np.ndarray) and not x.ndim:
-            return x.item()
+            return operand(x.item())
         if isinstance(x, list | tuple):
             first = next(each for each in args if isinstance(each, Array))
             return transfer.asarray(x, dtype=FLOAT64 if first.dtype == FLOAT64 else None, device=first.device)
         if adapters.is_tracked(x):
             raise gradient_lost("an nkern.Array's operand")
-        return float(x) if is_number(x) else transfer.asarray(x)
+        if is_number(x):
+            return float(x)
+        if not adapters.is_array(x) or (
+            isinstance(x, np.ndarray) and (type(x) is not np.ndarray or x.dtype not in HELD)
+        ):
+            found = f"{kind_of(x)} of {x.dtype}" if hasattr(x, "dtype") else kind_of(x)
+            raise _Lacking(f"an operand is {found}, expected a real number, or an array that nkern.asarray has made")
+        return transfer.asarray(x)
 
     return [operand(x) for x in args]
 
@@ -168,6 +181,8 @@ def _elementwise(name: str, args: list[Any], out: Any = None) -> Any:
     masks = [args.pop(0)] if name == "where" else []
     masks = [converted(x, BOOL) if isinstance(x, Array) and x.dtype in FLOATS else x for x in masks]
     args, dtype = _promoted(args)
+    if dtype is not None and _has_integers_on_host(args):
+        raise _Lacking
     if dtype is None:
         return _written(_without_floats(name, masks, args), out)
     if name in COMPARISONS:  # NumPy rounds a Python number to the array's dtype.
@@ -187,9 +202,9 @@ def _without_floats(name: str, masks: list[Any], args: list[Any]) -> Any:
     with np.errstate(all="ignore"):
         kind = getattr(np, name)(*[True] * len(masks), *samples).dtype.kind
     integers = [x.dtype for x in args if isinstance(x, Array) and x.dtype in INTEGERS]
-    is_large = any(_EXACT <= abs(x) < math.inf for x in args if not isinstance(x, Array))
-    is_exact = not is_large and (len(integers) <= (name in COMPARISONS)) and (kind == "b" or name != "power")
-    if kind == "f" or is_exact:
+    is_rounded = any(map(_passes_for_another_integer, (x for x in args if not isinstance(x, Array))))
+    is_exact = not is_rounded and (len(integers) <= (name in COMPARISONS)) and (kind == "b" or name != "power")
+    if (kind == "f" and not _has_integers_on_host(args)) or (kind != "f" and is_exact):
         y = _ELEMENTWISE[name](*masks, *args)
         return converted(y, INT64) if kind in "iu" else y
     if name in ("equal", "not_equal") and not any(isinstance(x, float) for x in args):
@@ -197,6 +212,17 @@ def _without_floats(name: str, masks: list[Any], args: list[Any]) -> Any:
         y = _ARE_EQUAL(*(_bytes_of(transfer.asarray(x, dtype=INT64, device=device)) for x in args))
         return y if name == "equal" else ~y
     raise _inexact(name, integers[0] if integers else BOOL)
+
+
+def _passes_for_another_integer(number: float) -> bool:
+    if abs(number) >= _EXACT:
+        return abs(number) < math.inf
+    return (single := float(np.float32(number))).is_integer() and single != number
+
+
+def _has_integers_on_host(args: list[Any]) -> bool:
+    """NumPy would make float64 of them, and there it can."""
+    return _are_on_host(args) and any(isinstance(x, Array) and x.dtype in INTEGERS for x in args)
 
 
 def _bytes_of(x: Array) -> Array:

@@ -28,7 +28,9 @@ def ops_of(expression: Expression) -> tuple[Op, Op]:
     """
     arrays, grads = expression.arguments("array"), _gradient_names(expression)
     numbers = dict.fromkeys(expression.arguments("number"), Number)
-    declare = partial(Op, family=FUSED, variant=hashlib.sha256(repr(expression).encode()).hexdigest()[:16])
+    # Exported programs hold this, so it leaves out where the function was written.
+    work = repr(([operation._replace(line="") for operation in expression.operations], expression.results))
+    declare = partial(Op, family=FUSED, variant=hashlib.sha256(work.encode()).hexdigest()[:16])
     bwd = declare(
         f"{expression.name}_bwd",
         partial(_plan_bwd, expression),

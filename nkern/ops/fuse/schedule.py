@@ -166,7 +166,7 @@ def _steps(kernel: Kernel, inputs: dict[Node, str], by_rows: bool) -> tuple[list
             key = node.value.node if isinstance(node.value, Symbol) else node.value.hex()
             names[node] = seen.setdefault(key, f"n{len(scalars)}")
             scalars[names[node]] = node.value
-        elif node.function in ("broadcast", "accumulate"):
+        elif node.function in ("broadcast", "corrected", "accumulate"):
             names[node] = names[node.args[0]]
         else:
             key = node.function, tuple(names[arg] for arg in node.args)
