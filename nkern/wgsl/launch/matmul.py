@@ -131,7 +131,9 @@ def _brief(kernel: Template, sizes: Shape, most_work: int) -> Shape:
 def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: Tuning) -> Template | None:
     """None if there are too many rows, or if threads that walk along K would each read another line of memory."""
     stored = inputs[weight.format.parts[0].name]
-    if sizes[N] > _FEW_COLUMNS and (stored.lies_transposed or sizes[M] > tuning.gemv_rows):
+    # Past its greatest height it reads the weight again, which in float32 costs more than a tile does.
+    most = tuning.gemv_rows if weight.bits < 32 else min(tuning.gemv_rows, tuning.gemv_heights[-1])
+    if sizes[N] > _FEW_COLUMNS and (stored.lies_transposed or sizes[M] > most):
         return None
     height = next((height for height in tuning.gemv_heights if sizes[M] <= height), tuning.gemv_heights[-1])
     kind = weight.bits if weight.values else "blocks" if weight.format.has_blocks else weight.format.name

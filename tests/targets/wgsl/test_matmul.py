@@ -128,5 +128,5 @@ def test_partial_sums_take_bounded_scratch(device, gpu, monkeypatch):
 def test_row_counts_share_a_handful_of_shaders(device, gpu, shaders):
     for rows in (*range(1, 20), 33, 64, 65, 300):
         check(Linear((rows, 20, 200)), device)
-    tiles = [tile for tile in gpu.tuning.tiles if tile.height > gpu.tuning.gemv_rows]
+    tiles = [tile for tile in gpu.tuning.tiles if tile.height > gpu.tuning.gemv_heights[-1]]
     assert len(set(shaders)) == len(gpu.tuning.gemv_heights) + len(tiles)
