@@ -20,6 +20,8 @@ from .timer import AnyArray, Call, Timer
 GGML = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q4_k", "q5_k", "q6_k")
 QUANTISED = ("int8", "nf4", *GGML)
 
+_FLOAT16_FIELDS = dict.fromkeys(("q4_1", "q5_1", "q4_k", "q5_k"), (0, 1)) | {"q6_k": (-1,)}
+"""Their places among a block's pairs of bytes, where there is more than a scale at the start."""
 _DISTINCT_ROWS = 31
 _CHECKED_ROWS = 16
 _MOST_COPIES = 256
@@ -28,14 +30,13 @@ _LEAST_TOLERANCE = 5e-5  # Far below the error of TF32, or of any other narrowed
 
 def random_blocks(form: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
     """ggml's blocks for an (N, K) matrix: any bytes, but for the float16 fields, which are small and finite."""
-    from nkern.ir import formats, ggml
+    import gguf
 
-    block, random = ggml.BLOCKS[form], np.random.default_rng(seed)
-    counts = shape[0], shape[1] // formats.GGML[form].grain
-    blocks = random.integers(256, size=(counts[0], counts[1] * block.itemsize), dtype=np.uint8)
-    for name in block.names or ():
-        if block[name].itemsize == 2:
-            blocks.view(block)[name].view(np.float16)[...] = random.normal(0, 0.002, counts)
+    weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[form.upper()]]
+    counts, random = (shape[0], shape[1] // weights), np.random.default_rng(seed)
+    blocks = random.integers(256, size=(counts[0], counts[1] * size), dtype=np.uint8)
+    for field in _FLOAT16_FIELDS.get(form, (0,)):
+        blocks.view(np.float16).reshape(*counts, size // 2)[..., field] = random.normal(0, 0.002, counts)
     return blocks
 
 

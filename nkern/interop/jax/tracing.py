@@ -41,7 +41,7 @@ def traced(op: Schema, given: Arrays, options: tuple[Any, ...], out: Any, check:
 
 def _in_first_arrays_dtype(results: Any, given: Arrays) -> Any:
     """A number that `jit` has made an array is still not the first array."""
-    floats = [x for x in given if x.dtype in FLOATS]
+    floats = [x for x in given if x is not None and x.dtype in FLOATS]
     dtype = next((x.dtype for x in floats if not _is_number(x)), None)
     return jax.tree.map(lambda y: y.astype(dtype) if dtype is not None and y.dtype in FLOATS else y, results)
 

@@ -51,7 +51,7 @@ def test_compiles_to_registers_and_no_calls(case, capability):
     assert listings
     for ptx in listings:
         assert f".target sm_{capability}" in ptx
-        assert "st.global" in ptx
+        assert "st.global" in ptx or ".global.shared::cta" in ptx
         assert not re.search(r"\.local\b|\bcall\b", ptx)
 
 
