@@ -1,7 +1,7 @@
 """The shaders that the listed cases call for, found by planning each case and launching nothing."""
 
 from functools import partial
-from itertools import product
+from itertools import chain, product, repeat
 from unittest import mock
 
 import numpy as np
@@ -74,7 +74,7 @@ def _case(case):
 
     def call():
         with mock.patch("nkern.ops.quantize._refuse_non_finite"):  # It would read scales that nothing has written.
-            specs = zip(case.outs + (A(),) * 3, case.run(arrays))
+            specs = zip(chain(case.outs, repeat(A())), case.run(arrays))
         if "out" not in case.parameters:
             return
         outs = tuple(arrays[spec] if isinstance(spec, str) else y if y is None else blank(spec, y) for spec, y in specs)
