@@ -128,16 +128,17 @@ def _warp_tiling(
 
 def _warpgroup_tiling(matmul: MatmulTask, choice: Choice, vec: int) -> WarpgroupTiling:
     """A thread takes two neighbouring rows of the weight, so that its sums are neighbours in `y`."""
-    column_terms = [(QUAD, choice.threads // QUAD, 2)]
+    column_terms, depth = [(QUAD, choice.threads // QUAD, 2)], choice.pieces * PIECE
     row_steps = [first + element for first in range(0, CHUNK_ROWS, 8) for element in (0, 1)]
     vectors = [(row, column) for row in row_steps for column in range(0, 2, vec)]
     return WarpgroupTiling(
         threads=Const(choice.threads),
         columns=axis_layout(column_terms, (0, 1)),
         ks=axis_layout([QUAD_COLUMNS]),
-        steps=tuple(map(Const, range(0, choice.span, PIECE))),
+        steps=tuple(map(Const, range(0, choice.span, depth))),
+        pieces=tuple(map(Const, range(0, depth, PIECE))),
         box_bytes=Const(choice.rows * LINE_BYTES),
-        kind=Tag(Wgmma(matmul.x.dtype.name, PIECE, None, Boxes(choice.rows))),
+        kind=Tag(Wgmma(matmul.x.dtype.name, depth, None, Boxes(choice.rows))),
         sums=Tag((FLOAT32.name, 2, choice.rows // QUAD)),
         layout=layout([QUAD_COLUMNS], column_terms, vectors),
         one=Real(1.0, FLOAT32),

@@ -44,8 +44,10 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
     grain = 32 if rows <= 2 * BOX else BOX  # So that few row counts are new to the search.
     sizes = ceil_div(rows, grain) * grain, columns, size_k
     rows, split_k = symbolic.concrete(symbolic.apply(_fastest_wgmma, sizes, loader.multiprocessors))
-    span = (2 if rows <= BOX else 1) * BOX * matmul.weight.format.codes_per_byte
-    return Choice("quantized_wgmma", True, rows, 2 * BOX, span, 2 * WARPGROUP, split_k=split_k, stages=8)
+    # The loads of a step's pieces wait for shared memory together, which `wgmma` keeps busy.
+    pieces = 2 * matmul.weight.format.codes_per_byte
+    span = pieces * PIECE * (2 if rows <= BOX or (rows, pieces) == (2 * BOX, 2) else 1)
+    return Choice("quantized_wgmma", True, rows, 2 * BOX, span, 2 * WARPGROUP, 1, pieces, split_k, stages=8)
 
 
 def _scaling(weight: Weight, rows: int, has_room: bool) -> str:

@@ -150,7 +150,8 @@ class WarpgroupTiling(NamedTuple):
     ks: Any
     """Layouts: of the weight's rows, and of the first piece's k."""
     steps: Any
-    """The k of each piece."""
+    pieces: Any
+    """The k of each `wgmma` of a stage, and how much further on each of its pieces is."""
     box_bytes: Any
     kind: Any
     sums: Any

@@ -271,6 +271,19 @@ def cut_columns(typing: Any, tile: Any, vec: Any) -> Typed | None:
 
 
 @intrinsic
+def joined_columns(typing: Any, tiles: Any) -> Typed:
+    """The opposite of `cut_columns`."""
+    piece = tiles[0]
+    result = TileType(piece.dtype, piece.vectors, piece.vec * len(tiles))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pieces = [piece.unpack_vectors(builder, builder.extract_value(values[0], i)) for i in range(len(tiles))]
+        return result.pack([number for vectors in zip(*pieces) for vector in vectors for number in vector])
+
+    return result(tiles), emit
+
+
+@intrinsic
 def as_row(typing: Any, tile: Any) -> Typed:
     """The same numbers in one vector."""
     return TileType(tile.dtype, 1, tile.array.count)(tile), lambda context, builder, _, values: values[0]

@@ -28,7 +28,7 @@ from nkern.cuda.primitives.hopper import (
 from nkern.cuda.primitives.layout import placed
 from nkern.cuda.primitives.mma import blank, paired
 from nkern.cuda.primitives.threads import block_index, mbarrier_expect_tx, pdl_wait, sync_block, sync_warp, warp_index
-from nkern.cuda.primitives.tile import as_tile, cut_columns, static_map, static_reduce, transposed
+from nkern.cuda.primitives.tile import as_tile, cut_columns, joined_columns, static_map, static_reduce, transposed
 from nkern.cuda.templates.dequant import load_row_factors, moved_weights
 from nkern.cuda.templates.epilogue import finish, finish_shares, leave_shares
 from nkern.cuda.templates.pipeline import await_empty, await_full, full, next_turn, open_pipeline, release
@@ -44,7 +44,7 @@ from nkern.cuda.templates.quantized.warps import multiply_stage, start_sums
 from nkern.cuda.templates.scheduler import work_tile
 
 _CONSUMER_BARRIER = 1
-_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 88, 208
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 72, 216
 _CHUNK_VEC = CHUNK_ROWS // 4
 
 
@@ -138,23 +138,34 @@ def on_warpgroups(
         memory = await_full(pipeline, turn)
         stage = memory, moved_weights(staging.staged, memory), row_factors
         sums = static_reduce(_step, tiling.steps, sums, (tiling, stage, pipeline, last, k > work.start))
+        if len(tiling.steps) == 1:
+            release(pipeline, turn.stage)
         k, last, turn = k + staging.span, turn.stage, next_turn(pipeline, turn)
     sums = wgmma_wait(sums) * tiling.one
-    release(pipeline, last)
+    if len(tiling.steps) > 1:
+        release(pipeline, last)
     static_reduce(_finish_chunk, cut_columns(sums, _CHUNK_VEC), work.row, (epilogue, work, tiling))
     return turn
 
 
 @cuda.jit(device=True, forceinline=True)
 def _step(k: int, sums: Tile, tiling: WarpgroupTiling, stage: Any, pipeline: Pipeline, last: int, holds: bool) -> Tile:
-    """The next piece is decoded while this one is multiplied, in other registers, so a stage has at least two."""
-    (memory, weights, row_factors), own_k = stage, Place(placed(tiling.ks, 0).first, as_tile(k))
-    piece = paired(weights.decoder(weights, row_factors, placed(tiling.columns, 0), own_k), tiling.kind)
-    sums = wgmma(sums, piece, memory + k // BOX * tiling.box_bytes + k % BOX * 2, tiling.kind)
+    """The next step is decoded in other registers while this one is multiplied. If a stage has only one, the
+    warpgroups take turns instead."""
+    weights = joined_columns(static_map(_piece, tiling.pieces, (k, tiling, stage)))
+    sums = wgmma(sums, weights, stage[0] + k // BOX * tiling.box_bytes + k % BOX * 2, tiling.kind)
+    if len(tiling.steps) == 1:
+        return wgmma_wait(sums)
     wgmma_wait_previous()
     if k == 0 and holds:
         release(pipeline, last)
     return sums
+
+
+@cuda.jit(device=True, forceinline=True)
+def _piece(skipped: int, step: int, tiling: WarpgroupTiling, stage: Any) -> Tile:
+    (_, weights, row_factors), k = stage, Place(placed(tiling.ks, 0).first, as_tile(step + skipped))
+    return paired(weights.decoder(weights, row_factors, placed(tiling.columns, 0), k), tiling.kind)
 
 
 @cuda.jit(device=True, forceinline=True)

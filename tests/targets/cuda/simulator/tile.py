@@ -68,7 +68,7 @@ def cut_columns(tile, vec):
     return tuple(np.hsplit(tile, tile.shape[1] // vec))
 
 
-pinned = np.asarray
+pinned, joined_columns = np.asarray, np.hstack
 
 
 def as_row(tile):
