@@ -155,11 +155,12 @@ class ScanBwd(Scan):
     updated = ()
 
     def assert_results(self, results, expected, inputs):
+        assert expected[0].any() or not self.size, "the case is too weak: zeros would pass"
         for name, got, want in zip(self._primals(), results, expected, strict=True):
             assert (got is None) == (want is None)
-            if want is not None and (self.size or want.any()):
+            if want is not None and want.any():
                 self.assert_result(got, want, f"d_{name}")
-            elif want is not None:
+            elif want is not None:  # As is version 4's of its decay, with one token.
                 assert not got.any()
 
     def result_dtypes(self, inputs):

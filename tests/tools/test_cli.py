@@ -138,7 +138,7 @@ def test_every_op_has_a_workload():
     assert len(ops) > 40
     # These have shapes of their own, and benchmarks/suite times them.
     matmuls = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
-    model_steps = {"token_shift", "channel_mix", "sample", *(f"time_mix_v{version}" for version in (4, 5, 6, 7))}
+    model_steps = {"sample", *ops_of("recurrence")}
     assert ops - WORKLOADS.keys() == matmuls | model_steps | set(ops_of("loss", "attention"))
 
 

@@ -62,8 +62,8 @@ fn table_entry(sequence: u32) -> vec2u {
   #end
 }
 
-// An unused number has no tokens.
-fn find_chunk(chunk: u32) {
+// Its first token, and the end of its sequence. An unused number has no tokens.
+fn chunk_tokens(chunk: u32) -> vec2u {
   var sequence = 0u;
   var beyond = task.count;
   while (beyond - sequence > 1u) {
@@ -73,8 +73,7 @@ fn find_chunk(chunk: u32) {
     beyond = select(middle, beyond, is_early);
   }
   let entry = table_entry(sequence);
-  start = entry.x + (chunk - first_chunk(sequence, entry.x)) * CHECKPOINT;
-  stop = entry.x + entry.y;
+  return entry.x + vec2u((chunk - first_chunk(sequence, entry.x)) * CHECKPOINT, entry.y);
 }
 
 // Past the end of the sequence there are zeros, which change neither the state nor its gradient.
@@ -272,10 +271,13 @@ fn within_piece(edges: vec2f) -> array<Token, PIECE> {
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
   let group = workgroup_number(id, grid);
   let chunk = task.first_chunk + group / task.shares / task.heads;
-  find_chunk(chunk);
-  if (group >= task.workgroups || start >= stop) {
+  // Barriers follow, and a browser takes a private variable to differ from thread to thread.
+  let tokens = chunk_tokens(chunk);
+  if (group >= task.workgroups || tokens.x >= tokens.y) {
     return;
   }
+  start = tokens.x;
+  stop = tokens.y;
   head = group / task.shares % task.heads;
   first_key = group % task.shares * 2u * LANES;
   piece = thread / LANES;
