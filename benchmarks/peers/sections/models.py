@@ -2,12 +2,13 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from benchmarks.models import LLAMAS, TOLERANCES, Model, model_of
 from benchmarks.peers.libraries import Peer
+from benchmarks.peers.model_cases import Case
 from benchmarks.peers.options import DTYPES, positive
 from benchmarks.peers.report import Results, Table, tokens_table
 from benchmarks.peers.timers import copy_rate
@@ -23,17 +24,6 @@ _DEFAULTS = {
     "cpu": ("135M", "bfloat16", ["decode", "prompt", "q4_0"]),
 }
 _STEPS = 128
-
-
-class Case(NamedTuple):
-    device: str
-    work: str
-    size: str
-    dtype: str
-    quantize: str | None
-    sequences: int
-    tokens: int
-    """Of each sequence, in one timed step."""
 
 
 def add_options(add: Callable[..., object]) -> None:

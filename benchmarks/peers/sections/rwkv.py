@@ -3,13 +3,14 @@
 import argparse
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import nkern as nk
 from benchmarks.models import HEAD_SIZE, SIZES, TOLERANCES, model_of
 from benchmarks.peers.libraries import Peer
+from benchmarks.peers.model_cases import Case
 from benchmarks.peers.options import DTYPES, positive
 from benchmarks.peers.report import Results, Table, tokens_table
 from benchmarks.peers.timers import copy_rate
@@ -28,17 +29,6 @@ _DEFAULTS = {
 }
 _STEPS = 32
 _CHECKED_TOKENS = 8
-
-
-class Case(NamedTuple):
-    device: str
-    work: str
-    size: str
-    dtype: str
-    quantize: str | None
-    sequences: int
-    tokens: int
-    """Of each sequence, in one timed step."""
 
 
 def add_options(add: Callable[..., object]) -> None:
