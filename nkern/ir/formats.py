@@ -11,7 +11,7 @@ An offset that a format lacks is 0, and a super-block's factor 1. Codes of less 
 significant bit. Those of five or six bits have the low four in `codes`, and the rest in `high`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
@@ -165,9 +165,3 @@ class Weight:
 
     def per(self, kind: str) -> list[Operand]:
         return [operand for part, operand in self.parts.items() if part.per == kind]
-
-    def band(self, start: int, stop: int) -> Self:
-        """These rows of the matrix."""
-        axis = 2 if self.values else 0
-        parts = {part: x if part.per == "column" else x.sliced(axis, start, stop) for part, x in self.parts.items()}
-        return replace(self, shape=(stop - start, self.shape[1]), parts=parts)

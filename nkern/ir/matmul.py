@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
 
 from nkern.core.dtypes import DType, arithmetic
 from nkern.ir.formats import Weight
@@ -44,12 +43,6 @@ class MatmulTask(Task):
     @property
     def arithmetic(self) -> DType:
         return arithmetic(self.x.dtype)
-
-    def band(self, start: int, stop: int) -> Self:
-        """The matmul that gives these columns of `y`."""
-        bias, residual = (operand and operand.sliced(3, start, stop) for operand in (self.bias, self.residual))
-        y = self.y.sliced(3, start, stop)
-        return replace(self, weight=self.weight.band(start, stop), y=y, bias=bias, residual=residual)
 
 
 @dataclass(frozen=True)
