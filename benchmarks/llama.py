@@ -8,15 +8,12 @@ import torch
 from torch import Tensor
 
 import nkern.torch
+from benchmarks.models import LLAMAS
 
 FUSED = "nkern, fused loss"
 
-_SIZES = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
-MODELS = {
-    "cuda": ((16, 2048, 8192, 32, 8), 128256, torch.bfloat16, (4, 2048)),  # Llama 3.2 1B.
-    "cpu": ((30, 576, 1536, 9, 3), 49152, torch.float32, (2, 128)),  # SmolLM2 135M.
-}
-"""The sizes, the vocabulary, the dtype and the batch."""
+MODELS = {"cuda": (LLAMAS["1B"], torch.bfloat16, (4, 2048)), "cpu": (LLAMAS["135M"], torch.float32, (2, 128))}
+"""The size, the dtype and the batch."""
 
 
 class Step:
@@ -66,9 +63,8 @@ def steps(device: str, libraries: Iterable[str]) -> dict[str, Step]:
     """For any of "eager", "liger", "nkern" and FUSED."""
     import transformers
 
-    sizes, vocabulary, dtype, batch = MODELS[device]
-    config = transformers.LlamaConfig(**dict(zip(_SIZES, sizes)), vocab_size=vocabulary, tie_word_embeddings=True)
+    size, dtype, batch = MODELS[device]
     with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
-        tokens = torch.randint(vocabulary, batch)
+        model = transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**size.settings()), dtype=dtype)
+        tokens = torch.randint(size.vocabulary, batch)
     return {library: Step(library, model, tokens) for library in libraries}

@@ -109,6 +109,7 @@ SIZES = {
 LLAMAS = {
     "tiny": LlamaSize(2, 64, 128, 4, 2, 256, True),
     "135M": LlamaSize(30, 576, 1536, 9, 3, 49152, True),  # SmolLM2.
+    "1B": LlamaSize(16, 2048, 8192, 32, 8, 128256, True),  # Llama 3.2.
     "3B": LlamaSize(28, 3072, 8192, 24, 8, 128256, True),  # Llama 3.2.
     "8B": LlamaSize(32, 4096, 14336, 32, 8, 128256, False),  # Llama 3.
 }

@@ -12,6 +12,7 @@ import torch
 
 import nkern as nk
 from benchmarks import Refusal
+from benchmarks.models import LlamaSize
 from benchmarks.peers import libraries, publish, sections
 from benchmarks.peers.__main__ import Run, main
 from benchmarks.peers.libraries import eager
@@ -122,7 +123,7 @@ def test_each_librarys_step_is_timed_and_ligers_globals_reach_no_other(monkeypat
 
     liger = SimpleNamespace(apply_liger_kernel_to_llama=apply_liger_kernel_to_llama)
     monkeypatch.setitem(sys.modules, "liger_kernel.transformers", liger)
-    monkeypatch.setitem(training.MODELS, "cpu", ((1, 200, 200, 1, 1), 50, torch.float32, (2, 5)))
+    monkeypatch.setitem(training.MODELS, "cpu", (LlamaSize(1, 200, 200, 1, 1, 50, True), torch.float32, (2, 5)))
     for name, step in training.steps("cpu", ["liger", "eager"]).items():
         assert step() > 0 and len(calls) == 1 and theirs.apply_rotary_pos_emb is rotary, name
     case = training.Case("cpu", "step", 0)

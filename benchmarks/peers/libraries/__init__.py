@@ -38,15 +38,20 @@ def _eager(workload: Workload, tensors: Inputs) -> Call:
     return workload.call(eager, tensors)
 
 
-def _compiled(workload: Workload, tensors: Inputs) -> Call:
+def compiled(function: Call) -> Call:
+    """By torch.compile, for one shape."""
     import torch
     from torch._inductor import config
 
     # What its tuner finds is not kept, as a warm-up shares the GPU. A pool of compilers would disturb the timing.
     config.autotune_local_cache, config.compile_threads = False, 1
     torch.compiler.reset()  # Past a few shapes it would stop compiling, and say nothing.
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def _compiled(workload: Workload, tensors: Inputs) -> Call:
     call = _eager(workload, tensors)
-    return torch.compile(lambda: call(), fullgraph=True, dynamic=False)
+    return compiled(lambda: call())
 
 
 def _liger(workload: Workload, tensors: Inputs) -> Call:

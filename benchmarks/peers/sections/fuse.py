@@ -89,12 +89,10 @@ def _peer(problem: Problem, op: str, name: str) -> Call:
     if name == "numpy":
         return partial(fused.NEW[op][0], np, *given)
     import torch
-    from torch._inductor import config
 
     from benchmarks.peers.torch_timers import as_tensor
 
-    config.autotune_local_cache, config.compile_threads = False, 1
-    compiled = torch.compile(fused.NEW[op][0], fullgraph=True, dynamic=False)
+    compiled = libraries.compiled(fused.NEW[op][0])
     return partial(compiled, torch, *(x if isinstance(x, float) else as_tensor(x) for x in given))
 
 

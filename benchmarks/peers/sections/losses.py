@@ -74,13 +74,12 @@ def _calls(case: Case, peers: list[str]) -> tuple[Loss, dict[str, Call], dict[st
 
 def _forms(case: Case, peers: list[str]) -> dict[str, Callable[..., Any]]:
     """Unfused, the logits stay in their own dtype, which is faster than the float32 that transformers casts them to."""
-    import torch
     import torch.nn.functional as F
 
     eager = (lambda x, weight, target: F.cross_entropy(F.linear(x, weight), target)) if case.depth else F.cross_entropy
     forms = {"nkern": getattr(nk, case.op)} | ({"eager": eager} if "eager" in peers else {})
     if "compile" in peers:
-        forms["compile"] = torch.compile(lambda *arrays: eager(*arrays), dynamic=False)
+        forms["compile"] = libraries.compiled(lambda *arrays: eager(*arrays))
     if "liger" in peers:
         from liger_kernel.transformers import functional
 

@@ -72,7 +72,7 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
 def _forms(name: str, peers: list[str]) -> dict[str, Callable[..., Any]]:
     forms = {"nkern": getattr(nk, name), "eager": OPS[name][1]}
     if "compile" in peers:
-        forms["compile"] = torch.compile(forms["eager"], dynamic=False)
+        forms["compile"] = libraries.compiled(forms["eager"])
     if "liger" in peers:
         from liger_kernel.transformers import functional
 
@@ -130,14 +130,15 @@ def report(results: Results) -> Iterator[Table]:
 
 
 def _step_table(device: str, figures: dict[str, Any]) -> Table:
-    (layers, width, *_), vocabulary, dtype, (sequences, tokens) = MODELS[device]
+    size, dtype, (sequences, tokens) = MODELS[device]
     cells = {}
     for name, seconds in ({FUSED: figures["seconds"], "nkern": figures["logits"]} | figures["peers"]).items():
         peak = figures["peaks"].get(name)
         cells[name,] = {"ms": f"{seconds * 1e3:.1f}", "time over the first's": ratio(seconds / figures["seconds"])}
         cells[name,]["peak GiB"] = f"{peak / 2**30:.1f}" if peak else ""
     note = (
-        f"{layers} layers of {width}, a vocabulary of {vocabulary}, {str(dtype).removeprefix('torch.')}, {sequences} x "
-        f"{tokens} tokens and AdamW. Liger has its defaults. A peak includes the weights and their moments."
+        f"{size.layers} layers of {size.width}, a vocabulary of {size.vocabulary}, "
+        f"{str(dtype).removeprefix('torch.')}, {sequences} x {tokens} tokens and AdamW. Liger has its defaults. "
+        "A peak includes the weights and their moments."
     )
     return Table("A Llama's step", ["library"], cells, note)
