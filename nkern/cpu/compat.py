@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite import binding
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
@@ -21,31 +22,40 @@ __all__ = ["NO_RUNTIME", "InliningCompiler", "c_function", "global_compiler_lock
 NO_RUNTIME = {"_nrt": False}
 """The option that leaves out Numba's reference counting."""
 
+_IDLE_PASSES = "inline_closure_likes", "inline_overloads", "nopython_rewrites"  # Kernels have no closures or arrays.
+
 
 class _Library(JITCodeLibrary):
+    """It is tidied and linked into its callers, but never reaches the execution engine."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
     def _optimize_functions(self, module: Any) -> None:
-        """Numba builds its passes afresh for each function, even for one that is only declared."""
         module.data_layout = self._codegen._data_layout
-        defined = [function for function in module.functions if not function.is_declaration]
-        super()._optimize_functions(SimpleNamespace(functions=defined))
+
+    def _optimize_final_module(self) -> None:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(self._final_module, self._codegen._pass_builder())
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
-        self._get_module_for_linking()  # Makes the copy that callers link, which keeps its definitions.
-        for function in self.get_defined_functions():
-            function.linkage = "available_externally"
-        super()._finalize_final_module()
 
 
 class InliningCompiler(Compiler):
     """For functions that are only ever inlined, and so need no machine code of their own.
 
-    Numba's own pipeline would assemble a kernel again for each function that it lies inside: a third of the time.
+    Numba's own pipeline would optimise and assemble a kernel again for each function that it lies inside.
     """
 
     def define_pipelines(self) -> Any:
         self.state.library = _Library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+        return [pipeline]
 
 
 class _Entry(NullCache):

@@ -34,7 +34,7 @@ def test_numba_loads_a_function_from_our_cache(tmp_path):
 
 
 def test_numba_has_the_hook_that_spares_inlined_functions_their_machine_code():
-    hooks = {"_finalize_final_module", "_get_module_for_linking", "_optimize_functions"}
+    hooks = {"_finalize_final_module", "_optimize_final_module", "_optimize_functions", "codegen"}
     assert hooks <= set(dir(numba_compat.JITCodeLibrary))
     assert all(isinstance(part, str) for part in numba_compat.processor())
 
