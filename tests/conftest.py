@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import targets
 
-pytest.register_assert_rewrite("tests.support.checking")
+pytest.register_assert_rewrite("tests.support.checking", "tests.support.variants.judging")
 
 # JAX would otherwise take three quarters of the GPU's memory in every worker.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -16,8 +16,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="every op once on each target, and the tests marked quick")
     parser.addoption("--thorough", action="store_true", help="cross every op with every dtype, width and layout")
-    parser.addoption("--variants", type=int, default=8, help="kernel variants that the property test draws a target")
-    parser.addoption("--examples", type=int, default=30, help="cases that it draws for each variant")
+    parser.addoption("--cases", type=int, default=240, help="how many the property test draws for each target")
+    parser.addoption("--seed", type=int, default=0, help="for those cases, and the kernel variants that they share")
 
 
 def pytest_configure(config):
@@ -27,11 +27,12 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
     if listed := test.get_closest_marker("listed"):
-        (cases_for,), setting = listed.args, metafunc.config.getoption(listed.kwargs.get("option", "thorough"))
+        (cases_for,) = listed.args
+        settings = [metafunc.config.getoption(name) for name in listed.kwargs.get("options", ["thorough"])]
         pairs = [
             pytest.param(target, case, marks=[pytest.mark.quick] * (case in listed.kwargs.get("quick", ())))
             for target in targets.TARGETS
-            for case in cases_for(target, setting)
+            for case in cases_for(target, *settings)
         ]
         metafunc.parametrize(("target", "case"), pairs, ids=str)
     elif "target" in metafunc.fixturenames and not any("target" in m.args[0] for m in test.iter_markers("parametrize")):
@@ -59,10 +60,14 @@ def _target_of(item):
     return item.callspec.params.get("target") if hasattr(item, "callspec") else None
 
 
-def pytest_terminal_summary(terminalreporter):
-    reports = terminalreporter.stats.get("passed", [])
-    if drawn := sum(dict(report.user_properties).get("drawn", 0) for report in reports):
-        terminalreporter.line(f"The property test passed {drawn} drawn cases.")
+def pytest_terminal_summary(terminalreporter, config):
+    notes = (dict(report.user_properties) for report in terminalreporter.stats.get("passed", []))
+    drawn = [note["drawn"] for note in notes if "drawn" in note]
+    for target in sorted({target for target, _, _ in drawn}):
+        ops, counts = zip(*((op, count) for where, op, count in drawn if where == target))
+        terminalreporter.line(
+            f"{target} passed {sum(counts)} different drawn cases of {len(set(ops))} ops, seed {config.option.seed}"
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,6 @@ class _Heads(Case):
     """`heads` is (H, Hkv, D) or (H, Hkv, D, Dv). `layout` is that of every array of heads."""
 
     spreads_nan = False
-    may_be_zero = False
 
     def __init__(self, op, extent, rows, heads, dtype, layout, given):
         self.heads, self.kv_heads, self.head_size, self.value_size = (*heads, heads[2])[:4]

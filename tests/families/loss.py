@@ -40,6 +40,21 @@ class Loss(Case, family="loss"):
                 assert (np.abs(want) > slack).any() or not self.size or np.isnan(want).all(), "zeros would pass"
                 assert_close(got, want, f"result {number}", slack=slack)
 
+    def terms(self, inputs):
+        """A token's loss is a difference of logits, and its gradient one of chances."""
+        is_linear, options = "x" in inputs, self.options
+        logits = (
+            reference.linear(inputs["x"], inputs["weight"], inputs.get("bias")) if is_linear else wide(inputs["logits"])
+        )
+        shares = self._shares(inputs["target"])
+        if "grad" not in inputs:
+            sizes = shares * (1 + np.abs(logits).max(-1))
+            return [sizes if options.get("reduction") == "none" else sizes.sum()]
+        smoothing, labels = options.get("label_smoothing", 0), np.arange(self.classes) == inputs["target"][..., None]
+        sizes = (np.abs(inputs["grad"]) * shares)[..., None] * (labels + smoothing / self.classes)
+        sizes = sizes + np.abs(reference.cross_entropy_bwd(inputs["grad"], logits, inputs["target"], **options))
+        return _through_linear(sizes, inputs) if is_linear else [sizes]
+
     def slacks(self, inputs):
         """What comes of rounding a linear layer's logits and their gradient. It counts where terms cancel."""
         if "x" not in inputs or not self.size:
@@ -47,14 +62,16 @@ class Loss(Case, family="loss"):
         x, weight, unit = wide(inputs["x"]), wide(inputs["weight"]), float(ml_dtypes.finfo(inputs["x"].dtype).eps) / 2
         logits, target = reference.linear(x, weight, inputs.get("bias")), inputs["target"]
         shift = 2 * unit * np.abs(logits).max(-1, initial=0)
-        counted = target != self.options.get("ignore_index", -100)
-        share = counted / (counted.sum() if self.options.get("reduction", "mean") == "mean" else 1)
+        share = self._shares(target)
         if "grad" not in inputs:
             return [shift * share if self.options.get("reduction") == "none" else (shift * share).sum()]
         slopes = reference.cross_entropy_bwd(inputs["grad"], logits, target, **self.options)
         errors = (np.abs(inputs["grad"]) * share * shift)[..., None] * reference.softmax(logits) + unit * np.abs(slopes)
-        tokens = tuple(range(x.ndim - 1))
-        return errors @ np.abs(weight), np.tensordot(errors, np.abs(x), (tokens, tokens)), errors.sum(tokens)
+        return _through_linear(errors, inputs)
+
+    def _shares(self, target):
+        counted = target != self.options.get("ignore_index", -100)
+        return counted / (max(counted.sum(), 1) if self.options.get("reduction", "mean") == "mean" else 1)
 
     def _in_torch(self, target, logits=None, softcap=None, z_loss=0.0, reduction="mean", **rest):
         from tests.support.torch_twins import F
@@ -83,6 +100,13 @@ class Loss(Case, family="loss"):
             shape = (self.classes, width)[: 1 + (name == "weight")]
             spec = A(spec.dtype, shape, std=max(width, 1) ** -0.5, mean=0)
         return super()._values(name, spec, rng)
+
+
+def _through_linear(sizes, inputs):
+    """From sizes in the gradient of the logits, those in the gradients of `x`, `weight` and `bias`."""
+    x, weight = np.abs(wide(inputs["x"])), np.abs(wide(inputs["weight"]))
+    tokens = tuple(range(x.ndim - 1))
+    return sizes @ weight, np.tensordot(sizes, x, (tokens, tokens)), sizes.sum(tokens)
 
 
 EVERY_OP = [

@@ -2,21 +2,34 @@
 
 from itertools import product
 
+import numpy as np
+
 from tests.support.checking import BF16, F16, F32, FLOATS, A, Case
 from tests.support.crossing import across_maps, across_views
-from tests.support.layouts import (
-    VIEWS,
-    ragged,
-    stepped,
-    transposed,
-)
+from tests.support.layouts import VIEWS, ragged, stepped, transposed
+from tests.support.matrices import WithMatrix, offset_sizes
 
 
 class Movement(Case, family="movement"):
     def _values(self, name, spec, rng):
-        if name == "indices":
-            return rng.integers(self.shape[0], size=spec.shape).astype(spec.dtype)
-        return super()._values(name, spec, rng)
+        return _indices(self, spec, rng) if name == "indices" else super()._values(name, spec, rng)
+
+
+class TakeQuantized(WithMatrix):
+    _matrix_name = "table"
+
+    def __init__(self, table, shape, layout, /, **arguments):
+        super().__init__("take", shape, shape, F32, layout, {"table": table} | arguments)
+
+    def terms(self, inputs):
+        return [np.broadcast_to(offset_sizes(self._assembled(inputs)["table"]), self.shape)[inputs["indices"]]]
+
+    def _values(self, name, spec, rng):
+        return _indices(self, spec, rng) if name == "indices" else super()._values(name, spec, rng)
+
+
+def _indices(case, spec, rng):
+    return rng.integers(case.shape[0], size=spec.shape).astype(spec.dtype)
 
 
 EVERY_OP = [Movement("copy", (3, 200)), Movement("take", (11, 200), indices=A("int64", (2, 3)))]

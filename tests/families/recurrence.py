@@ -93,7 +93,7 @@ class Scan(Case):
     def assert_result(self, got, want, subject="the result"):
         """A float32 factor near 1 may be a step off, and an old token has met it once for each token since."""
         finite = np.abs(want[np.isfinite(want)])
-        assert finite.any() or not finite.size, "the case is too weak: zeros would pass"
+        assert finite.any() or self.may_be_zero or not finite.size, "the case is too weak: zeros would pass"
         signal = np.nan_to_num(np.abs(want)) + np.sqrt(np.square(finite).sum() / max(finite.size, 1))
         drift = self.memory * float(np.finfo(F64 if self.dtype == F64 else F32).eps)
         assert_close(got, want, subject, slack=drift * signal)
@@ -155,7 +155,7 @@ class ScanBwd(Scan):
     updated = ()
 
     def assert_results(self, results, expected, inputs):
-        assert expected[0].any() or not self.size, "the case is too weak: zeros would pass"
+        assert expected[0].any() or self.may_be_zero or not self.size, "the case is too weak: zeros would pass"
         for name, got, want in zip(self._primals(), results, expected, strict=True):
             assert (got is None) == (want is None)
             if want is not None and want.any():

@@ -1,7 +1,7 @@
 """Rotary embeddings."""
 
 from nkern.core import strides
-from tests.support.checking import BF16, F16, F32, F64, A, Case
+from tests.support.checking import BF16, F16, F32, F64, A, Case, magnitudes
 from tests.support.layouts import flipped, packed, pitched, ragged, shifted, stepped, transposed
 
 
@@ -9,6 +9,10 @@ class Rope(Case):
     """Its tables are noise of the shape that `cos` gives, by default a row for each token and all channels turning."""
 
     constants = ("cos", "sin")
+
+    def terms(self, inputs):
+        sizes = magnitudes(inputs) | {name: x for name, x in inputs.items() if name == "positions"}
+        return [sum(abs(self.expected(sizes | {name: 0 * sizes[name]})[0]) for name in self.constants)]
 
     def primal(self, inputs):
         point, _ = super().primal(inputs)

@@ -1,8 +1,10 @@
 """The RWKV models' fused steps, which are not public."""
 
+import numpy as np
+
 from nkern.ops.recurrence import fused
 from nkern.reference import rwkv
-from tests.support.checking import BF16, F16, F32, A, Case
+from tests.support.checking import BF16, F16, F32, A, Case, magnitudes
 from tests.support.rwkv_checkpoints import HEAD_SIZE, HEADS, RANK
 
 OPS = ("negative_exp", "v7_activations", "v7_inputs", "v7_output")
@@ -13,8 +15,18 @@ class Step(Case):
 
     library, oracle = fused, rwkv
 
-    def __init__(self, op, heads, size, dtype=F32, /):
-        super().__init__(op, (5, heads, size), dtype, **{"eps": 64e-5} if op == "v7_output" else {})
+    def __init__(self, op, heads, size, dtype=F32, rows=5, /):
+        super().__init__(op, (rows, heads, size), dtype, **{"eps": 64e-5} if op == "v7_output" else {})
+
+    def terms(self, inputs):
+        sizes = magnitudes(inputs)
+        if self.op == "v7_output":
+            weight, bias, _ = sizes["parameters"]
+            return [np.abs(self.expected(sizes)[0]) + (weight + bias) * sizes["gate"]]
+        if self.op == "v7_inputs":
+            k, v = sizes["rkv"][:, 1], sizes["rkv"][:, 2]
+            return [np.stack([k * (1 + sizes["parameters"][4]), v + sizes["first_v"], 0 * k, 0 * k], 1), 0]
+        return [0]
 
     def result_dtypes(self, inputs):
         return [F32] if self.op == "negative_exp" else [self.dtype, F32]

@@ -20,7 +20,7 @@ class Sample(Case):
 
     def assert_results(self, results, expected, inputs):
         (got,), (want,), options = results, expected, {"temperature": 1, "top_p": 1} | self.options
-        assert want.any() or self.shape[-1] == 1, "the case is too weak: zeros would pass"
+        assert want.any() or self.may_be_zero or self.shape[-1] == 1, "the case is too weak: zeros would pass"
         for place in map(tuple, np.argwhere(got != want)):
             row, number = inputs["logits"][place].astype(F64), inputs["uniform"][place]
             assert options["temperature"] and got[place] in _allowed(row, number, **options)

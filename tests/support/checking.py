@@ -51,6 +51,8 @@ class Case:
     """The targets on which it waits for --thorough."""
     spreads_nan = True
     """Whether NaN in an input gives the reference's results."""
+    may_be_zero = False
+    """Whether a result may be all zeros, which in a listed case would be a sign that it tests nothing."""
 
     def __init_subclass__(cls, family=None):
         if family:
@@ -116,6 +118,10 @@ class Case:
         """The error that the contract allows each element of the result, beyond what `assert_close` does."""
         return 0
 
+    def slacks(self, inputs):
+        """The same for each result, where they differ."""
+        return [self.slack(inputs)] * 3
+
     def terms(self, inputs):
         """For each result, how large the terms are that make up each element.
 
@@ -127,7 +133,7 @@ class Case:
         """`results` are on the host, and are followed by the arrays that were updated."""
         for number, (got, want) in enumerate(zip(results, expected, strict=True)):
             if want is not None:
-                assert want.any() or not self.size, "the case is too weak: zeros would pass"
+                assert want.any() or self.may_be_zero or not self.size, "the case is too weak: zeros would pass"
                 assert_close(got, want, f"result {number}", slack=self.slack(inputs))
 
     def primal(self, inputs):
