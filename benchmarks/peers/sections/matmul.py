@@ -39,8 +39,8 @@ _USUAL = {
     ],
     "cpu": [
         ("float16", (1,), _SHAPES),
-        ("float32", (1, 8, 64, 256), _SHAPES[:-1]),
-        ("float32", (1024,), _SHAPES[:2]),
+        *((form, (1, 8, 64, 256), _SHAPES[:-1]) for form in ("float32", "bfloat16")),
+        *((form, (1024,), _SHAPES[:2]) for form in ("float32", "bfloat16")),
     ],
 }
 """Formats, with their row counts and shapes."""

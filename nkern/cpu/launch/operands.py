@@ -31,6 +31,11 @@ def matrices(
     return _line(operand, strides.jumps(shape[:2], steps[:2]), steps[2], step, spec)
 
 
+def in_words(line: Line) -> Line:
+    """A Line of bfloat16, whose loads are to give two numbers to a lane."""
+    return line._replace(spec=Tag(line.spec.value._replace(lanes=2 * line.spec.value.lanes, words=True)))
+
+
 def scratch(operand: Operand, lanes: int, access: Access = "contiguous") -> Line:
     """Scratch of (chunks, rows, columns). With its pitch compiled in, a tile's rows are at constant offsets."""
     jump, pitch, step = operand.strides

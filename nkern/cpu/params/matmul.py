@@ -127,7 +127,7 @@ class Widening(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """The scratch in which `outer.gemm` lays out its operands, and how."""
+    """The scratch in which `gemm` lays out its operands, and how."""
 
     inputs: Any
     numbers: Any
@@ -141,5 +141,21 @@ class Packing(NamedTuple):
     """0, 1, 2 and so on, for the lanes of `pieces`."""
     span: Any
     """How many columns' weights are packed at once."""
-    ahead: Any
-    """How many stored rows of the weight to fetch while a panel is in use."""
+    depth: Any
+    """How many terms a lane of scratch holds: 1, or 2 of bfloat16."""
+    pairs: Any
+    """None unless that is 2. Numba leaves out the code that a None rules out."""
+
+
+class Fetching(NamedTuple):
+    """How `gemm` asks for the weights that it will pack next. Of many requests at once, the processor drops most."""
+
+    axis: Any
+    """Which of N and K goes from one stored row to the next."""
+    rows: Any
+    run: Any
+    """How many weights of each stored row."""
+    burst: Any
+    """How many are asked for at once."""
+    interval: Any
+    """How many terms a tile gains between bursts."""

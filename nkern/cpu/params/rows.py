@@ -22,6 +22,8 @@ class AccessSpec(NamedTuple):
     """Whether a Vector's lanes are neighbouring rows at one column. `access` and `stop` then speak of those."""
     interleaved: bool = False
     """Whether a Vector holds both numbers of its pairs. Otherwise the second ones lie a pitch further on."""
+    words: bool = False
+    """Whether `load` leaves bfloat16 numbers as they are, two to a lane: see `nkern.cpu.primitives.pairs`."""
 
 
 class Line(NamedTuple):

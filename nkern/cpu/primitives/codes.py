@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from nkern.cpu.params import host
 from nkern.cpu.params.matmul import Coding
 from nkern.cpu.primitives.access import Access
-from nkern.cpu.primitives.vector import VectorType, shuffled, splat
+from nkern.cpu.primitives.vector import VectorType, joined, pieces, regrouped, shuffled, splat
 from nkern.jit.lowering import Typed, field, field_type
 from nkern.jit.values import F32, I8, I32, Value, call
 
@@ -34,7 +34,7 @@ def load_codes(typing: Any, low: Any, high: Any, k: Any, coding: Any) -> Typed:
 
         packed = read(low, values[0])
         registers = _with_high_bits(packed, read(high, values[1]), facts.high_bits) if facts.high_bits else [packed]
-        words = [_regrouped(register, I32) for register in registers]
+        words = [regrouped(register, I32) for register in registers]
         if facts.phases == 1:
             words = [
                 _repeated(words[0], lanes) >> packed.new(ir.VectorType(I32, lanes)([*range(0, 32, 4)] * (lanes // 8)))
@@ -48,7 +48,7 @@ def load_codes(typing: Any, low: Any, high: Any, k: Any, coding: Any) -> Typed:
 def _with_high_bits(packed: Value, high: Value, count: int) -> list[Value]:
     """One multiplication moves each code's high bits to its byte."""
     lane = ir.IntType(32 // count)  # The low bits of the codes that share a byte of `high`.
-    low, high, places = _regrouped(packed, lane), high.cast("zext", lane), range(lane.width // 8)
+    low, high, places = regrouped(packed, lane), high.cast("zext", lane), range(lane.width // 8)
     nibbles = sum(15 << 8 * byte for byte in places)
 
     def joined(parity: int) -> Value:
@@ -118,11 +118,11 @@ def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
 
 def _byte_at(word: Value, place: Value) -> Value:
     """`word >> place & 255` as one shuffle, once `place` is known."""
-    found, octets = word & 255, _regrouped(word, I8)
+    found, octets = word & 255, regrouped(word, I8)
     size = octets.lanes or 0
     for byte in range(1, 4):
         order = [size if i % 4 else i + byte for i in range(size)]
-        found = place.equals(8 * byte).choose(_regrouped(shuffled(octets, octets.like(0), order), I32), found)
+        found = place.equals(8 * byte).choose(regrouped(shuffled(octets, octets.like(0), order), I32), found)
     return found
 
 
@@ -139,9 +139,7 @@ def _picked(entries: Sequence[float], indices: Value) -> Value:
     if host.HAS_PERMUTES and lanes == 8:
         return (indices << 28 < 0).choose(permuted("avx2.permps", entries[8:]), permuted("avx2.permps", entries[:8]))
     if lanes > 8:
-        halves = (shuffled(indices, indices, range(first, first + lanes // 2)) for first in (0, lanes // 2))
-        low, high = (_picked(entries, half) for half in halves)
-        return shuffled(low, high, range(lanes))
+        return joined([_picked(entries, half) for half in pieces(indices, lanes // 2)])
     table = cgutils.global_constant(builder, "entries", ir.ArrayType(F32, len(entries))(list(entries)))
     result, places = ir.VectorType(F32, lanes)(None), (indices & 15).raw
     for lane in map(I32, range(lanes)):
@@ -152,9 +150,3 @@ def _picked(entries: Sequence[float], indices: Value) -> Value:
 
 def _repeated(vector: Value, lanes: int) -> Value:
     return shuffled(vector, vector, [lane * (vector.lanes or 0) // lanes for lane in range(lanes)])
-
-
-def _regrouped(vector: Value, element: ir.IntType) -> Value:
-    """The same bits, as integers of another width."""
-    lanes = (vector.lanes or 0) * vector.element.width // element.width
-    return vector.new(vector.builder.bitcast(vector.raw, ir.VectorType(element, lanes)))

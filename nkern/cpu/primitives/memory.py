@@ -11,19 +11,22 @@ from numba.extending import intrinsic
 from nkern.core.dtypes import INT64
 from nkern.cpu.primitives.access import Access, lanes_before, spec_of
 from nkern.cpu.primitives.formats import narrow, widen
-from nkern.cpu.primitives.vector import VectorType, shuffled, splat
+from nkern.cpu.primitives.vector import VectorType, regrouped, shuffled, splat
 from nkern.jit.lowering import Typed, field, nothing
-from nkern.jit.values import I8, I32, I64, VOID, Value, call, convert, either
+from nkern.jit.values import F32, I8, I32, I64, VOID, Value, call, convert, either
 
 LINE_BYTES = 64
 
 
 def _vector_of(line: Any) -> VectorType:
-    return VectorType(spec_of(line).arithmetic, spec_of(line).lanes)
+    spec = spec_of(line)
+    return VectorType(spec.arithmetic, spec.lanes // 2 if spec.words else spec.lanes)
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     access = Access(builder, signature.args[0], *values[:2])
+    if access.spec.words:
+        return regrouped(access.read(), F32).raw
     real = np.dtype(access.spec.arithmetic)
     return access.read(lambda stored: convert(stored, access.dtype, real, widen, narrow)).raw
 

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nkern.cpu.primitives.vector import shuffled
+from nkern.cpu.primitives.vector import joined, shuffled
 from nkern.jit.lowering import Typed
 from nkern.jit.values import I32, Value
 
@@ -85,10 +85,8 @@ def _reordered(vectors: Any, source: Callable[[int, int], int]) -> Typed:
     """`source` gives a lane's place among all the elements. There is a power of two of Vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        joined = _vectors(builder, values[0])
-        while len(joined) > 1:
-            joined = [shuffled(a, b, range(2 * (a.lanes or 0))) for a, b in zip(joined[::2], joined[1::2])]
+        whole = joined(_vectors(builder, values[0]))
         orders = [[source(i, lane) for lane in range(vectors[0].lanes)] for i in range(len(vectors))]
-        return context.make_tuple(builder, vectors, [shuffled(joined[0], joined[0], order).raw for order in orders])
+        return context.make_tuple(builder, vectors, [shuffled(whole, whole, order).raw for order in orders])
 
     return vectors(vectors), emit

@@ -58,6 +58,23 @@ def shuffled(a: Value, b: Value, order: Sequence[int]) -> Value:
     return a.new(a.builder.shuffle_vector(a.raw, b.raw, ir.VectorType(I32, len(order))(list(order))))
 
 
+def pieces(vector: Value, lanes: int) -> list[Value]:
+    return [shuffled(vector, vector, range(first, first + lanes)) for first in range(0, vector.lanes or 0, lanes)]
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """A power of two of them, end to end."""
+    while len(vectors) > 1:
+        vectors = [shuffled(a, b, range(2 * (a.lanes or 0))) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors[0]
+
+
+def regrouped(vector: Value, element: ir.Type) -> Value:
+    """The same bits, as elements of another width."""
+    old, new = (32 if each == F32 else each.width for each in (vector.element, element))
+    return vector.new(vector.builder.bitcast(vector.raw, ir.VectorType(element, (vector.lanes or 0) * old // new)))
+
+
 def _lanewise(formula: Callable[..., Value], compares: bool, *kinds: Any) -> Typed | None:
     """The signature and the emitter of `formula` on arguments of these types, if one is a Vector."""
     vectors = [kind for kind in kinds if isinstance(kind, VectorType)]

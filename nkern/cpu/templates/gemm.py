@@ -1,20 +1,23 @@
 """The matmul kernels that add outer products to a tile of registers, with its Vectors along a row of results."""
 
+from typing import Any
+
 from numba import njit
 
-from nkern.cpu.params.matmul import Block, Packing, RegisterTile, Stored
+from nkern.cpu.params.matmul import Block, Fetching, Packing, RegisterTile, Stored
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.primitives.codes import weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
 from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, store
+from nkern.cpu.primitives.pairs import paired
 from nkern.cpu.primitives.registers import add_outer, transposed
 from nkern.cpu.primitives.vector import INLINE, static_map
 from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
+from nkern.cpu.templates.pairs import add_paired_terms, least_exponent
 
 Vectors = tuple[Vector, ...]
-
-ROWS_AHEAD = 8  # In `pack_columns`, whose runs are too short for the processor to fetch ahead by itself.
+Pairs = int | None
 
 
 @njit(**INLINE)
@@ -30,40 +33,56 @@ def gemm_direct(block: Block, x: Line, weight: Stored, sums: Line, tile: Registe
 
 
 @njit(**INLINE)
-def gemm(block: Block, x: Line, weight: Stored, sums: Line, tile: RegisterTile, packing: Packing) -> None:
-    """For many rows, a step of K at a time. The block's inputs are widened into scratch for the second-level cache.
+def gemm(
+    block: Block, x: Line, weight: Stored, sums: Line, tile: RegisterTile, packing: Packing, ahead: Fetching
+) -> None:
+    """For many rows, a step of K at a time. The block's inputs are packed into scratch for the second-level cache.
 
-    Then each panel of weights, a tile wide, is decoded into the first level, where all of those inputs meet it.
+    Then each panel of weights, a tile wide, is decoded, and all of those inputs meet it while the next is fetched.
     """
     scratch = packing.inputs, packing.numbers, packing.pieces, packing.panels
     inputs, numbers, pieces, panels = static_map(own, scratch, (block.chunk,))
-    height = len(tile.rows)
-    tiles = (block.bottom - block.top - 1) // height + 1
-    for start in range(0, block.size_k, tile.step):
-        stop = min(start + tile.step, block.size_k)
-        for i in range(tiles * height):
-            for k in range(start, stop, tile.lanes):
-                store(entry(inputs, i, 0), k - start, load_at(clamped(i, block.top, block.bottom), k, stop, x))
+    height, step, pairs = len(tile.rows), tile.step * packing.depth, packing.pairs
+    rows = ((block.bottom - block.top - 1) // height + 1) * height
+    for start in range(0, block.size_k, step):
+        stop = min(start + step, block.size_k)
+        size = (stop - start - 1) // packing.depth + 1
+        for i in range(rows):
+            row = entry(x, clamped(i, block.top, block.bottom), stop)
+            for j in range(0, size, tile.lanes):
+                store(entry(inputs, i, 0), j, load(row, start + j * packing.depth))
+        least_input = least_exponent(inputs, rows, size, tile, pairs)
         for left in range(block.left, block.right, packing.span):
             right = min(left + packing.span, block.right)
-            packing.pack(weight, left, right, start, stop, pieces, packing.square, tile)
-            next_left, next_start = (right, start) if right < block.right else (block.left, stop)
+            packing.pack(weight, left, right, start, stop, pieces, packing, tile)
+            corner, fetched = (right, start) if right < block.right else (block.left, stop), 0
             for n in range(left, right, tile.lanes):
                 panel = entry(panels, (n - left) // tile.lanes * tile.step, 0)
-                for turn in range(tiles):
-                    for i in range(turn, packing.ahead, tiles):
-                        _fetch_run(weight, next_left + i, next_start, tile.step + 1)
-                    totals = tile_sums(tile, entry(numbers, turn * height, 0), panel, stop - start)
-                    _add_to(entry(sums, turn * height, 0), n - block.left, totals, start == 0)
+                least = least_input, least_exponent(panel, size, tile.lanes, tile, pairs)
+                for i in range(0, rows, height):
+                    totals = tile.zeros
+                    for k in range(0, size, ahead.interval):
+                        _fetch_burst(weight, ahead, corner, fetched)
+                        fetched += ahead.burst
+                        last = min(k + ahead.interval, size)
+                        totals = _added(totals, tile, entry(numbers, i, 0), panel, k, last, least, pairs)
+                    _add_to(entry(sums, i, 0), n - block.left, totals, start == 0)
 
 
 @njit(**INLINE)
-def tile_sums(tile: RegisterTile, numbers: Line, panel: Line, size_k: int) -> Vectors:
-    """A tile of `numbers @ panel`."""
-    totals = tile.zeros
-    for k in range(size_k):
-        weights = (load_at(k, 0, 0, panel),)
-        totals = add_outer(totals, static_map(load_at, tile.rows, (k, 0, numbers)), weights)
+def _added(
+    totals: Vectors, tile: RegisterTile, numbers: Line, panel: Line, start: int, stop: int, least: Any, pairs: Pairs
+) -> Vectors:
+    if pairs is None:
+        return add_terms(totals, tile, numbers, panel, start, stop)
+    return add_paired_terms(totals, tile, numbers, panel, start, stop, *least)
+
+
+@njit(**INLINE)
+def add_terms(totals: Vectors, tile: RegisterTile, numbers: Line, panel: Line, start: int, stop: int) -> Vectors:
+    """`totals`, plus these terms of a tile of `numbers @ panel`."""
+    for k in range(start, stop):
+        totals = add_outer(totals, static_map(load_at, tile.rows, (k, 0, numbers)), (load_at(k, 0, 0, panel),))
     return totals
 
 
@@ -75,36 +94,32 @@ def _add_to(sums: Line, j: int, totals: Vectors, first: bool) -> None:
 
 
 @njit(**INLINE)
-def _fetch_run(weight: Stored, row: int, first: int, count: int) -> None:
-    bulk = weight.parts[0]
-    for k in range(0, count, 8 * LINE_BYTES // weight.bits):
-        fetch(bulk.address + row * bulk.pitch + ((first + k) * weight.bits >> 3))
-    static_map(fetch_at, weight.parts[1:], (row, first))
+def _fetch_burst(weight: Stored, ahead: Fetching, corner: tuple[int, int], fetched: int) -> None:
+    """A cache line is named by its last byte: one that the run shares with the last has been read already."""
+    i, j = divmod(fetched, ahead.run)
+    if i < ahead.rows:
+        bulk, row, first = weight.parts[0], corner[ahead.axis] + i, corner[1 - ahead.axis] + j
+        for k in range(0, ahead.burst, 8 * LINE_BYTES // weight.bits):
+            fetch(bulk.address + row * bulk.pitch + ((first + k) * weight.bits >> 3) + LINE_BYTES - 1)
+        static_map(fetch_at, weight.parts[1:], (row, first))
 
 
 @njit(**INLINE)
 def pack_rows(
-    weight: Stored,
-    left: int,
-    right: int,
-    start: int,
-    stop: int,
-    pieces: Line,
-    square: tuple[int, ...],
-    tile: RegisterTile,
+    weight: Stored, left: int, right: int, start: int, stop: int, pieces: Line, packing: Packing, tile: RegisterTile
 ) -> None:
     """Fill one panel from a weight that is stored along K."""
-    side, phases = len(square), len(weight.phases)
+    side, phases = len(packing.square), len(weight.phases)
     for j in range(0, tile.lanes, side):
-        for k in range(start, stop, side * phases):
+        for k in range(0, (stop - start - 1) // packing.depth + 1, side * phases):
             for i in range(side):
-                run = decoded(clamped(i, left + j, right), k, stop, weight)
+                run = decoded(clamped(i, left + j, right), start + k * packing.depth, stop, weight)
                 for phase in range(phases):
-                    store(entry(pieces, k - start + i * phases + phase, 0), j, weights_at(run, phase))
+                    store(entry(pieces, k + i * phases + phase, 0), j, weights_at(run, phase))
             # Each phase is a square, and turning it where it lies leaves the columns in their order.
             for phase in range(phases):
-                corner = entry(pieces, k - start + phase, 0)
-                turned = transposed(static_map(_load_apart, square, (phases, j, corner)))
+                corner = entry(pieces, k + phase, 0)
+                turned = transposed(static_map(_load_apart, packing.square, (phases, j, corner)))
                 for i in range(side):
                     store(entry(corner, i * phases, 0), j, turned[i])
 
@@ -116,18 +131,17 @@ def _load_apart(i: int, distance: int, j: int, pieces: Line) -> Vector:
 
 @njit(**INLINE)
 def pack_columns(
-    weight: Stored,
-    left: int,
-    right: int,
-    start: int,
-    stop: int,
-    pieces: Line,
-    square: tuple[int, ...],
-    tile: RegisterTile,
+    weight: Stored, left: int, right: int, start: int, stop: int, pieces: Line, packing: Packing, tile: RegisterTile
 ) -> None:
     """Fill several panels from a weight that is stored along N and so is given as its transpose."""
-    for k in range(start, stop):
+    for k in range(start, stop, packing.depth):
         for n in range(left, right, tile.lanes):
-            _fetch_run(weight, k + ROWS_AHEAD, n, tile.lanes)
-            line = entry(pieces, (n - left) // tile.lanes * tile.step + k - start, 0)
-            store(line, 0, decoded(k, n, right, weight))
+            line = entry(pieces, (n - left) // tile.lanes * tile.step + (k - start) // packing.depth, 0)
+            store(line, 0, _across(weight, k, stop, n, right, packing.pairs))
+
+
+@njit(**INLINE)
+def _across(weight: Stored, k: int, stop: int, n: int, right: int, pairs: Pairs) -> Vector:
+    if pairs is None:
+        return decoded(k, n, right, weight)
+    return paired(decoded(k, n, right, weight), decoded(k + 1, n, right if k + 1 < stop else n, weight))

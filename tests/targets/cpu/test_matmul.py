@@ -2,11 +2,14 @@
 
 import platform
 
+import numpy as np
 import pytest
 
-from tests.families.matmul import BLOCKED
+import nkern as nk
+from nkern import reference
+from tests.families.matmul import BLOCKED, linear_slack
 from tests.support import children
-from tests.support.checking import check
+from tests.support.checking import BF16, assert_close, check, noise
 
 pytestmark = pytest.mark.on("cpu")
 
@@ -14,6 +17,18 @@ pytestmark = pytest.mark.on("cpu")
 @pytest.mark.parametrize("case", BLOCKED, ids=str)
 def test_blocks_meet_exactly(device, case):
     check(case, device)
+
+
+@pytest.mark.parametrize("exponents", [(-128, 100), (100, -128), (-65, -65)], ids=str)
+@pytest.mark.parametrize("order", "CF")
+def test_bfloat16_keeps_subnormal_factors_and_sums(exponents, order):
+    """The processor's own instruction takes them for 0. They are in one late row and column, among ordinary ones."""
+    x, weight = (noise(shape).astype(np.float64) for shape in [(20, 601), (131, 601)])
+    x[17], weight[130] = np.ldexp(x[17], exponents[0]), np.ldexp(weight[130], exponents[1])
+    x, weight = x.astype(BF16), weight.astype(BF16, order)
+    got, want = nk.linear(x, weight), reference.linear(x, weight)
+    assert abs(want[17, 130]) > 2.0**-131
+    assert_close(got, want, "linear", level=0, slack=linear_slack(x, weight))
 
 
 def digests(device):
@@ -55,7 +70,7 @@ def multiply_at_the_edge_of_memory():
     import numpy as np
 
     import nkern as nk
-    from tests.support.checking import noise
+    from tests.support.checking import BF16, noise
     from tests.support.layouts import before_a_closed_page
     from tests.support.matrices import fetched
 
@@ -70,6 +85,9 @@ def multiply_at_the_edge_of_memory():
     for x in (noise((3, 131)), noise((20, 131))):
         for weight, moved in weights:
             assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, weight))
+    x, dense = x.astype(BF16), dense.astype(BF16)
+    for moved in (before_a_closed_page(dense), before_a_closed_page(dense.T).T):
+        assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, dense))
 
 
 @pytest.mark.skipif(platform.system() == "Windows", reason="needs mprotect")

@@ -28,7 +28,7 @@ from nkern.cpu.templates.attention.blocks import (
     transpose,
 )
 from nkern.cpu.templates.attention.mask import mask_panel
-from nkern.cpu.templates.gemm import tile_sums
+from nkern.cpu.templates.gemm import add_terms
 
 LSE, DELTA, QUERIES = range(3)
 """The rows of a panel's state. The gradient of y and the sums for d_q follow the queries."""
@@ -122,7 +122,7 @@ def _slopes(
 ) -> None:  # fmt: skip
     """The gradient of each `q . k`, but for the factor of its weight."""
     for first in range(0, count, len(tile.rows)):
-        totals = tile_sums(tile, entry(values, first, 0), grads, size)
+        totals = add_terms(tile.zeros, tile, entry(values, first, 0), grads, 0, size)
         for i in range(len(totals)):
             store(entry(slopes, first + i, 0), 0, (totals[i] - load_at(DELTA, 0, 0, state)) * scoring.scale)
     for j in range(count if scoring.is_capped else 0):
@@ -144,7 +144,7 @@ def _add_to_keys(tile: RegisterTile, numbers: Line, rows: Line, terms: int, sums
     """`sums += numbers @ rows`, for `count` keys."""
     for j in range(0, sums.stop, tile.lanes):
         for first in range(0, count, len(tile.rows)):
-            totals = tile_sums(tile, entry(numbers, first, 0), shifted(rows, j * rows.step, 0), terms)
+            totals = add_terms(tile.zeros, tile, entry(numbers, first, 0), shifted(rows, j * rows.step, 0), 0, terms)
             for i in range(len(totals)):
                 if first + i < count:
                     line = entry(sums, first + i, sums.stop)

@@ -28,7 +28,7 @@ from nkern.cpu.templates.attention.blocks import (
 )
 from nkern.cpu.templates.attention.mask import mask_panel
 from nkern.cpu.templates.attention.paging import is_readable
-from nkern.cpu.templates.gemm import tile_sums
+from nkern.cpu.templates.gemm import add_terms
 
 PEAK, MASS, QUERIES = range(3)
 """The rows of a panel's state. The sums for y follow the queries."""
@@ -90,7 +90,7 @@ def attend(
 def score(keys: Line, queries: Line, scores: Line, count: int, size: int, scoring: Scoring, work: Workspace) -> None:
     """A row of `scores` for each of `count` keys."""
     for first in range(0, count, len(work.tile.rows)):
-        totals = tile_sums(work.tile, entry(keys, first, 0), queries, size)
+        totals = add_terms(work.tile.zeros, work.tile, entry(keys, first, 0), queries, 0, size)
         for i in range(len(totals)):
             store(entry(scores, first + i, 0), 0, totals[i] * scoring.scale)
     for j in range(count if scoring.is_capped else 0):
