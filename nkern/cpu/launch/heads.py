@@ -4,7 +4,7 @@ from nkern.core import symbolic
 from nkern.core.dtypes import UINT8, DType
 from nkern.cpu.launch import operands
 from nkern.cpu.launch.blocks import CHUNK_TERMS, PADDING, TILE_ROWS
-from nkern.cpu.launch.operands import register_lanes, vector_lanes
+from nkern.cpu.launch.operands import register_lanes, unrolled, vector_lanes
 from nkern.cpu.params.attention import Batch, Indices, Mask, Paging, Scoring, Scratch, Shares, Workspace
 from nkern.cpu.params.matmul import RegisterTile
 from nkern.cpu.params.rows import Line
@@ -36,7 +36,7 @@ def scoring_of(scores: ir.Scores, real: DType) -> Scoring:
 
     is_capped = scores.softcap is not None
     numbers = Real(scores.scale, real), Real(1.0 if scores.softcap is None else scores.softcap, real), int(is_capped)
-    return Scoring(*numbers, mask_of(scores.mask, False), mask_of(scores.shift, True))
+    return Scoring(*numbers, (mask_of(scores.mask, False), mask_of(scores.shift, True)))
 
 
 def by_head(x: Operand, real: DType, access: Access | None = None) -> Line:
@@ -65,9 +65,5 @@ def workspace(plan: Plan, shares: Shares, wide_rows: int, panel_rows: int) -> Wo
     real, lanes = plan.arithmetic, vector_lanes(plan.arithmetic)
     wide = plan.scratch((shares.chunks, wide_rows, ir.LARGEST_HEAD + PADDING), real)
     panels = plan.scratch((shares.chunks, panel_rows, lanes), real)
-    tile = RegisterTile(_counting(TILE_ROWS), None, Const(lanes), (Real(0.0, real),) * TILE_ROWS, None)
-    return Workspace(scratch_of(wide), scratch_of(panels), tile, _counting(register_lanes(real)))
-
-
-def _counting(size: int) -> tuple[Const, ...]:
-    return tuple(map(Const, range(size)))
+    tile = RegisterTile(unrolled(TILE_ROWS), None, Const(lanes), (Real(0.0, real),) * TILE_ROWS, None)
+    return Workspace(scratch_of(wide), scratch_of(panels), tile, unrolled(register_lanes(real)))

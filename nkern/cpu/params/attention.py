@@ -62,9 +62,8 @@ class Scoring(NamedTuple):
     scale: Any
     softcap: Any
     is_capped: Any
-    mask: Any
-    shift: Any
-    """Masks, or None."""
+    masks: Any
+    """The mask and then the shift, or None for either."""
 
 
 class Scratch(NamedTuple):

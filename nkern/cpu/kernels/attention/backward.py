@@ -15,7 +15,7 @@ from nkern.cpu.primitives.lines import entry, load_at, shifted
 from nkern.cpu.primitives.maths import exp
 from nkern.cpu.primitives.memory import load, store
 from nkern.cpu.primitives.vector import INLINE, filled, lane_sum, where
-from nkern.cpu.templates.attention.band import hide, keys_seen
+from nkern.cpu.templates.attention.band import keys_seen
 from nkern.cpu.templates.attention.batch import dealt, line_at, row_at, sequence_at, turns
 from nkern.cpu.templates.attention.blocks import (
     add_transposed,
@@ -71,9 +71,7 @@ def attend_bwd(
                 score(keys.numbers, query_panel.vectors, weights.vectors, count, size, scoring, work)
                 _slopes(values.numbers, grad_panel.vectors, weights.vectors, d_scores.vectors, state.vectors, count,
                         value_size, scoring, work.tile)  # fmt: skip
-                mask_panel(weights.vectors, scoring.mask, batch, sequence, head, top, bottom, start, stop, work)
-                mask_panel(weights.vectors, scoring.shift, batch, sequence, head, top, bottom, start, stop, work)
-                hide(weights.vectors, batch, sequence, top, bottom, start, stop)
+                mask_panel(weights.vectors, scoring.masks, batch, sequence, head, top, bottom, start, stop, work)
                 _weigh(weights.vectors, d_scores.vectors, state.vectors, count)
                 one = filled(scoring.scale, 1.0)
                 add_transposed(work.tile, keys.numbers, d_scores.vectors, count, d_q.vectors, size, one)

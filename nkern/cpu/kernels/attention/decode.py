@@ -69,8 +69,7 @@ def decode(
                 head, row = heads[0] + i // rows, i % rows
                 scores = load_at(i, 0, 0, weights.vectors) * scoring.scale
                 scores = capped(scores, scoring.softcap) if scoring.is_capped else scores
-                scores = mask_vector(scores, scoring.mask, batch, sequence, head, row, start, stop)
-                scores = mask_vector(scores, scoring.shift, batch, sequence, head, row, start, stop)
+                scores = mask_vector(scores, scoring.masks, batch, sequence, head, row, start, stop)
                 left, right = keys_seen(batch, sequence, row, row + 1)
                 own = entry(weights.vectors, i, 0)
                 store(own, 0, lanes_between(left - start, min(right, stop) - start, scores, -math.inf))

@@ -14,7 +14,7 @@ from nkern.cpu.primitives.lines import entry, load_at
 from nkern.cpu.primitives.maths import exp_of_negative, log
 from nkern.cpu.primitives.memory import load, store
 from nkern.cpu.primitives.vector import INLINE, clamp_min, where
-from nkern.cpu.templates.attention.band import hide, keys_seen
+from nkern.cpu.templates.attention.band import keys_seen
 from nkern.cpu.templates.attention.batch import dealt, row_at, tile_at, turns
 from nkern.cpu.templates.attention.blocks import (
     add_transposed,
@@ -72,9 +72,7 @@ def attend(
                 if start < stop:
                     own_keys, own_values = entry(keys.numbers, start - left, 0), entry(values.numbers, start - left, 0)
                     score(own_keys, entry(state, QUERIES, 0), scores, stop - start, batch.size, scoring, work)
-                    mask_panel(scores, scoring.mask, batch, sequence, head, top, bottom, start, stop, work)
-                    mask_panel(scores, scoring.shift, batch, sequence, head, top, bottom, start, stop, work)
-                    hide(scores, batch, sequence, top, bottom, start, stop)
+                    mask_panel(scores, scoring.masks, batch, sequence, head, top, bottom, start, stop, work)
                     factor, sums = _weigh(scores, stop - start, state), entry(state, sums_row, 0)
                     add_transposed(work.tile, own_values, scores, stop - start, sums, batch.value_size, factor)
 
