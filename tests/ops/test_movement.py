@@ -55,6 +55,12 @@ def test_widening_is_exact(target, device, dtype):
     assert_identical(nk.copy(on(device, x, dtype), dtype=F32), x.astype(F32))
 
 
+def test_the_cpu_narrows_to_subnormal_bfloat16():
+    """Each row has one, in another lane. The processor's own instruction would give 0."""
+    x = np.where(np.eye(128), 3e-39, 1).astype(F32)
+    assert_identical(nk.copy(x, dtype=BF16), x.astype(BF16))
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16])
 @pytest.mark.parametrize(("target", "wide"), [*product((*HARDWARE, "simulator"), [F32]), ("cpu", F64), ("cuda", F64)])
 def test_narrowing_rounds_once_to_nearest_even(target, device, wide, dtype):

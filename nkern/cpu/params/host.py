@@ -21,7 +21,9 @@ CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64"
 HAS_PERMUTES = "+avx2" in _features
 """Whether one register's lanes can pick among another's."""
 
-MULTIPLIES_PAIRS = HAS_MASKS and {"+avx512bf16", "+sse4a"} <= _features
+HAS_BFLOAT16 = HAS_MASKS and {"+avx512bf16", "+avx512dq"} <= _features
+
+MULTIPLIES_PAIRS = HAS_BFLOAT16 and "+sse4a" in _features
 """Whether to use `vdpbf16ps`. It is only known to be as quick as a multiply-add on AMD's cores, which have SSE4a."""
 
 REGISTER_BYTES = 64 if HAS_MASKS else 32 if "+avx" in _features else 16

@@ -1,14 +1,20 @@
 """Conversions between float32 and what is stored: 16-bit floats, held as bits, and the bytes of quantised weights."""
 
+from functools import reduce
+from operator import or_
+from typing import Any
+
 from llvmlite import ir
 
 from nkern.core.dtypes import BFLOAT16, FLOAT16, UINT8, DType
 from nkern.cpu.params import host
-from nkern.jit.values import F32, I16, I32, Value
+from nkern.cpu.primitives.vector import joined, pieces
+from nkern.jit.values import F32, I1, I16, I32, Value, call, either
 
 _HALF = ir.HalfType()
 _REBIAS = (127 - 15) << 23
 _LEAST_NORMAL_HALF = 2.0**-14
+_SUBNORMAL_OR_NAN = 0xA1  # To `vfpclassps`.
 
 
 def widen(stored: Value, dtype: DType) -> Value:
@@ -23,13 +29,32 @@ def widen(stored: Value, dtype: DType) -> Value:
 
 def narrow(real: Value, dtype: DType) -> Value:
     if dtype == BFLOAT16:
-        # The processors' own instruction flushes subnormals, so round on the bits.
-        bits = real.bits_as(I32)
-        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return real.is_nan().choose(0x7FC0, rounded).cast("trunc", I16)
+        return _narrow_natively(real) if host.HAS_BFLOAT16 and (real.lanes or 0) >= 32 else _narrow_on_bits(real)
     if dtype == FLOAT16:
         return real.cast("fptrunc", _HALF).bits_as(I16) if host.CONVERTS_HALVES else _narrow_half(real)
     return real
+
+
+def _narrow_on_bits(real: Value) -> Value:
+    bits = real.bits_as(I32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return real.is_nan().choose(0x7FC0, rounded).cast("trunc", I16)
+
+
+def _narrow_natively(real: Value) -> Value:
+    """The instruction takes subnormal numbers for 0 and keeps a NaN's payload, so those go the long way."""
+    builder, parts = real.builder, pieces(real, 16)
+
+    def x86(name: str, result: ir.Type, *arguments: Any) -> Value:
+        return real.new(call(builder, f"llvm.x86.{name}.512", result, arguments))
+
+    def converted() -> Value:
+        halves = ir.VectorType(I16, 32)
+        return joined([x86("avx512bf16.cvtne2ps2bf16", halves, b.raw, a.raw) for a, b in zip(parts[::2], parts[1::2])])
+
+    unusual = (x86("avx512.fpclass.ps", ir.VectorType(I1, 16), part.raw, I32(_SUBNORMAL_OR_NAN)) for part in parts)
+    is_usual = real.new(builder.bitcast(reduce(or_, unusual).raw, I16)).equals(0)
+    return either(is_usual, converted, lambda: _narrow_on_bits(real))
 
 
 def _widen_half(stored: Value) -> Value:
