@@ -89,6 +89,10 @@ class Operand:
         own = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self.view(shape, (0,) * (len(shape) - len(own)) + own)
 
+    def batched(self) -> Self:
+        """A matrix as the only batch and head of a product's operand."""
+        return self.broadcast((1, 1, *self.shape))
+
     def stepping(self, axis: int, *, indexed: bool = False) -> Self:
         """The first entry along `axis`, from which a kernel steps to the others."""
         shape, steps = list(self.shape), list(self.strides)

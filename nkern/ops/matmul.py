@@ -28,7 +28,7 @@ def _plan_dense(plan: Plan, *options: Any, x: Operand, weight: Operand, **rest: 
     checks.floats(plan, x, weight)
     if len(weight.shape) != 2:
         raise ShapeError(f"linear: weight has shape {weight.shape}, expected 2 axes")
-    _plan_linear(plan, x, Weight.dense(weight.broadcast((1, 1, *weight.shape))), *options, **rest)
+    _plan_linear(plan, x, Weight.dense(weight.batched()), *options, **rest)
 
 
 def _plan_quantized(

@@ -114,7 +114,7 @@ class _Head:
             each and one_matrix(each.unsqueezed(), plan.contiguous_output if each is loss else plan.contiguous_input)
             for each in (self.tokens.target, counted, grad, loss)
         ]
-        weight, d_weight = _as_batch(self.weight), d_weight and _as_batch(d_weight)
+        weight, d_weight = self.weight.batched(), d_weight and d_weight.batched()
         rows, dtype = x.shape[2], x.dtype if plan.device.has_tensor_cores else plan.arithmetic
         pitch = ceil_div(classes * dtype.itemsize, _PITCH_BYTES) * _PITCH_BYTES
         height = symbolic.concrete(self._chunk_rows(pitch))
@@ -173,10 +173,6 @@ def _add_rows(plan: Plan, rows: Operand, earlier: Operand | None, y: Operand) ->
     reduce_columns(plan, rows, term)
     if earlier:
         plan.map(MapTask("elementwise.add", y.shape, {"a": earlier, "b": term}, {"y": y}, {"number": 0.0}))
-
-
-def _as_batch(matrix: Operand) -> Operand:
-    return matrix.broadcast((1, 1, *matrix.shape))
 
 
 def _transposed(matrices: Operand) -> Operand:

@@ -21,7 +21,7 @@ from nkern.wgsl.runtime.gpu import WebGpu
 def prepare(plan: Plan[WebGpu], task: DequantTask) -> None:
     weight, y = task.weight, task.y
     tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
-    parts, result = factors.of_weight(weight), Factor(y.broadcast((1, 1, *y.shape)), WEIGHT_AXES)
+    parts, result = factors.of_weight(weight), Factor(y.batched(), WEIGHT_AXES)
     whole = (1, 1, 1, *weight.shape)
     steps = []
     for box in factors.boxes(whole, factors.fitted(whole, parts | {"y": result}, max_binding_size)):

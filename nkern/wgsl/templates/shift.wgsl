@@ -1,21 +1,12 @@
 // Mixes each token with the one before, a quad to a thread.
 // Only the thread that has a sequence's first token reads its slot, so that thread can update it too.
 
-#include "primitives/sequences"
+#include "primitives/tokens"
 #include "kernels/shift"
 
-const THREADS = ${threads}u;
 const MIXES = ${mixes}u;
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let quad = workgroup_number(id, grid) * THREADS + thread;
-  let quads_a_row = (task.width + 3u) / 4u;
-  let token = quad / quads_a_row;
-  let column = quad % quads_a_row * 4u;
-  if (token >= task.rows) {
-    return;
-  }
+fn at_token(token: u32, column: u32) {
   let mark = mark_of(token);
   let x = get_x(token_spot(0u, token, 0u, column));
   var mixes: array<vec4f, MIXES>;

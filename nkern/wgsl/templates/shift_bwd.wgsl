@@ -1,20 +1,10 @@
 // The gradients of a token shift, a quad to a thread.
 // A thread finishes the gradient of the token before its own, and a sequence's first that of its last.
 
-#include "primitives/sequences"
+#include "primitives/tokens"
 #include "kernels/shift"
 
-const THREADS = ${threads}u;
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let quad = workgroup_number(id, grid) * THREADS + thread;
-  let quads_a_row = (task.width + 3u) / 4u;
-  let token = quad / quads_a_row;
-  let column = quad % quads_a_row * 4u;
-  if (token >= task.rows) {
-    return;
-  }
+fn at_token(token: u32, column: u32) {
   let mark = mark_of(token);
   let own = token_spot(0u, token, 0u, column);
   let other = token_spot(0u, token + mark.y - 1u, 0u, column);
