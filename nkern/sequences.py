@@ -81,15 +81,9 @@ class Sequences:
         used, self._marks = self._table[lengths > 0], np.tile(np.array([-1, 0], INT32), (self._sizes[1], 1))
         self._marks[used[:, 0]] = used[:, [2, 1]]
 
-    def _tables_for(self, state: Any, op: str, name: str, axes: int = 2) -> tuple[Array, Array]:
-        """The table and the marks of a `VarlenBatch`, beside `state`, which must have an entry for each slot.
-
-        One with other than `axes` axes is left for the planner to refuse, which can say what shape it should have.
-        """
-        layout = adapters.layout_of(state, f"{op}: {name}")
-        if len(layout.shape) == axes:
-            self._check_slots(layout.shape, op, name)
-        return self._tables_on(layout.device, *layout.shape[:1])
+    def _check_rows(self, rows: int, op: str, name: str) -> None:
+        if rows != (tokens := self._sizes[1]):
+            raise ShapeError(f"{op}: the lengths of seqs sum to {tokens}, expected {name}'s {rows} rows")
 
     def _check_slots(self, shape: tuple[int, ...], op: str, name: str) -> None:
         if shape[0] < (slots := self._sizes[2]):

@@ -7,6 +7,7 @@ import torch
 from nkern.arrays.tensors import torch_dtype
 from nkern.interop.torch import autograd
 from nkern.interop.torch.options import SPELLINGS, from_torch
+from nkern.interop.torch.sequences import check_tables
 from nkern.ir.schema import OPS, Schema, ShapeDtype
 
 _LIBRARY = torch.library.Library("nkern", "DEF")
@@ -25,6 +26,7 @@ def declare(op: Schema) -> None:
     _LIBRARY.define(f"{op.key}({', '.join(parameters)}) -> {results}", tags=(torch.Tag.pt2_compliant_tag,))
 
     def run(*given: Any) -> Any:
+        check_tables(op, given)
         return op.run(given[: len(arrays)], from_torch(op, given[len(arrays) :]), None)
 
     def fake(*given: Any) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 from nkern.arrays import adapters
 from nkern.arrays.adapters import AnyArray
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError, kind_of
 from nkern.ir.schema import Gradients, ShapeDtype, Wanted, like, shaped
 from nkern.ops import gradients
 from nkern.ops.attention import plan as plans
+from nkern.ops.tables import tables_of
 from nkern.sequences import Sequences
 
 __all__ = ["append_kv", "attention", "attention_bwd", "paged_attention"]
@@ -49,24 +49,13 @@ def _table(op: Op, seqs: Sequences | None, packed: tuple[Any, ...], page_table: 
     first, name = packed[0], "k" if op is _APPEND else "q"
     if seqs is None or first is None:
         return None
-    if not isinstance(seqs, Sequences):
-        raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")
-    if adapters.is_tensor(first) and any(map(adapters.is_watched, packed)):
-        from nkern.interop.torch.sequences import table_beside
-
-        shape, table = first.shape, table_beside(seqs, first)
-        if page_table is not None:
-            seqs._check_slots(page_table.shape, op.name, "page_table")
-    elif any(map(adapters.is_jax_tracer, (*packed, page_table))):
-        shape, table = first.shape, seqs._table
-        if page_table is not None:
-            seqs._check_slots(page_table.shape, op.name, "page_table")
+    if page_table is None:
+        (table,) = tables_of(seqs, op.name, packed[::-1], name, None, 1)
     else:
-        layout = adapters.layout_of(first, f"{op.name}: {name}")
-        is_paged, shape = page_table is not None, layout.shape
-        table, _ = seqs._tables_for(page_table, op.name, "page_table") if is_paged else seqs._tables_on(layout.device)
-    if len(shape) == 3 and shape[0] != (tokens := seqs._sizes[1]):
-        raise ShapeError(f"{op.name}: the lengths of seqs sum to {tokens}, expected {name}'s {shape[0]} rows")
+        (table,) = tables_of(seqs, op.name, (*packed, page_table), "page_table", 2, 1)
+    shape = (first if hasattr(first, "shape") else adapters.layout_of(first, f"{op.name}: {name}")).shape
+    if len(shape) == 3:
+        seqs._check_rows(shape[0], op.name, name)
     return table
 
 

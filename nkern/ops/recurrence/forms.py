@@ -7,10 +7,10 @@ from typing import Any
 from nkern.arrays import adapters
 from nkern.arrays.adapters import AnyArray
 from nkern.dispatch.op import Op
-from nkern.errors import kind_of
 from nkern.ir.schema import Gradients, Wanted, like
 from nkern.ops import movement
 from nkern.ops.recurrence.plan import keep
+from nkern.ops.tables import tables_of
 from nkern.sequences import Sequences
 
 _TABLES = "table? marks?"
@@ -20,23 +20,9 @@ def declared(name: str, planner: Callable[..., None], arrays: str, **given: Any)
     return Op(name, planner, f"{arrays} {_TABLES}", family="recurrence", **given)
 
 
-def tables(op: Op, seqs: Sequences | None, arrays: tuple[Any, ...], state_axes: int = 2) -> tuple[Any, Any]:
+def tables(op: Op, seqs: Sequences | None, arrays: tuple[Any, ...], state_axes: int = 2) -> tuple[Any, ...]:
     """The table and the marks of `seqs`, for arrays of which the last is the state."""
-    state = arrays[-1]
-    if seqs is None or state is None:
-        return None, None
-    if not isinstance(seqs, Sequences):
-        raise TypeError(f"{op.name}: seqs is {kind_of(seqs)}, expected an nkern.Sequences")
-    in_torch = adapters.is_tensor(state) and any(map(adapters.is_watched, arrays))
-    if not (in_torch or any(map(adapters.is_jax_tracer, arrays))):
-        return seqs._tables_for(state, op.name, "state", state_axes)
-    if len(shape := getattr(state, "shape", ())) == state_axes:
-        seqs._check_slots(shape, op.name, "state")
-    if not in_torch:
-        return seqs._table, seqs._marks
-    from nkern.interop.torch.sequences import marks_beside, table_beside
-
-    return table_beside(seqs, state, *shape[:1]), marks_beside(seqs, state)
+    return tables_of(seqs, op.name, arrays, "state", state_axes)
 
 
 class Recurrence:

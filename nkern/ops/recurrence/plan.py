@@ -91,6 +91,7 @@ def time_mix_bwd(
 
 def keep(plan: Plan, *, new_state: Operand, state: Operand, **inputs: Operand) -> None:
     """Under autograd, the update in place. It refuses a state that overlaps the `inputs`, as the op itself would."""
+    checks.same_shape(plan, state, new_state)
     plan.check_updated(state)
     plan.copy(new_state, state)
 
