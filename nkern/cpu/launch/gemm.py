@@ -39,6 +39,7 @@ def run_gemm(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
         panels=operands.scratch(panels, lanes),
         square=unrolled(side),
         span=Const(span),
+        add=Function("templates.pairs.add_paired_terms" if depth == 2 else "templates.gemm.add_terms"),
         depth=Const(depth),
         pairs=Const(1) if depth == 2 else None,
     )

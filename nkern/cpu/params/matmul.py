@@ -141,6 +141,8 @@ class Packing(NamedTuple):
     """0, 1, 2 and so on, for the lanes of `pieces`."""
     span: Any
     """How many columns' weights are packed at once."""
+    add: Any
+    """The function that adds terms to a tile's sums."""
     depth: Any
     """How many terms a lane of scratch holds: 1, or 2 of bfloat16."""
     pairs: Any

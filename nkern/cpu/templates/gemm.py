@@ -1,20 +1,18 @@
 """The matmul kernels that add outer products to a tile of registers, with its Vectors along a row of results."""
 
-from typing import Any
-
 from numba import njit
 
 from nkern.cpu.params.matmul import Block, Fetching, Packing, RegisterTile, Stored
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.primitives.codes import weights_at
-from nkern.cpu.primitives.lines import entry, load_at, own
-from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, store
+from nkern.cpu.primitives.lines import entry, followed_at, load_at, own
+from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, prefetch, store
 from nkern.cpu.primitives.pairs import paired
 from nkern.cpu.primitives.registers import add_outer, transposed
 from nkern.cpu.primitives.vector import INLINE, static_map
 from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
-from nkern.cpu.templates.pairs import add_paired_terms, least_exponent
+from nkern.cpu.templates.pairs import least_exponent, may_flush, unflushed_sums
 
 Vectors = tuple[Vector, ...]
 Pairs = int | None
@@ -58,24 +56,20 @@ def gemm(
             corner, fetched = (right, start) if right < block.right else (block.left, stop), 0
             for n in range(left, right, tile.lanes):
                 panel = entry(panels, (n - left) // tile.lanes * tile.step, 0)
-                least = least_input, least_exponent(panel, size, tile.lanes, tile, pairs)
+                least_weight = least_exponent(panel, size, tile.lanes, tile, pairs)
                 for i in range(0, rows, height):
-                    totals = tile.zeros
-                    for k in range(0, size, ahead.interval):
-                        _fetch_burst(weight, ahead, corner, fetched)
-                        fetched += ahead.burst
-                        last = min(k + ahead.interval, size)
-                        totals = _added(totals, tile, entry(numbers, i, 0), panel, k, last, least, pairs)
-                    _add_to(entry(sums, i, 0), n - block.left, totals, start == 0)
-
-
-@njit(**INLINE)
-def _added(
-    totals: Vectors, tile: RegisterTile, numbers: Line, panel: Line, start: int, stop: int, least: Any, pairs: Pairs
-) -> Vectors:
-    if pairs is None:
-        return add_terms(totals, tile, numbers, panel, start, stop)
-    return add_paired_terms(totals, tile, numbers, panel, start, stop, *least)
+                    own_numbers, own_sums = entry(numbers, i, 0), entry(sums, i, 0)
+                    for line in range(height):
+                        prefetch(followed_at(own_sums, line * sums.pitch), n - block.left)
+                    if may_flush(least_input, least_weight):
+                        totals = unflushed_sums(tile, own_numbers, panel, size, pairs)
+                    else:
+                        totals = tile.zeros
+                        for k in range(0, size, ahead.interval):
+                            _fetch_burst(weight, ahead, corner, fetched)
+                            fetched += ahead.burst
+                            totals = packing.add(totals, tile, own_numbers, panel, k, min(k + ahead.interval, size))
+                    _add_to(own_sums, n - block.left, totals, start == 0)
 
 
 @njit(**INLINE)
