@@ -12,7 +12,7 @@ from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const
 
 # Beyond so many rows, packing a weight costs less than decoding it for each tile of them.
-_FEW_ROWS, _FEW_ROWS_IN_BLOCKS, _FEW_ROWS_IN_PAIRS = 48, 24, 12
+_FEW_ROWS, _FEW_ROWS_IN_BLOCKS, _FEW_ROWS_IN_PAIRS = 40, 16, 12
 _SHALLOW = 256  # Shorter dot products spend much of their time on the sum across lanes.
 _DIRECT_COLUMNS = 4096  # So few sums fit in cache all the same, and long runs stream faster.
 _DIRECT_STEP = 8  # Rows of a weight that are streamed side by side.

@@ -104,6 +104,9 @@ def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
         word, place = words[0], phase * coding.bits
     if coding.levels:
         return _picked(coding.levels, word >> place)
+    count = 1 << coding.bits + coding.high_bits
+    if host.HAS_MASKS and count <= 32:  # A table takes fewer registers than the masks below.
+        return _picked([float(code - coding.zero) for code in range(count)], word >> place)
     if coding.high_bits and not coding.zero:
         return _byte_at(word, place).cast("sitofp", F32)
     # Under the right exponent, a code that lies in the mantissa is added to a power of two. One mask makes both,
@@ -112,7 +115,7 @@ def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
     half = upper.choose(word.like(-1).intrinsic("fshr", word, 16), word | -1 << _MANTISSA_BITS)
     half = half.bits_as(F32).intrinsic("arithmetic.fence").bits_as(I32)
     power = _EXPONENT_BIAS + _MANTISSA_BITS - place << _MANTISSA_BITS
-    biased = half & (power | place.like((1 << coding.bits + coding.high_bits) - 1) << place)
+    biased = half & (power | place.like(count - 1) << place)
     return biased.bits_as(F32) - (power.bits_as(F32) + coding.zero)
 
 
@@ -127,15 +130,15 @@ def _byte_at(word: Value, place: Value) -> Value:
 
 
 def _picked(entries: Sequence[float], indices: Value) -> Value:
-    """Among 16 numbers, by the low four bits of each lane."""
+    """Among 16 numbers, or 32 with AVX-512, by the low bits of each lane."""
     builder, lanes = indices.builder, indices.lanes or 0
 
     def permuted(name: str, some: Sequence[float]) -> Value:
-        table = ir.VectorType(F32, lanes)(list(some))
-        return indices.new(call(builder, f"llvm.x86.{name}", table.type, [table, indices.raw]))
+        table, *more = (ir.VectorType(F32, lanes)(list(some[i : i + lanes])) for i in range(0, len(some), lanes))
+        return indices.new(call(builder, f"llvm.x86.{name}", table.type, [table, indices.raw, *more]))
 
     if host.HAS_MASKS and lanes == 16:
-        return permuted("avx512.permvar.sf.512", entries)
+        return permuted("avx512.vpermi2var.ps.512" if len(entries) > 16 else "avx512.permvar.sf.512", entries)
     if host.HAS_PERMUTES and lanes == 8:
         return (indices << 28 < 0).choose(permuted("avx2.permps", entries[8:]), permuted("avx2.permps", entries[:8]))
     if lanes > 8:
