@@ -17,8 +17,6 @@ from nkern.ir.reduce import run_rows
 from nkern.ir.task import RowTask
 from nkern.jit.arguments import Const, Function
 
-_BYTES_AHEAD = 2048  # What memory delivers to a core in the time that it takes to answer.
-
 
 def run_gemv(plan: Plan, matmul: MatmulTask) -> None:
     weight, factors, overlaps, size_k = matmul.weight, None, False, matmul.sizes[2]
@@ -37,7 +35,7 @@ def run_gemv(plan: Plan, matmul: MatmulTask) -> None:
     sweep = Sweep(
         overlaps=Const(overlaps),
         packed=Const(weight.codes.access == "contiguous" and weight.codes.strides[-2] == row_bytes),
-        ahead=width + ceil_div(_BYTES_AHEAD, row_bytes),
+        ahead=width + ceil_div(host.BYTES_AHEAD, row_bytes),
         add=Function("templates.gemv.add_scaled_sums" if in_phases and height == 1 else "templates.gemv.add_products"),
         cells=operands.scratch(blocked.sums, lanes, "broadcast"),
         prepare=Function("templates.gemv.with_wide_scales" if widenings else "templates.gemv.as_stored"),

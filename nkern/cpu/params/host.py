@@ -30,3 +30,6 @@ REGISTER_BYTES = 64 if HAS_MASKS else 32 if "+avx" in _features else 16
 
 VECTOR_BYTES = 256 if HAS_MASKS else 64
 """Several registers' worth, so that sums and polynomials run as independent chains: 4 of AVX-512's, or 2 of AVX2's."""
+
+BYTES_AHEAD = 2048
+"""What memory delivers to a core in the time that it takes to answer."""

@@ -25,6 +25,7 @@ class Access:
         self.spec = spec_of(kind)
         self.dtype = np.dtype(self.spec.dtype)
         self.element = scalar_type(self.dtype)
+        self.nbytes = self.spec.lanes * self.dtype.itemsize
         self.vector = ir.VectorType(self.element, self.spec.lanes)
         self.address, self.step, self.repeat, stop = (
             Value(builder, field(builder, kind, line, name)) for name in ("address", "step", "repeat", "stop")

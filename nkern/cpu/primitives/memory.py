@@ -1,5 +1,6 @@
 """Loads and stores of a Vector at column `j` of a Line, whatever its dtype, stride and alignment."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nkern.core.dtypes import INT64
+from nkern.cpu.params.host import BYTES_AHEAD
 from nkern.cpu.primitives.access import Access, lanes_before, spec_of
 from nkern.cpu.primitives.formats import narrow, widen
 from nkern.cpu.primitives.vector import VectorType, regrouped, shuffled, splat
@@ -180,21 +182,35 @@ def fetch_near(typing: Any, address: Any) -> Typed:
     return types.none(types.int64), partial(_emit_fetch, locality=3)
 
 
-@intrinsic
-def prefetch(typing: Any, line: Any, j: Any) -> Typed:
-    """Start fetching the next row at column `j`: memory is otherwise idle while a row is worked on from cache."""
+def _fetching(line: Any, locality: int, distance: Callable[[Access, Any], Value | int]) -> Typed:
+    """Of a Vector's worth, at a distance from its column."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         access = Access(builder, line, *values)
-        nbytes = access.spec.lanes * access.dtype.itemsize
-        pitch = Value(builder, builder.extract_value(field(builder, line, values[0], "jumps"), 0))
-        next_row = access.address + (nbytes if access.spec.across else pitch)
-        for offset in range(0, nbytes, LINE_BYTES):
-            _emit_fetch(context, builder, None, [(next_row + access.column * access.step + offset).raw])
+        first = access.address + access.column * access.step + distance(access, values[0])
+        for offset in range(0, access.nbytes, LINE_BYTES):
+            _emit_fetch(context, builder, None, [(first + offset).raw], locality)
         return context.get_dummy_value()
 
     useful = line != types.none and spec_of(line).access == "contiguous"
     return types.none(line, types.int64), emit if useful else nothing
+
+
+@intrinsic
+def prefetch(typing: Any, line: Any, j: Any) -> Typed:
+    """Start fetching the next row at column `j`: memory is otherwise idle while a row is worked on from cache."""
+
+    def to_next_row(access: Access, given: Any) -> Value | int:
+        jump = access.builder.extract_value(field(access.builder, line, given, "jumps"), 0)
+        return access.nbytes if access.spec.across else Value(access.builder, jump)
+
+    return _fetching(line, 2, to_next_row)
+
+
+@intrinsic
+def prefetch_along(typing: Any, line: Any, j: Any) -> Typed:
+    """The same further along this row. The processor's own fetching falls behind a loop with much arithmetic."""
+    return _fetching(line, 3, lambda access, given: BYTES_AHEAD)
 
 
 @intrinsic

@@ -6,19 +6,22 @@ from numba import njit
 
 from nkern.cpu.params.rows import Grid
 from nkern.cpu.primitives.lines import row_of
-from nkern.cpu.primitives.vector import INLINE
+from nkern.cpu.primitives.memory import prefetch_along
+from nkern.cpu.primitives.vector import INLINE, static_map
 
 
 @njit(**INLINE)
-def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any) -> None:
-    """Call `kernel(j, *operands, *extras)` for each Vector's worth of elements."""
+def run_map(chunk: int, grid: Grid, kernel: Any, operands: Any, extras: Any, streams: int) -> None:
+    """Call `kernel(j, *operands, *extras)` for each Vector's worth of elements. If it `streams`, it fetches ahead."""
     left = min(grid.share, grid.rows * grid.width - chunk * grid.share)
     number, start = divmod(chunk * grid.share, grid.width)
     while left > 0:
         stop = min(grid.width, start + left)
-        arguments = row_of(operands, grid, number, stop) + extras
+        lines = row_of(operands, grid, number, stop)
         for j in range(start, stop, grid.lanes):
-            kernel(j, *arguments)
+            if streams:
+                static_map(prefetch_along, lines, (j,))
+            kernel(j, *(lines + extras))
         left -= stop - start
         number, start = number + 1, 0
 
