@@ -3,7 +3,7 @@
 from nkern.core.dtypes import BFLOAT16
 from nkern.cpu.launch import operands
 from nkern.cpu.launch.blocks import BLOCK_COLUMNS, PADDING, TILE_ROWS, Blocked
-from nkern.cpu.launch.operands import register_lanes, unrolled
+from nkern.cpu.launch.operands import register_lanes, unrolled, vector_lanes
 from nkern.cpu.params import host
 from nkern.cpu.params.matmul import Fetching, Packing
 from nkern.ir.formats import Weight
@@ -24,7 +24,7 @@ def in_pairs(matmul: MatmulTask) -> bool:
 
 def run_gemm(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
     size, depth = matmul.arithmetic.itemsize, 2 if in_pairs(matmul) else 1
-    lanes, step = host.VECTOR_BYTES // size, _STEP_BYTES // size
+    lanes, step = vector_lanes(matmul.arithmetic), _STEP_BYTES // size
     if transpose:
         pack, side, span = "templates.gemm.pack_columns", lanes, _SPAN_BYTES // size * depth
     else:
@@ -45,6 +45,7 @@ def run_gemm(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
     )
     rows, run = (step * depth, span) if transpose else (span, step * depth)
     burst = min(8 * _BURST_BYTES // matmul.weight.bits, run)
+    # So that the bursts for one panel are spread over all the tiles of the panel before it.
     interval = max(blocked.cut.height // TILE_ROWS * burst // (lanes * depth), _LEAST_INTERVAL)
     ahead = Fetching(Const(transpose is not None), Const(rows), Const(run), Const(burst), interval)
     x, weight = operands.matrices(matmul.x, lanes), operands.stored(transpose or matmul.weight, side)

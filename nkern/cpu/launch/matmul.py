@@ -4,7 +4,6 @@ from nkern.cpu.launch import operands
 from nkern.cpu.launch.blocks import FEW_TILE_ROWS, Blocked, widened_inputs
 from nkern.cpu.launch.gemm import in_pairs, run_gemm
 from nkern.cpu.launch.gemv import run_gemv
-from nkern.cpu.params import host
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
@@ -38,7 +37,7 @@ def prepare(plan: Plan, matmul: MatmulTask) -> None:
 
 
 def _direct(plan: Plan, matmul: MatmulTask, transpose: Weight) -> None:
-    lanes = host.VECTOR_BYTES // matmul.arithmetic.itemsize
+    lanes = operands.vector_lanes(matmul.arithmetic)
     height = 1 if matmul.sizes[0] == 1 else FEW_TILE_ROWS
     x = operands.matrices(widened_inputs(plan, matmul), lanes, "broadcast")
     blocked = Blocked(plan, matmul, height, 1, lanes, _DIRECT_COLUMNS)

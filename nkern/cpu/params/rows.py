@@ -7,6 +7,7 @@ from nkern.jit.arguments import Const
 
 Vector = Any
 """In a kernel: some lanes of float32 or float64, with arithmetic operators."""
+Vectors = tuple[Vector, ...]
 
 
 class AccessSpec(NamedTuple):

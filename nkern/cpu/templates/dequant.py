@@ -3,7 +3,7 @@
 from numba import njit
 
 from nkern.cpu.params.matmul import Run, Stored
-from nkern.cpu.params.rows import Grid, Line, Vector
+from nkern.cpu.params.rows import Grid, Line, Vector, Vectors
 from nkern.cpu.primitives.codes import weights_at
 from nkern.cpu.primitives.lines import entry
 from nkern.cpu.primitives.memory import fetch, lanes_between, load, store
@@ -35,7 +35,7 @@ def _phase(phase: int, run: Vector | Run) -> Vector:
 
 
 @njit(**INLINE)
-def _store_vector(i: int, vectors: tuple[Vector, ...], y: Line, k: int, lanes: int) -> None:
+def _store_vector(i: int, vectors: Vectors, y: Line, k: int, lanes: int) -> None:
     if k + i * lanes < y.stop:
         store(y, k + i * lanes, vectors[i])
 

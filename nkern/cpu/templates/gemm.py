@@ -3,7 +3,7 @@
 from numba import njit
 
 from nkern.cpu.params.matmul import Block, Fetching, Packing, RegisterTile, Stored
-from nkern.cpu.params.rows import Line, Vector
+from nkern.cpu.params.rows import Line, Vector, Vectors
 from nkern.cpu.primitives.codes import weights_at
 from nkern.cpu.primitives.lines import entry, followed_at, load_at, own
 from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, prefetch, store
@@ -13,9 +13,6 @@ from nkern.cpu.primitives.vector import INLINE, static_map
 from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
 from nkern.cpu.templates.pairs import least_exponent, may_flush, unflushed_sums
-
-Vectors = tuple[Vector, ...]
-Pairs = int | None
 
 
 @njit(**INLINE)
@@ -135,7 +132,7 @@ def pack_columns(
 
 
 @njit(**INLINE)
-def _across(weight: Stored, k: int, stop: int, n: int, right: int, pairs: Pairs) -> Vector:
+def _across(weight: Stored, k: int, stop: int, n: int, right: int, pairs: int | None) -> Vector:
     if pairs is None:
         return decoded(k, n, right, weight)
     return paired(decoded(k, n, right, weight), decoded(k + 1, n, right if k + 1 < stop else n, weight))

@@ -5,7 +5,7 @@ from typing import Any
 from numba import njit
 
 from nkern.cpu.params.matmul import Block, RegisterTile, Run, Stored, Sweep, Widening
-from nkern.cpu.params.rows import Line, Vector
+from nkern.cpu.params.rows import Line, Vector, Vectors
 from nkern.cpu.primitives.codes import spread, values_at, weights_at
 from nkern.cpu.primitives.lines import entry, load_at, own
 from nkern.cpu.primitives.memory import LINE_BYTES, fetch_near, store
@@ -13,8 +13,6 @@ from nkern.cpu.primitives.registers import add_outer, lane_sums
 from nkern.cpu.primitives.vector import INLINE, fma, static_map, static_reduce
 from nkern.cpu.templates.dequant import decoded, fetch_at
 from nkern.cpu.templates.matmul import clamped
-
-Vectors = tuple[Vector, ...]
 
 
 @njit(**INLINE)

@@ -6,20 +6,18 @@ That instruction takes subnormal factors and sums for 0, so it is only used wher
 from numba import njit
 
 from nkern.cpu.params.matmul import RegisterTile
-from nkern.cpu.params.rows import Line, Vector
+from nkern.cpu.params.rows import Line, Vectors
 from nkern.cpu.primitives.lines import load_at
 from nkern.cpu.primitives.pairs import add_pairs, exponent_of_least, half_of, keys_of, lesser
 from nkern.cpu.primitives.registers import add_outer
 from nkern.cpu.primitives.vector import INLINE, static_map
-
-Vectors = tuple[Vector, ...]
 
 _LEAST_NORMAL, _FRACTION_BITS = -126, 7
 
 
 @njit(**INLINE)
 def least_exponent(words: Line, rows: int, columns: int, tile: RegisterTile, pairs: int | None) -> int:
-    """Among the numbers that are not 0."""
+    """Among the numbers that are not 0. Without `pairs` nothing is looked at."""
     if pairs is None:
         return 0
     least = keys_of(tile.zeros[0])
