@@ -20,7 +20,7 @@ AnyArray = Any
 """A NumPy, torch, CuPy, JAX or Numba array, an nkern.Array, or anything with DLPack or an array interface."""
 
 LIBRARIES: dict[type, Library] = {}
-PROBES: dict[type, Callable[[Any], tuple[Description | None, int]]] = {type(None): lambda array: (None, 0)}
+PROBES: dict[type, Callable[[Any], tuple[Description, int]]] = {}
 """Both by exact type, filled in as types are met."""
 
 _KNOWN: tuple[tuple[str, str, Callable[[], Library]], ...] = (

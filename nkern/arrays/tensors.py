@@ -68,16 +68,16 @@ class Torch(Library):
         return Layout(device, dtype, tuple(array.shape), tuple(step * dtype.itemsize for step in array.stride()))
 
     def allocator(self, layout: Layout) -> tuple[Allocator, Any]:
-        empty, dtype = torch_compat.allocator(torch.device(layout.device.name)), _DTYPES[layout.dtype]
+        empty = torch_compat.allocator(torch.device(layout.device.name))
 
-        def allocate(request: tuple[Shape, Shape], stream: int) -> tuple[Any, int]:
-            array = empty(*request, dtype)
+        def allocate(request: tuple[Shape, Shape, torch.dtype], stream: int) -> tuple[Any, int]:
+            array = empty(*request)
             address = array.data_ptr()
             if not address and array.numel():
                 raise RuntimeError("torch is making tensors without memory, expected no mode that rewrites its ops")
             return array, address
 
-        return allocate, (layout.shape, strides.packed(layout.shape, 1))
+        return allocate, (layout.shape, strides.packed(layout.shape, 1), _DTYPES[layout.dtype])
 
     def stream(self, array: Any, index: int) -> int:
         return torch_compat.current_stream(index)

@@ -20,11 +20,8 @@ is_transforming = _C._are_functorch_transforms_active
 is_transformed = _C._functorch.is_functorch_wrapped_tensor
 has_dispatch_mode = _C._len_torch_dispatch_stack
 has_function_mode = _C._is_torch_function_mode_enabled
-
-
-def current_stream(index: int) -> int:
-    """`torch.cuda.current_stream(index).cuda_stream`, which would take a fifth of a call."""
-    return _C._cuda_getCurrentRawStream(index)
+current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)  # A build without CUDA has none.
+"""`torch.cuda.current_stream(index).cuda_stream`, which would take a fifth of a call."""
 
 
 def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Any]:
@@ -32,6 +29,8 @@ def allocator(device: torch.device) -> Callable[[Any, Any, torch.dtype], Any]:
     guards: Any = _C._dynamo.guards
     if device.type == "cpu":
         return guards._empty_strided_cpu
+    if torch.cuda.device_count() == 1:
+        return guards._empty_strided_cuda
     on_current, current, index = guards._empty_strided_cuda, _C._cuda_getDevice, device.index
 
     def empty(shape: Any, strides: Any, dtype: torch.dtype) -> Any:

@@ -46,7 +46,7 @@ class Op(Schema):
         words = []
         try:
             for array in given:
-                description, address = PROBES[type(array)](array)
+                description, address = (None, 0) if array is None else PROBES[type(array)](array)
                 descriptions.append(description)
                 words.append(address)
         except (KeyError, RuntimeError):  # A type not met before, a foreign one, or an array without memory.
@@ -116,7 +116,8 @@ class Op(Schema):
         outs = None if out is None else admitted[count] if self.results == 1 else admitted[count:]
         self._inspect(admitted)
         for array in admitted:
-            PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
+            if array is not None:
+                PROBES[type(array)](array)  # Whatever still fails is raised here, and not tried for ever.
         results = self.run(admitted[:count], options, outs)
         if not self.results:
             return None

@@ -83,21 +83,22 @@ class DriverKernel:
     def bind(self, plan: Plan, blocks: int, arguments: Arguments, *maps: TensorMap) -> Launch:
         if blocks > _MOST_BLOCKS:
             raise MemoryError("the GPU has no room for a result of this size")
-        attempt, function, config = self._context.attempt, self._function, self._config(0)
-        filled, lock, grid = Parameters(plan, arguments, maps).filled, threading.Lock(), plan.value(blocks)
+        function, config, parameters = self._function, self._config(0), Parameters(plan, arguments, maps)
+        fill, (pointers, extra) = parameters.fill, parameters.passed
+        context, handle, lock, grid = self._context, self._context.handle, threading.Lock(), plan.value(blocks)
         last_stream = last_blocks = 0
-
-        def start(words: Words) -> Any:
-            return cu.cuLaunchKernelEx(config, function, *filled(words))
 
         def launch(words: Words, stream: int) -> None:
             nonlocal last_stream, last_blocks
+            if cu.cuCtxGetCurrent()[1] != handle:
+                return context.attempt(launch, words, stream)
             with lock:  # The driver reads the parameters with the GIL released.
                 if stream != last_stream:
                     config.hStream = last_stream = stream
                 if words[grid] != last_blocks:
                     config.gridDimX = last_blocks = words[grid]
-                returned = attempt(start, words)
+                fill(words)
+                returned = cu.cuLaunchKernelEx(config, function, pointers, extra)
             if returned[0]:
                 check(returned)
 

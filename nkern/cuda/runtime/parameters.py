@@ -1,6 +1,7 @@
 """A kernel's parameters as one buffer, which the driver takes faster than a pointer to each."""
 
 import ctypes
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -27,21 +28,21 @@ class Parameters:
         self._memory = ctypes.create_string_buffer(self._size.value + MAP_ALIGNMENT)
         skipped = -ctypes.addressof(self._memory) % MAP_ALIGNMENT
         start = ctypes.addressof(self._memory) + skipped
-        self._pack, self._words_at = layout.pack_into, skipped + len(maps) * MAP_BYTES
+        self._pack = partial(layout.pack_into, self._memory, skipped + len(maps) * MAP_BYTES)
         self._maps = [_Map(plan, each, start + number * MAP_BYTES) for number, each in enumerate(maps)]
         entries = [_BUFFER, start, _BUFFER_SIZE, ctypes.addressof(self._size), _END]
         if maps:  # The assembler puts padding before them, so each parameter needs a pointer after all.
             words = start + len(maps) * MAP_BYTES
             entries = [start, *range(words, start + self._size.value, 8)]
         self._list = (ctypes.c_void_p * len(entries))(*entries)
-        self._passed = (ctypes.addressof(self._list), 0) if maps else (0, ctypes.addressof(self._list))
+        self.passed = (ctypes.addressof(self._list), 0) if maps else (0, ctypes.addressof(self._list))
+        """A launch's `kernelParams` and `extra`."""
 
-    def filled(self, words: Words) -> tuple[int, int]:
-        """A launch's `kernelParams` and `extra`, for this call. The GPU's context must be current."""
-        self._pack(self._memory, self._words_at, *self._pick(words))
+    def fill(self, words: Words) -> None:
+        """For this call. The GPU's context must be current."""
+        self._pack(*self._pick(words))
         for each in self._maps:
             each.fill(words)
-        return self._passed
 
 
 class _Encoding:
