@@ -10,6 +10,7 @@ import numpy as np
 
 import nkern
 from nkern.core import registry
+from nkern.cpu.params import host
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 
@@ -28,7 +29,7 @@ def templates_of(target):
         module = ".".join(file.relative_to(folder).with_suffix("").parts)
         entries = re.findall(r"^def (run_\w+)", file.read_text(), re.MULTILINE)
         found |= {f"{module}.{name}" for name in entries if re.search(rf'\b{name}"', launches)}
-    return found
+    return found if host.MULTIPLIES_PAIRS else found - {"templates.pairs.add_paired_terms"}
 
 
 @contextlib.contextmanager
