@@ -59,14 +59,16 @@ class Loss(Case, family="loss"):
         """What comes of rounding a linear layer's logits and their gradient. It counts where terms cancel."""
         if "x" not in inputs or not self.size:
             return 0, 0, 0
-        x, weight, unit = wide(inputs["x"]), wide(inputs["weight"]), float(ml_dtypes.finfo(inputs["x"].dtype).eps) / 2
+        info = ml_dtypes.finfo(inputs["x"].dtype)
+        x, weight, unit = wide(inputs["x"]), wide(inputs["weight"]), float(info.eps) / 2
         logits, target = reference.linear(x, weight, inputs.get("bias")), inputs["target"]
         shift = 2 * unit * np.abs(logits).max(-1, initial=0)
         share = self._shares(target)
         if "grad" not in inputs:
             return [shift * share if self.options.get("reduction") == "none" else (shift * share).sum()]
         slopes = reference.cross_entropy_bwd(inputs["grad"], logits, target, **self.options)
-        errors = (np.abs(inputs["grad"]) * share * shift)[..., None] * reference.softmax(logits) + unit * np.abs(slopes)
+        rounding = np.minimum(np.abs(slopes), unit * np.maximum(np.abs(slopes), float(info.tiny)))  # Subnormals too.
+        errors = (np.abs(inputs["grad"]) * share * shift)[..., None] * reference.softmax(logits) + rounding
         return _through_linear(errors, inputs)
 
     def _shares(self, target):
