@@ -11,6 +11,7 @@ from nkern.core import registry
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 from tests.support.checking import BF16, F16, F32, F64, A
+from tests.support.layouts import channels_last
 from tests.support.targets import as_older
 from tests.support.variants.judging import check_by_terms
 
@@ -45,6 +46,8 @@ class Strides:
     def __call__(self, shape):
         if not shape:
             return self.shift, ()
+        if self.rows == "channels_last" and len(shape) > 1:
+            return channels_last(shape)
         *outer, last = range(len(shape))
         outer = outer if self.swapped else outer[::-1]
         grain = _ALIGNED if self.rows == "aligned" else 1
@@ -59,7 +62,7 @@ class Strides:
 
     def moved(self, draw):
         """Elsewhere, and with other gaps, but as a rule for the same kernel."""
-        if self.rows == "packed":
+        if self.rows in ("packed", "channels_last"):
             return self
         shift = draw.choice(_SHIFTS.get(self.rows, [0, 1, 2, 5]))
         return replace(

@@ -7,6 +7,7 @@ from tests.support.variants.base import Variant, count_in, sizes_near
 
 _LIKE_THE_FIRST = ("k", "v", "a", "b")
 _LONG = 270  # Tokens: past two of any target's chunks.
+_SPLIT = 640, 1100  # One sequence so long is split along time on CUDA.
 
 
 class ScanVariant(Variant):
@@ -41,7 +42,10 @@ class ScanVariant(Variant):
     def case(self, draw):
         """The reference takes a token at a time, so few sequences are long."""
         most = draw.choice([9] * 10 + [40, 40, _LONG])
-        if self.is_packed:
+        if self.has_heads and draw.randrange(20) == 0:
+            most, tokens = _LONG, count_in(draw, *_SPLIT)
+            batch = [tokens] if self.is_packed else (1, tokens)
+        elif self.is_packed:
             batch = [draw.randint(0, 9) for _ in range(draw.randint(0, 3))]
             batch.insert(draw.randint(0, len(batch)), count_in(draw, 0, most))
         else:

@@ -7,7 +7,7 @@ from tests.families.rope import Rope
 from tests.families.rwkv import Step
 from tests.families.sample import Sample
 from tests.support.checking import F32, F64, A, Case, check, ops_of
-from tests.support.variants.base import Variant, count_in, signed, sizes_near
+from tests.support.variants.base import Strides, Variant, count_in, signed, sizes_near
 
 WIDTHS = (1, 64, 3000, 3, 256, 31, 9000, 8, 520, 100, 2, 1024, 16, 896, 4096, 20_011, 40_000)
 
@@ -41,6 +41,10 @@ class RowVariant(Variant):
         if "number" in self.schema.options:
             del self.arrays["b"]
         self._choose_outs([name for name, each in self.arrays.items() if each and name not in _OPTIONAL[:3]])
+
+    def _strides(self, written=False):
+        is_image = "num_groups" in self.parameters and self.number == 0
+        return Strides("channels_last") if is_image else super()._strides(written)
 
     def _choose_outs(self, full):
         free = [] if self.op == "take" else full
