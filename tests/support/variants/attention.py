@@ -22,7 +22,7 @@ class _HeadsVariant(Variant):
         choose = self._random.choice
         self.tidy, *self.queries, self.keys = _LENGTHS[self.number]
         self.on_ampere, self.large = self.number == 7, False  # The pages must fit in one binding.
-        self.dtype = choose([F16, BF16]) if self.tidy else self.dtype
+        self.dtype = choose([F16, BF16]) if self.tidy else self._real if self.number == 2 else self.dtype
         self.sizes = choose([(64,), (64,), (128,), (80,), (32, 64)] if self.tidy else [(3,), (20,), (50, 33), (256, 8)])
         self.group = choose([1, 2] if self.queries[1] > 64 else [1, 3, 4])
         self.is_packed, self.caps = self._one_in(3), self._one_in(4)

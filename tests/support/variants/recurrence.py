@@ -42,7 +42,7 @@ class ScanVariant(Variant):
     def case(self, draw):
         """The reference takes a token at a time, so few sequences are long."""
         most = draw.choice([9] * 10 + [40, 40, _LONG])
-        if self.has_heads and draw.randrange(20) == 0:
+        if self.has_heads and draw.randrange(12) == 0:
             most, tokens = _LONG, count_in(draw, *_SPLIT)
             batch = [tokens] if self.is_packed else (1, tokens)
         elif self.is_packed:
