@@ -7,7 +7,7 @@ from tests.support.variants.base import Variant, count_in, sizes_near
 
 _LIKE_THE_FIRST = ("k", "v", "a", "b")
 _LONG = 270  # Tokens: past two of any target's chunks.
-_SPLIT = 640, 1100  # One sequence so long is split along time on CUDA.
+_SPLIT = 1024, 1300  # One sequence so long is split along time on CUDA.
 
 
 class ScanVariant(Variant):
