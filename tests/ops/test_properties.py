@@ -51,7 +51,7 @@ def test_every_op_is_drawn():
 def test_every_template_is_drawn(name, request):
     with only_planning(name) as (device, found):
         for variant in every_variant(name, request.config.getoption("seed")):
-            variant.share = 20 if variant.compiles_slowly else 3
+            variant.share = 10 if variant.compiles_slowly else 3
             with variant.entered(device):
                 for case, draw in variant.cases():
                     planned_only(variant.check, case, device, draw)

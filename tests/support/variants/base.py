@@ -96,6 +96,7 @@ class Variant:
         self.tidy = self._one_in(3)
         """Whether the operands are packed and of one dtype, as the fastest kernels want them."""
         self.large = self._one_in(8)
+        self.on_few_multiprocessors = turn % 2 == 1
         self.on_ampere = False
         """Whether a CUDA device is to take the kernels that it would before Hopper."""
         self.arrays, self.outs = {}, ()
@@ -114,7 +115,7 @@ class Variant:
             stack.enter_context(mock.patch.object(dispatch, "_programs", ProgramCache()))
             if device == "webgpu" and self.large:
                 stack.enter_context(mock.patch.object(gpu, "max_binding_size", _WINDOW))
-            if device.startswith("cuda") and self.turn % 2:
+            if device.startswith("cuda") and self.on_few_multiprocessors:
                 stack.enter_context(mock.patch.object(gpu.loader, "multiprocessors", _MULTIPROCESSORS))
             if device.startswith("cuda") and self.on_ampere:
                 stack.enter_context(as_older(device, 80))

@@ -2,18 +2,20 @@
 
 from tests.families import recurrence
 from tests.families.recurrence import Scan, ScanBwd
-from tests.support.checking import check
+from tests.support.checking import BF16, F32, check
 from tests.support.variants.base import Variant, count_in, sizes_near
 
 _LIKE_THE_FIRST = ("k", "v", "a", "b")
 _LONG = 270  # Tokens: past two of any target's chunks.
-_SPLIT = 1024, 1300  # One sequence so long is split along time on CUDA.
+_SPLIT = 1400, 2100  # One sequence so long is split along time on CUDA.
+_COUNTS = {"time_mix_v6": 2, "time_mix_v6_bwd": 2, "time_mix_v7": 3, "time_mix_v7_bwd": 3}
+"""Of the ops that have more than one variant. The second has only such sequences."""
 
 
 class ScanVariant(Variant):
     @staticmethod
     def count(schema):
-        return (1 + (schema.key in ("time_mix_v7", "time_mix_v7_bwd"))) * (schema.family == "recurrence")
+        return _COUNTS.get(schema.key, 1) * (schema.family == "recurrence")
 
     def _choose(self):
         forward, variant = self.op.removesuffix("_bwd"), self.schema.variant
@@ -24,7 +26,9 @@ class ScanVariant(Variant):
         self.has_heads = recurrence.CHANNELS[forward] == recurrence.HEADS
         choose = self._random.choice
         self.sizes = [choose([8, 16, 33, 64, 64])] if self.has_heads else sizes_near(choose([31, 64, 300]))
-        self.is_packed = self._one_in(2)
+        self.is_packed, self.is_split = self._one_in(2), self.number == 1
+        if self.is_split:
+            self.weight, self.on_few_multiprocessors, self.dtype = 0.2, False, choose([F32, BF16])
 
         names = [
             name
@@ -42,7 +46,7 @@ class ScanVariant(Variant):
     def case(self, draw):
         """The reference takes a token at a time, so few sequences are long."""
         most = draw.choice([9] * 10 + [40, 40, _LONG])
-        if self.has_heads and draw.randrange(12) == 0:
+        if self.is_split:
             most, tokens = _LONG, count_in(draw, *_SPLIT)
             batch = [tokens] if self.is_packed else (1, tokens)
         elif self.is_packed:
