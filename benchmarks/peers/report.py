@@ -62,6 +62,13 @@ def speed_up(figures: dict[str, Any], peer: str | None = None) -> float | None:
     return seconds and seconds / figures["seconds"]
 
 
+def lowest_speed_up(results: Results) -> str:
+    """A table's note, for cases of an op on rows."""
+    found = {case: each for case, figures in results.items() if (each := speed_up(figures))}
+    case = min(found, key=found.__getitem__, default=None)
+    return f"The lowest is {found[case]:.2f}: `{case.op}` on {case.rows} x {case.width}." if case else ""
+
+
 def ratio(value: float | None) -> str:
     return f"{value:.2f}" if value else ""
 

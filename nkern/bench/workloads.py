@@ -20,7 +20,7 @@ _INPUT_FOR = {"a": "x", "pre_norm": "x", "b": "other", "residual": "other", "gra
 """Arguments that are not named as their `Inputs` are."""
 _HEAD_SIZE = 64
 TABLE_WIDTH = 64
-_MOST_CHANNELS = 32
+_MOST_CHANNELS, _GROUPS = 32, 4
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,6 @@ class Inputs:
         """Each row as pixels and their channels."""
         return rows.reshape(len(rows), -1, self.channels)
 
-    def channels_last(self, rows: AnyArray) -> AnyArray:
-        return _permuted(self.pixels(rows), 0, 2, 1)
-
     def halves(self, rows: AnyArray) -> tuple[AnyArray, AnyArray]:
         half = self.x.shape[1] // 2
         return rows[..., :half], rows[..., half : 2 * half]
@@ -75,6 +72,10 @@ class Inputs:
 
     def by_channel(self) -> tuple[AnyArray, AnyArray]:
         return self.weight[: self.channels], self.bias[: self.channels]
+
+    def in_groups(self) -> tuple[Any, ...]:
+        """A channels-last group norm's arguments. Each group has only a stretch of a pixel, as in a model."""
+        return self.pixels(self.x), math.gcd(self.channels, _GROUPS), *self.by_channel()
 
     def converted(self, convert: Callable[[AnyArray], AnyArray]) -> "Inputs":
         return Inputs(**{name: convert(array) for name, array in vars(self).items() if array is not None})
@@ -172,8 +173,11 @@ _LISTED = [
     Workload(
         "softmax_pixels_bwd", "layout", lambda nk, a: nk.softmax_bwd(a.pixels(a.grad), a.pixels(a.y), axis=1), "softmax"
     ),
+    Workload("group_norm_channels_last", "layout", lambda nk, a: nk.group_norm(*a.in_groups(), channels_last=True)),
     Workload(
-        "group_norm_channels_last", "layout", lambda nk, a: nk.group_norm(a.channels_last(a.x), 1, *a.by_channel())
+        "group_norm_channels_last_bwd",
+        "layout",
+        lambda nk, a: nk.group_norm_bwd(a.pixels(a.grad), *a.in_groups(), channels_last=True),
     ),
 ]
 """Variants, and ops whose arguments cannot be guessed. One that has an op's name replaces the op's own."""

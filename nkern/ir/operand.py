@@ -8,7 +8,7 @@ from nkern.core import strides
 from nkern.core.dtypes import BOOL, UINT8, DType
 from nkern.core.strides import Shape
 
-Access = Literal["contiguous", "broadcast", "strided", "repeated"]
+Access = Literal["contiguous", "broadcast", "strided", "repeated", "folded"]
 
 
 class ExtraAxis(NamedTuple):
@@ -20,6 +20,8 @@ class ExtraAxis(NamedTuple):
     """Whether another operand's values say where."""
     paired: bool = False
     """Whether it has two entries, which a kernel loads and stores together."""
+    folded: bool = False
+    """Whether the columns that `repeat` counts are its entries, and so share no element."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Operand:
         step = self.strides[-1]
         if step == 0:
             return "broadcast"
-        return "repeated" if self.repeat > 1 else "contiguous" if step == self.dtype.itemsize else "strided"
+        if self.repeat > 1:
+            return "folded" if self.extra_axis.folded else "repeated"
+        return "contiguous" if step == self.dtype.itemsize else "strided"
 
     @property
     def is_transposed(self) -> bool:
@@ -126,6 +130,12 @@ class Operand:
             return None
         shape = (*self.shape[:start], math.prod(sizes), *self.shape[stop:])
         return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
+
+    def folded(self) -> Self:
+        """The last two axes as one, which no stride can walk. See `Device.longest_folded_row`."""
+        *outer, lines, line = self.shape
+        rows = self.view((*outer, lines * line), self.strides[:-1])
+        return replace(rows, repeat=line, extra_axis=ExtraAxis(line, self.strides[-1], folded=True))
 
     def contiguous_rows(self) -> Self | None:
         """The same elements with a contiguous last axis, if they lie so."""

@@ -1,5 +1,6 @@
 """Plans the work that reduces: along rows, which may take several launches or copies, and down columns."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -18,20 +19,22 @@ _REACH = 32 << 20  # Bytes that the rows of one reduction may span, well inside 
 def run_rows(plan: Plan, task: RowTask) -> None:
     """Run a kernel on every row. Inputs broadcast, and `task.sums` are where the finished sums go.
 
-    A target's `launch.rows` has, beside `prepare`, which returns how many partials it writes to each sum:
+    A target's `launch.rows` has, beside `prepare`, which returns how many partials it writes to each sum, or None if
+    it writes the finished sums:
 
     prefers_copy(task, operand)  whether it goes faster by way of a contiguous copy of this operand
     splits(plan, task)           how many pieces rows are cut into, if they take a launch for each pass; otherwise 1
     """
     columns = task.period * task.width
     partials = {name: total and plan.scratch((0, columns), task.arithmetic) for name, total in task.sums.items()}
-    count = _run_passes(plan, replace(task, sums=partials)) if math.prod(task.shape) else 0
+    count = _run_passes(plan, replace(task, sums=partials, finished=task.sums)) if math.prod(task.shape) else 0
     maps = []
     for name, total in task.sums.items():
         if total and total.size and (partial := partials[name]):
-            plan.allocations[partial.arg] = partial = replace(partial, shape=(count, columns))
+            plan.allocations[partial.arg] = partial = replace(partial, shape=(count or 0, columns))
             maps.append(_last_step(plan, partial, total, _ADDING, {}))
-    run_reductions(plan, *maps)
+    with plan.only_compiling() if count is None else contextlib.nullcontext():  # More rows must not compile.
+        run_reductions(plan, *maps)
 
 
 def reduce_columns(
@@ -79,7 +82,7 @@ def _band_height(rows: int, limit: int) -> int:
     return next((height for height in range(limit, max(limit // 6, 1), -1) if rows % height == 0), limit)
 
 
-def _run_passes(plan: Plan, task: RowTask) -> int:
+def _run_passes(plan: Plan, task: RowTask) -> int | None:
     launcher = plan.device.launcher(task.family)
     task = _through_copies(plan, task, functools.partial(_is_scattered, plan))
     task = _through_copies(plan, task, functools.partial(launcher.prefers_copy, task))

@@ -114,6 +114,8 @@ class RowTask(GridTask):
     """How many reductions a row kernel makes, one after another."""
     sums: Operands = field(default_factory=dict)
     """Partial sums over rows, packed as (partials, period, width). The target chooses how many."""
+    finished: Operands = field(default_factory=dict)
+    """Where each sum goes in the end."""
     period: int = 1
     """Row r adds to entry r % period of each partial."""
     totals: Operand | None = None
@@ -149,8 +151,8 @@ class RowTask(GridTask):
 
     def sum_rows(self) -> list[Operand | None]:
         """Each sum as one row, with its other entries along the extra axis."""
-        size = self.arithmetic.itemsize
-        return [
-            total and total.view((1, 1, self.width), (self.width * size, 0, size)).stepping(0)
-            for total in self.sums.values()
-        ]
+        return [total and self.as_sum_row(total) for total in self.sums.values()]
+
+    def as_sum_row(self, packed: Operand) -> Operand:
+        size = packed.dtype.itemsize
+        return packed.view((1, 1, self.width), (self.width * size, 0, size)).stepping(0)

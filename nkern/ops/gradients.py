@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nkern.arrays.adapters import AnyArray
@@ -20,21 +21,18 @@ def with_bwd(
     *,
     family: str,
     has_out_dtype: bool = False,
+    variant: str = "",
 ) -> tuple[Op, Op]:
     """An op, and a `_bwd` that takes the gradient and then the same arguments, and gives a gradient for each array."""
-    names = arrays.replace("?", "").split()
-    bwd = Op(
-        f"{name}_bwd", planners[1], f"grad {arrays}", options, family=family, results=len(names), shapes=like(*names)
-    )
+    names, declare = arrays.replace("?", "").split(), partial(Op, family=family, variant=variant)
+    bwd = declare(f"{name}_bwd", planners[1], f"grad {arrays}", options, results=len(names), shapes=like(*names))
 
     def vjp(wanted: Wanted, *given: Any) -> Gradients:
         found = bwd.run(given[: 1 + len(names)], given[1 + len(names) :][: len(options)], None)
         return found if bwd.results > 1 else (found,)
 
     every = options | {"out_dtype": DType} if has_out_dtype else options
-    return Op(
-        name, planners[0], arrays, every, family=family, shapes=like(names[0]), vjp=vjp, saves=" ".join(names)
-    ), bwd
+    return declare(name, planners[0], arrays, every, shapes=like(names[0]), vjp=vjp, saves=" ".join(names)), bwd
 
 
 def summed_to(primal: ShapeDtype, grad: AnyArray) -> AnyArray:

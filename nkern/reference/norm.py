@@ -67,7 +67,11 @@ def _by_channel(parameter: Maybe, default: float, x: Array) -> Any:
     return np.reshape(wide_or(parameter, default), (-1,) + (1,) * (x.ndim - 2))
 
 
-def group_norm(x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5) -> Array:
+def group_norm(
+    x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5, channels_last: bool = False
+) -> Array:
+    if channels_last:
+        return np.moveaxis(group_norm(np.moveaxis(x, -1, 1), num_groups, weight, bias, eps), 1, -1)
     normed = layer_norm(_by_group(x, num_groups), eps=eps).reshape(x.shape)
     return normed * _by_channel(weight, 1, x) + _by_channel(bias, 0, x)
 
@@ -98,8 +102,12 @@ fused_add_rms_norm_bwd, fused_add_layer_norm_bwd = _after_add(rms_norm_bwd), _af
 
 
 def group_norm_bwd(
-    grad: Array, x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
-) -> tuple[Array, Maybe, Maybe]:
+    grad: Array, x: Array, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5,
+    channels_last: bool = False,
+) -> tuple[Array, Maybe, Maybe]:  # fmt: skip
+    if channels_last:
+        d_x, *rest = group_norm_bwd(np.moveaxis(grad, -1, 1), np.moveaxis(x, -1, 1), num_groups, weight, bias, eps)
+        return np.moveaxis(d_x, 1, -1), rest[0], rest[1]
     weighted = _by_group(wide(grad) * _by_channel(weight, 1, x), num_groups)
     d_x = _normed_bwd(weighted, _by_group(x, num_groups), eps, centre=True).reshape(x.shape)
     return d_x, _sum_to(weight, wide(grad) * group_norm(x, num_groups, eps=eps), 1), _sum_to(bias, wide(grad), 1)

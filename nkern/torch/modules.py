@@ -6,8 +6,6 @@ from torch import Tensor
 import nkern as nk
 from nkern.torch.support import Fused, takes
 
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
 
 class RMSNorm(Fused, torch.nn.RMSNorm):
     """`torch.nn.RMSNorm`, with its arguments and its state dict."""
@@ -42,10 +40,10 @@ class GroupNorm(Fused, torch.nn.GroupNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not takes(input, self.weight, self.bias):
             return super().forward(input)
-        y = nk.group_norm(input, self.num_groups, self.weight, self.bias, self.eps, out_dtype=_autocast_dtype(input))
-        if input.ndim in _CHANNELS_LAST and input.stride(1) == 1:
-            return y.contiguous(memory_format=_CHANNELS_LAST[input.ndim])
-        return y
+        arguments, dtype = (self.num_groups, self.weight, self.bias, self.eps), _autocast_dtype(input)
+        if input.ndim in (4, 5) and input.stride(1) == 1:
+            return nk.group_norm(input.movedim(1, -1), *arguments, channels_last=True, out_dtype=dtype).movedim(-1, 1)
+        return nk.group_norm(input, *arguments, out_dtype=dtype)
 
 
 def _flattened(norm: RMSNorm | LayerNorm, x: Tensor, *parameters: Tensor | None) -> list[Tensor | None]:

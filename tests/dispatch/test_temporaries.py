@@ -11,19 +11,22 @@ from tests.support.layouts import packed, pitched
 from tests.support.matrices import INT8, NF4
 from tests.support.targets import HARDWARE
 
-ROWS = (2048, 200)
-LEAN = [
-    case
-    for layout in (packed, pitched)
-    for case in (
-        Case("silu_mul_bwd", ROWS, F32, layout),
-        Case("silu_mul", ROWS, F32, layout, out="a"),
-        Case("fused_add_rms_norm", ROWS, F32, layout, out=("x", "residual")),
-        Case("layer_norm_bwd", ROWS, F32, layout, out="grad"),
-        Case("group_norm_bwd", (2048, 192), BF16, layout, num_groups=3),
-        Case("softmax", (3, 2**20), F32, layout),
-    )
-]
+
+def lean(target, thorough):
+    """CUDA allows a few MiB of partial sums whatever the input's size."""
+    rows = 32768 if target == "cuda" else 2048
+    return [
+        case
+        for layout in (packed, pitched) * (target in HARDWARE)
+        for case in (
+            Case("silu_mul_bwd", (rows, 200), F32, layout),
+            Case("silu_mul", (rows, 200), F32, layout, out="a"),
+            Case("fused_add_rms_norm", (rows, 200), F32, layout, out=("x", "residual")),
+            Case("layer_norm_bwd", (rows, 200), F32, layout, out="grad"),
+            Case("group_norm_bwd", (rows, 192), BF16, layout, num_groups=3),
+            Case("softmax", (3, 2**20), F32, layout),
+        )
+    ]
 
 
 @pytest.fixture
@@ -43,9 +46,8 @@ def temporaries(device, monkeypatch):
     return sizes
 
 
-@pytest.mark.on(*HARDWARE)
-@pytest.mark.parametrize("case", LEAN, ids=str)
-def test_no_temporary_is_near_an_inputs_size(device, temporaries, case):
+@pytest.mark.listed.with_args(lean)
+def test_no_temporary_is_near_an_inputs_size(target, device, temporaries, case):
     inputs, _ = check(case, device)
     assert sum(temporaries) <= next(iter(inputs.values())).values.nbytes / 2
 

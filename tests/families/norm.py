@@ -67,7 +67,9 @@ class Norm(Case, family="norm"):
 
     def _values(self, name, spec, rng):
         if name in _PARAMETERS and spec.shape is None:
-            spec = spec._replace(shape=(self.shape[1 if "num_groups" in self.options else -1],))
+            spec = spec._replace(
+                shape=(self.shape[1 if "num_groups" in self.options and "channels_last" not in self.options else -1],)
+            )
         return super()._values(name, spec, rng)
 
 
@@ -87,6 +89,7 @@ OPTIONS = [
     Norm("layer_norm", (3, 200), weight=None, bias=None, eps=0.5),
     Norm("layer_norm_bwd", (3, 200), weight=None, eps=0.5),
     Norm("fused_add_layer_norm_bwd", (3, 200), bias=None, grad_pre_norm=A()),
+    *(Norm(op, (2, 4, 5, 6), num_groups=3, channels_last=True) for op in with_gradients("group_norm")),
 ]
 
 DTYPES = [

@@ -34,7 +34,9 @@ def layer_norm(x, weight=None, bias=None, eps=1e-5):
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
-def group_norm(x, num_groups, weight=None, bias=None):
+def group_norm(x, num_groups, weight=None, bias=None, channels_last=False):
+    if channels_last:
+        return group_norm(x.movedim(-1, 1), num_groups, weight, bias).movedim(1, -1)
     # Autograd fails on a bias without a weight.
     return F.group_norm(x, num_groups, torch.ones(x.shape[1], dtype=x.dtype) if weight is None else weight, bias)
 

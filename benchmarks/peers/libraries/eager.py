@@ -79,7 +79,9 @@ def fused_add_layer_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tens
     return lambda: (F.layer_norm(pre_norm := x + residual, weight.shape, weight, bias, _EPS), pre_norm)
 
 
-def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> Call:
+def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, channels_last: bool = False) -> Call:
+    if channels_last:
+        return lambda: F.group_norm(x.mT, num_groups, weight, bias, _EPS).mT.contiguous()
     return partial(F.group_norm, x, num_groups, weight, bias, _EPS)
 
 
@@ -95,10 +97,22 @@ def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Cal
     return partial(aten.native_layer_norm_backward, grad, x, weight.shape, means, scales, weight, bias, _ALL_THREE)
 
 
-def group_norm_bwd(grad: Tensor, x: Tensor, num_groups: int, weight: Tensor, bias: Tensor) -> Call:
-    sizes = *x.shape[:2], x.shape[2:].numel(), num_groups
-    _, means, scales = aten.native_group_norm(x, weight, bias, *sizes, _EPS)
-    return partial(aten.native_group_norm_backward, grad, x, means, scales, weight, *sizes, _ALL_THREE)
+def group_norm_bwd(
+    grad: Tensor, x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, channels_last: bool = False
+) -> Call:
+    saved = x.mT.contiguous() if channels_last else x
+    sizes = *saved.shape[:2], saved.shape[2:].numel(), num_groups
+    _, means, scales = aten.native_group_norm(saved, weight, bias, *sizes, _EPS)
+
+    def backward(grad: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+        return aten.native_group_norm_backward(grad, x, means, scales, weight, *sizes, _ALL_THREE)
+
+    def transposing() -> tuple[Tensor, ...]:
+        """The kernel takes only channels first. A compiler makes no copy, and so would have saved `x` itself."""
+        d_x, *rest = backward(grad.mT.contiguous(), x.mT.contiguous() if torch.compiler.is_compiling() else saved)
+        return d_x.mT.contiguous(), *rest
+
+    return transposing if channels_last else partial(backward, grad, x)
 
 
 def _after_add(backward: Maker) -> Maker:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, FAMILIES, positive, workloads
-from benchmarks.peers.report import Chart, Results, Table, fastest_peer, grid, ratio, speed_up
+from benchmarks.peers.report import Chart, Results, Table, fastest_peer, grid, lowest_speed_up, ratio, speed_up
 from benchmarks.peers.timers import timer_for
 from nkern.bench.problem import Problem
 from nkern.bench.timer import Call, bytes_moved
@@ -96,7 +96,8 @@ def report(results: Results) -> Iterator[Table | Chart]:
         if not on_cpu:
             cells, note = by_op(lambda figures: ratio(share(figures))), f"The median copy moves {copy:.0f} GB/s."
             yield Table(f"{dtype}: share of a copy's bandwidth, by width", ["op"], cells, note)
-        yield Table(f"{dtype}: speed-up over the fastest peer, by {by}", ["op"], by_op(lambda f: ratio(speed_up(f))))
+        cells = by_op(lambda figures: ratio(speed_up(figures)))
+        yield Table(f"{dtype}: speed-up over the fastest peer, by {by}", ["op"], cells, lowest_speed_up(some))
         if len(peers := dict.fromkeys(name for figures in some.values() for name in figures["peers"])) > 1:
             yield Table(f"{dtype}: the fastest peer", ["op"], by_op(fastest_peer))
         note = "Of the norms, softmax and gates that the peer has, gradients included."

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, positive, workloads
-from benchmarks.peers.report import Results, Table, fastest_peer, grid, microseconds, ratio, speed_up
+from benchmarks.peers.report import Results, Table, fastest_peer, grid, lowest_speed_up, microseconds, ratio, speed_up
 from benchmarks.peers.sections import bandwidth
 
 PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER
@@ -36,7 +36,7 @@ def report(results: Results) -> Iterator[Table]:
     first, keys = next(iter(results)), ["op", "width"]
     cells = functools.partial(grid, results, lambda case: (case.op, case.width), lambda case: case.rows)
     yield Table(f"{first.dtype}: nkern's time in µs, by rows", keys, cells(lambda f: microseconds(f["seconds"])))
-    yield Table("Speed-up over the fastest peer", keys, cells(lambda figures: ratio(speed_up(figures))))
+    yield Table("Speed-up over the fastest peer", keys, cells(lambda f: ratio(speed_up(f))), lowest_speed_up(results))
     if len({name for figures in results.values() for name in figures["peers"]}) > 1:
         yield Table("The fastest peer", keys, cells(fastest_peer))
     if first.device == "webgpu":

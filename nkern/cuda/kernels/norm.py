@@ -7,7 +7,7 @@ from nkern.cuda.primitives.maths import norm_scale
 from nkern.cuda.primitives.memory import load, load_or, rounded, store
 from nkern.cuda.primitives.reductions import row_means, row_sums
 from nkern.cuda.primitives.tile import clamp_min
-from nkern.cuda.templates.rows import accumulated, inside, store_once
+from nkern.cuda.templates.rows import accumulated, inside, load_once, store_once
 
 Maybe = Cursor | None
 
@@ -82,7 +82,7 @@ def channel_sums(
     row: Row, grad: Cursor, x: Cursor, means: Cursor, drifts: Cursor, scales: Cursor, d_weight: Maybe, d_bias: Maybe
 ) -> None:
     """Group norm's parameter gradients for one channel of one image."""
-    g = load(grad)
-    products, grads = row_sums(row, 0, (g * (load(x) - load(means) - load(drifts)), g))
-    store_once(row, d_weight, products * load(scales))
+    g, v, scale = load(grad), load(x), load_once(row, scales, 1.0)
+    products, grads = row_sums(row, 0, (g * (v - load_once(row, means, 0.0) - load_once(row, drifts, 0.0)), g))
+    store_once(row, d_weight, products * scale)
     store_once(row, d_bias, grads)

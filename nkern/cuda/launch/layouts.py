@@ -6,8 +6,8 @@ import numpy as np
 
 from nkern.core.dtypes import DType
 from nkern.core.strides import Shape, ceil_div
+from nkern.cuda.launch.alignment import check_alignment
 from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
-from nkern.cuda.launch.tuning import check_alignment
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
 from nkern.cuda.params.matmul import Epilogue, Shares, TileScheduler

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nkern.core import symbolic
 from nkern.core.dtypes import FLOAT64
 from nkern.core.strides import Shape, are_multiples, ceil_div, ceil_power
-from nkern.cuda.launch.tuning import is_vectorizable
+from nkern.cuda.launch.alignment import is_vectorizable
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import BOX, WARPGROUP
 from nkern.cuda.runtime.kernel import Loader

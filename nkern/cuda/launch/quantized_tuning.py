@@ -5,8 +5,8 @@ import itertools
 
 from nkern.core import symbolic
 from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.cuda.launch.alignment import is_vectorizable
 from nkern.cuda.launch.matmul_tuning import Choice, lines_of
-from nkern.cuda.launch.tuning import is_vectorizable
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import BOX, WARPGROUP
 from nkern.cuda.params.quantized import PIECE

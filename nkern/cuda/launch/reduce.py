@@ -20,10 +20,15 @@ def prepare(plan: Plan[CudaDevice], whole: ReduceTask) -> None:
         sweep = sweep_of(loader, task, 0, task.width, tiles, group=1)
         sweep = sweep._replace(blocks=ceil_div(sweep.grid.count * tiles.threads_per_row, tiles.threads))
         spec = AccessSpec(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.vec, space="shared")
-        reductions.append(ColumnReduction(sweep, blocks, Const(tiles.threads_per_row), Tag(spec)))
+        x, y = sweep.operands
+        sweep = sweep._replace(operands=(x, y._replace(spec=Tag(y.spec.value._replace(vec=1)))))
+        splits = Const(tiles.threads_per_row)
+        reductions.append(ColumnReduction(sweep, blocks, splits, Tag(spec), Tag(spec._replace(vec=1))))
         blocks += sweep.blocks
         shared_bytes = max(shared_bytes, tiles.threads * tiles.vec * task.arithmetic.itemsize)
     call = calling(
-        "templates.map.run_reductions", (tuple(reductions), Function(f"kernels.{task.kernel}"), arguments.extras(task))
+        "templates.map.run_reductions",
+        (tuple(reductions), Function(f"kernels.{task.kernel}"), arguments.extras(task)),
+        waits=False,
     )
     launch(plan, call, Block(tiles.threads, shared_bytes=shared_bytes), blocks)

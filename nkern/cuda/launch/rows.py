@@ -1,23 +1,22 @@
 """The launches of row kernels."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
-from nkern.core import strides
+from nkern.core import strides, symbolic
 from nkern.core.strides import ceil_div, ceil_power
-from nkern.cuda.launch import tuning
+from nkern.cuda.launch import alignment, sums, tuning
 from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
 from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
-from nkern.cuda.params.views import PLACES, STAGES, AccessSpec, FastDivmod, RowGroup, Stages, View
+from nkern.cuda.params.views import PLACES, STAGES, AccessSpec, FastDivmod, Patches, RowGroup, Stages, View
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
-from nkern.ir.task import LONGEST_CHAIN, RowTask
+from nkern.ir.task import RowTask
 from nkern.jit import arguments
-from nkern.jit.arguments import Address, Arguments, Const, Real, Tag, padded
-
-_SMALL_SUMS = 1 << 15  # Elements of partial sums that are allowed whatever the input's size.
+from nkern.jit.arguments import Address, Arguments, Const, Function, Real, Tag, padded
 
 Views = tuple[View | None, ...]
 
@@ -31,41 +30,39 @@ def splits(plan: Plan[CudaDevice], task: RowTask) -> int:
     return tiles.splits if tiles.multi_launch else 1
 
 
-def prepare(plan: Plan[CudaDevice], task: RowTask) -> int:
+def prepare(plan: Plan[CudaDevice], task: RowTask) -> int | None:
     loader = plan.device.loader
     tiles, ndim = tuning.for_rows(task, loader), _compiled_ndim(task)
     if task.totals and task.writing and task.only_reduces:
         tiles = tuning.for_totals(tiles)
 
-    def views(operands: Any, wanted: bool = True) -> Views:
-        return tuple(_row_view(loader, task, item, tiles, ndim) if item and wanted else None for item in operands)
+    view = partial(_row_view, loader, task, tiles, ndim)
+    inputs, block = _shared(task, tiles, tuple(view(x) if x else None for x in task.inputs.values()))
+    outputs = tuple(view(y) if y and task.writing else None for y in task.outputs.values())
+    outlets, extras = sums.outlets(task, tiles, view), arguments.extras(task)
+    grid = grid_of(task.shape[:-1], tiles, ndim)._replace(ndim=Const(ndim))
+    group, function = _row_group(loader, task, tiles, view), kernel_of(task)
 
-    inputs, block = _shared(task, tiles, views(task.inputs.values()))
-    outputs = views(task.outputs.values(), task.writing)
-    sums, extras = views(task.sum_rows(), task.writing), arguments.extras(task)
-    grid, group = grid_of(task.shape[:-1], tiles, ndim)._replace(ndim=Const(ndim)), _row_group(loader, task, tiles)
-    function, early = (
-        kernel_of(task),
-        [x for x in task.present if x.parameter and x.access == "contiguous"],
-    )
-
-    def described(groups: int) -> Arguments:
-        if any(sums):
-            return calling(
-                "templates.rows.run_summing_rows", (grid, group, groups, function, inputs, outputs, sums, extras)
-            )
+    def described(groups: int, finishes: bool = False) -> Arguments:
+        if any(outlets):
+            tree = grid, group, groups, int(finishes), function, inputs, outputs, outlets, extras
+            return calling("templates.rows.run_summing_rows", tree)
         ahead = groups if tuning.fetches_ahead(task, tiles) else None
-        return calling(
-            "templates.rows.run_rows", (grid, group, ahead, function, inputs, outputs + sums, extras), early=early
-        )
+        early = [x for x in task.present if x.parameter and x.access == "contiguous"]
+        given = grid, group, ahead, function, inputs, outputs + outlets, extras
+        return calling("templates.rows.run_rows", given, early=early)
 
     kernel = loader.kernel(described(0).signature, block)
     side_by_side = tiles.threads // tiles.threads_per_row
     groups = max(kernel.resident() * side_by_side // tiles.splits, 1)
-    groups = _summing_groups(task, tiles, groups) if any(sums) else groups
-    blocks = ceil_div(groups if any(sums) else task.rows, side_by_side) * tiles.splits
-    launch(plan, described(groups), block, blocks)
-    return ceil_div(groups // task.period, _merged(task, tiles))
+    if not any(outlets):
+        launch(plan, described(groups), block, ceil_div(task.rows, side_by_side) * tiles.splits)
+        return 0
+    groups = sums.row_groups(task, tiles, groups)
+    partials = ceil_div(groups // task.period, sums.merged(task, tiles))
+    finishes = sums.can_finish(task, tiles) and partials == 1
+    launch(plan, described(groups, finishes), block, ceil_div(groups, side_by_side) * tiles.splits)
+    return None if finishes else partials
 
 
 def _compiled_ndim(task: RowTask) -> int:
@@ -76,25 +73,22 @@ def _compiled_ndim(task: RowTask) -> int:
     return 1 if ndim == 1 else max(ndim, USUAL_NDIM)
 
 
-def _summing_groups(task: RowTask, tiles: Tiling, resident: int) -> int:
-    """Whole waves of as many as can run at once, or fewer where their partials would be a large share of the input."""
-    waves = ceil_div(task.rows, resident * LONGEST_CHAIN)
-    most = min(waves * resident, task.rows, max(task.most_partials, _SMALL_SUMS // task.width) * _merged(task, tiles))
-    return max(most // task.period, 1) * task.period
-
-
-def _merged(task: RowTask, tiles: Tiling) -> int:
-    return max(WARP // tiles.threads_per_row, 1) if task.summing and task.period == 1 else 1
-
-
-def _row_group(loader: Loader, task: RowTask, tiles: Tiling) -> RowGroup:
+def _row_group(loader: Loader, task: RowTask, tiles: Tiling, view: Callable[[Operand], View]) -> RowGroup:
     spec = AccessSpec(task.arithmetic.name, task.arithmetic.name, loader.capability)
-    step = tiles.threads_per_row * tiles.vec
+    columns, layout, least = _columns(task, tiles, view)
+    length = tiles.vecs_per_thread * tiles.threads_per_row * tiles.vec
+    abreast = tiles.splits if tiles.ragged and tiles.clustered else 1
+    step = abreast * tiles.threads_per_row * tiles.vec
     return RowGroup(
         threads=Const(tiles.threads_per_row),
         vec=Const(tiles.vec),
         width=task.width,
-        whole=Const((task.width - (tiles.splits - 1) * tiles.vecs_per_thread * step) // step * step),
+        length=Const(length),
+        step=Const(step),
+        columns=Function(f"templates.columns.{columns}"),
+        layout=layout,
+        ragged=Const(tiles.ragged),
+        whole=Const((least - (tiles.splits - abreast) * length) // step * step),
         reciprocal=Real(1 / task.width, task.arithmetic),
         splits=tiles.splits if tiles.multi_launch else Const(tiles.splits),
         by_splits=FastDivmod.of(tiles.splits) if tiles.splits > 1 else None,
@@ -110,8 +104,20 @@ def _row_group(loader: Loader, task: RowTask, tiles: Tiling) -> RowGroup:
         across=Const(tiles.across),
         queued=Const(tiles.queued),
         pooled=Const(any(tiles.vec * x.dtype.itemsize != VECTOR_BYTES for x in tuning.queueable(task))),
-        merged=Const(_merged(task, tiles)),
+        merged=Const(sums.merged(task, tiles)),
     )
+
+
+def _columns(task: RowTask, tiles: Tiling, view: Callable[[Operand], View]) -> tuple[str, View | Patches | None, int]:
+    """How a row's columns go to its threads, and the fewest of them that are in whole vectors."""
+    if tiles.ragged:
+        return "ragged", view(alignment.anchor_of(task)), task.width - 4 * tiles.vec
+    if tiles.height:
+        line = next(x.repeat for x in task.present if x.access == "folded")
+        down, abreast = task.width // line // tiles.height, symbolic.gcd(2, line // tiles.vec)  # For whole sectors.
+        patches = Patches(line, Const(tiles.height), Const(abreast), down, FastDivmod.of(down, task.width))
+        return "in_patches", patches, task.width
+    return "in_order", None, task.width
 
 
 def _shared(task: RowTask, tiles: Tiling, inputs: Views) -> tuple[Views, Block]:
@@ -121,19 +127,32 @@ def _shared(task: RowTask, tiles: Tiling, inputs: Views) -> tuple[Views, Block]:
     for operand, view in zip(task.inputs.values(), inputs):
         if operand and view and tiles.queued and operand in tuning.queueable(task):
             nbytes, misalignments = tiles.stage_bytes(operand), tiles.misalignments(operand)
-            moves, spec = (
-                ceil_div(nbytes, tiles.threads_per_row * VECTOR_BYTES),
-                view.spec.value._replace(space="shared"),
-            )
+            moves = ceil_div(nbytes, tiles.threads_per_row * VECTOR_BYTES)
+            spec = view.spec.value._replace(space="shared")
             view = view._replace(stages=Stages(Const(used), Const(nbytes), Const(misalignments), Tag(moves), Tag(spec)))
             used += tiles.threads // tiles.threads_per_row * STAGES * nbytes
         views.append(view)
     return tuple(views), Block(tiles.threads, tiles.min_blocks_per_sm, used, tiles.splits if tiles.clustered else 1)
 
 
-def _row_view(loader: Loader, task: RowTask, operand: Operand, tiles: Tiling, ndim: int) -> View:
+def _row_view(loader: Loader, task: RowTask, tiles: Tiling, ndim: int, operand: Operand) -> View:
     step = operand.strides[-1]
     jumps = padded(strides.jumps(operand.shape[:-1], operand.strides[:-1]), max(ndim, 2), 0)
     if operand.parameter and ndim == 1:
         jumps = Const(0), Const(0)
-    return view_of(loader, task, operand, tiles, jumps, Const(step) if step in (0, operand.dtype.itemsize) else step)
+    view = view_of(loader, task, operand, tiles, jumps, Const(step) if step in (0, operand.dtype.itemsize) else step)
+    spec = view.spec.value
+    if operand.access == "folded":
+        view = view._replace(step=step - operand.repeat * view.pitch, slope=view.pitch)
+        spec = spec._replace(height=tiles.height)
+    elif tiles.ragged:
+        is_whole = operand.access == "broadcast" or alignment.is_in_phase(operand, task, tiles.vec)
+        skewed = not is_whole and _can_skew(operand)
+        spec = spec._replace(vec=1, run=tiles.vec if is_whole or skewed else 1, skewed=skewed)
+    return view._replace(spec=Tag(spec))
+
+
+def _can_skew(operand: Operand) -> bool:
+    """A skewed weight is read even for rows that do not exist, so all must have the same."""
+    is_shared = not (operand.parameter and any(operand.strides[:-1]))
+    return operand.access == "contiguous" and operand.dtype.itemsize <= 4 and is_shared

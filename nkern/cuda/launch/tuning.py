@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nkern.core import strides, symbolic
+from nkern.core import symbolic
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import clusters
+from nkern.cuda.launch.alignment import can_be_ragged, can_stack, is_data, largest_item, patch_height, widest_vec
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PORTABLE_CLUSTER, SECTOR_BYTES, VECTOR_BYTES, WARP
 from nkern.cuda.params.views import STAGES
 from nkern.cuda.runtime.kernel import Loader, shared_room
@@ -41,6 +42,9 @@ _SHORT_ACROSS = 256
 _GROUPS_ACROSS = 16  # The fewest in a block, so that a warp's load takes whole sectors.
 _MAP_REGISTERS = 64
 _MAP_BYTES = 32  # Of each operand, for one thread. Fewer would not repay the work of finding them.
+_STACK_HEIGHT, _STACK_GROUP, _STACK_REGISTERS, _STACK_OPERANDS = 4, 4, 128, 4
+_PATCH_HEIGHT = 4, 8
+"""The second is for sums over rows that are all folded, which have too few registers for long vectors anyway."""
 _REDUCE_BLOCK, _REDUCE_SPLITS = 256, 32
 _REDUCE_THREADS = 64  # For each multiprocessor.
 _SMALL_BLOCK, _LARGE_BLOCK = 256, 512
@@ -63,6 +67,15 @@ class Tiling:
     """How many blocks must fit on a multiprocessor, which caps a thread's registers."""
     queued: bool = False
     across: bool = False
+    ragged: bool = False
+    """Whether each row's vectors start where its address suits them: see `templates.columns`."""
+    height: int = 0
+    """How many of a thread's vectors lie above one another: in a transposed map, or in a folded row."""
+
+    @property
+    def vectors(self) -> int:
+        """Of a Tile."""
+        return self.vecs_per_thread * self.vec + 1 if self.ragged else self.vecs_per_thread
 
     @property
     def multi_launch(self) -> bool:
@@ -85,23 +98,29 @@ class Tiling:
 
 
 def for_map(task: GridTask) -> Tiling:
-    vec = _widest_vec(task)
+    if any(x.is_transposed for x in task.present) and len(task.present) <= _STACK_OPERANDS:
+        vec = VECTOR_BYTES // largest_item(task)
+        if can_stack(task, vec, height := min(vec, _STACK_HEIGHT)):
+            return Tiling(vec, height, min_blocks_per_sm=_REGISTERS // (_STACK_REGISTERS * _BLOCK), height=height)
+    vec = widest_vec(task)
     # Many operands have no registers for more, and transposed ones ran slower.
     most_vecs = 8 if len(task.present) > 3 or any(x.is_transposed for x in task.present) else 16
     halves = 2 if any(x.extra_axis.paired and not x.is_interleaved for x in task.present) else 1
-    vecs_per_thread = min(max(_MAP_BYTES // (vec * _largest_item(task)), 2), most_vecs) // halves
+    vecs_per_thread = min(max(_MAP_BYTES // (vec * largest_item(task)), 2), most_vecs) // halves
     return Tiling(vec, vecs_per_thread, min_blocks_per_sm=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
 def map_group(task: GridTask, count: int, tiles: Tiling) -> int:
     """Threads that share a stretch of a row of `count` vectors. Transposed rows meet in L1 if a block has many."""
-    most = SECTOR_BYTES // _largest_item(task) if any(x.is_transposed for x in task.present) else tiles.threads
+    if tiles.height:
+        return min(ceil_power(count), _STACK_GROUP)
+    most = SECTOR_BYTES // largest_item(task) if any(x.is_transposed for x in task.present) else tiles.threads
     return min(ceil_power(ceil_div(count, tiles.vecs_per_thread)), most)
 
 
 def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
     """The `threads_per_row` shares K of one vector of columns."""
-    vec = symbolic.gcd(_widest_vec(task), task.width)
+    vec = symbolic.gcd(widest_vec(task), task.width)
     wanted = ceil_power(multiprocessors) * _REDUCE_THREADS
     split_k = min(max(wanted // ceil_power(task.width // vec), 1), _REDUCE_SPLITS)
     return Tiling(vec, 1, _REDUCE_BLOCK, split_k)
@@ -110,59 +129,63 @@ def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
 def for_rows(task: RowTask, loader: Loader) -> Tiling:
     if task.lies_across and task.width <= _WIDEST_ACROSS:
         return _across(task, loader)
-    vec = symbolic.gcd(_widest_vec(task), task.width)
-    count, budget = task.width // vec, _budget(task, vec)
-    most_vecs = max(budget.elements * 4 // (task.arithmetic.itemsize * vec), 1)
+    vec = symbolic.gcd(widest_vec(task), task.width)
+    if ragged := _is_ragged(task, vec):
+        vec = VECTOR_BYTES // largest_item(task)
+    all_folded = all(x.access == "folded" for x in task.present if is_data(x))
+    budget, height = _budget(task, vec), patch_height(task, _PATCH_HEIGHT[bool(task.sums) and all_folded])
+    elements = budget.elements * 4 // task.arithmetic.itemsize
+    vec = min(vec, elements // max(height, 1))
+    count, most_vecs = task.width // vec - 2 * ragged, elements // vec  # Each edge takes a vector's columns at least.
     # A loop's overhead wants more 16-bit vectors to a thread.
-    line_bytes = _LINE_BYTES // 2 if task.summing and _largest_item(task) == 2 else _LINE_BYTES
-    narrowest = min(ceil_power(count), line_bytes // (vec * _largest_item(task)), WARP)
+    line_bytes = _LINE_BYTES // 2 if task.summing and largest_item(task) == 2 else _LINE_BYTES
+    narrowest = WARP if ragged else min(ceil_power(count), line_bytes // (vec * largest_item(task)), WARP)
     needed = ceil_div(count, most_vecs)
     threads_per_row, splits, clustered = max(ceil_power(needed), narrowest), 1, False
     if threads_per_row > WARP:
         most_threads, clustered = _wide_group(budget, needed, loader)
         splits = ceil_div(needed, most_threads)
         if splits > 1 and task.only_reduces:
-            return _by_warps(task, vec)
+            return replace(_by_warps(task, vec, count), ragged=ragged)
         if clustered and task.summing:  # Each block fills a multiprocessor, and a cluster lies in one GPC of 16 or 18.
             splits = ceil_power(splits)
         threads_per_row = ceil_div(needed, splits * WARP) * WARP
-    bucket = max(most_vecs // 4, 1) if count > threads_per_row * 4 else 1
+    bucket = max(most_vecs // 4 if count > threads_per_row * 4 else 0, height, 1)
     vecs_per_thread = ceil_div(count, threads_per_row * splits * bucket) * bucket
-    threads, splits = (
-        threads_per_row if threads_per_row > WARP else _BLOCK,
-        ceil_div(count, threads_per_row * vecs_per_thread),
-    )
+    threads = threads_per_row if threads_per_row > WARP else _BLOCK
+    splits = ceil_div(count, threads_per_row * vecs_per_thread)
     min_blocks_per_sm = max(_REGISTERS // (budget.registers * threads), 1)
     tiles = Tiling(vec, vecs_per_thread, threads, threads_per_row, splits, clustered, min_blocks_per_sm)
-    return replace(tiles, queued=_queues(task, tiles, loader.capability))
+    return replace(tiles, queued=not height and _queues(task, tiles, loader.capability), ragged=ragged, height=height)
 
 
 def for_totals(tiles: Tiling) -> Tiling:
     """Of the launch that only combines the shares of these splits."""
     threads_per_row = WARP if tiles.splits <= _SMALL_BLOCK else _LARGE_BLOCK
-    return Tiling(tiles.vec, 1, max(threads_per_row, _BLOCK), threads_per_row)
+    return Tiling(1 if tiles.ragged else tiles.vec, 1, max(threads_per_row, _BLOCK), threads_per_row)
 
 
 def fetches_ahead(task: RowTask, tiles: Tiling) -> bool:
     """Whether a row group that takes one row should fetch a later one.
 
     Small row groups are many, and some are always loading. That is not enough where they spend long on other work, as
-    with vectors of one element, or with two passes and parameters to load. Rows of float32 keep memory busy
-    as it is, and ran slower.
+    with vectors of one element, with edges, or with two passes and parameters to load. Rows of float32 keep memory
+    busy as it is, and ran slower.
     """
     is_large = tiles.threads > _SMALL_BLOCK or tiles.splits > PORTABLE_CLUSTER
-    is_slow = is_large or tiles.vec == 1 or (task.passes > 1 and any(x.parameter for x in task.present))
-    return is_slow and tiles.clustered and not tiles.across and _largest_item(task) == 2
+    is_slow = is_large or tiles.vec == 1 or tiles.ragged or (task.passes > 1 and any(x.parameter for x in task.present))
+    return is_slow and tiles.clustered and not tiles.across and largest_item(task) == 2
 
 
 def queueable(task: RowTask) -> list[Operand]:
     return [x for x in task.inputs.values() if x and not x.parameter and x.access == "contiguous"]
 
 
-def check_alignment(operand: Operand) -> None:
-    distances = operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides
-    if not strides.are_multiples(distances, operand.dtype.itemsize):
-        raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
+def _is_ragged(task: RowTask, vec: int) -> bool:
+    """Float32 keeps up with memory an element at a time. A sum over rows must keep its columns from row to row."""
+    widest = VECTOR_BYTES // 2
+    is_slow = largest_item(task) == 2 and vec <= 2 and task.width >= WARP * widest
+    return is_slow and not task.summing and can_be_ragged(task, widest)
 
 
 def _budget(task: RowTask, vec: int) -> RegisterBudget:
@@ -172,10 +195,10 @@ def _budget(task: RowTask, vec: int) -> RegisterBudget:
             return _NARROW_GRADIENTS
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_PASS_GRADIENTS if is_wide and two_passes else _GRADIENTS
-    if _is_scattered(task, vec) or max(sum(map(_is_data, task.inputs.values())), task.live_tiles) > 1:
+    if _is_scattered(task, vec) or max(sum(map(is_data, task.inputs.values())), task.live_tiles) > 1:
         return _SEVERAL_INPUTS
     blocks = words / (_ONE_INPUT.elements * _LARGE_BLOCK)
-    is_wide = (PORTABLE_CLUSTER if _largest_item(task) == 2 else 1) < blocks <= 2 * PORTABLE_CLUSTER
+    is_wide = (PORTABLE_CLUSTER if largest_item(task) == 2 else 1) < blocks <= 2 * PORTABLE_CLUSTER
     return _WIDE_TWO_PASSES if is_wide and two_passes else _ONE_INPUT
 
 
@@ -188,10 +211,10 @@ def _is_scattered(task: RowTask, vec: int) -> bool:
     return vec < 4 and any(x.access == "repeated" or (x.parameter and fits) for x in task.present)
 
 
-def _by_warps(task: RowTask, vec: int) -> Tiling:
+def _by_warps(task: RowTask, vec: int, count: int) -> Tiling:
     """A row that is not written back need not be held whole, so each warp reduces a split and waits for nobody."""
     vecs_per_thread = _WARP_SPLITS.elements * 4 // (task.arithmetic.itemsize * vec)
-    splits = ceil_div(task.width, WARP * vecs_per_thread * vec)
+    splits = ceil_div(count, WARP * vecs_per_thread)
     min_blocks_per_sm = _REGISTERS // (_WARP_SPLITS.registers * _BLOCK)
     return Tiling(vec, vecs_per_thread, _BLOCK, WARP, splits, min_blocks_per_sm=min_blocks_per_sm)
 
@@ -219,7 +242,7 @@ def _queues(task: RowTask, tiles: Tiling, capability: int) -> bool:
         return False
     nbytes = sum(map(tiles.stage_bytes, queueable(task)))
     fits = tiles.min_blocks_per_sm * tiles.threads // tiles.threads_per_row * STAGES * nbytes <= shared_room(capability)
-    if _largest_item(task) == 2:
+    if largest_item(task) == 2:
         return fits and tiles.threads_per_row >= WARP
     return fits and tiles.threads_per_row > WARP and tiles.vec > 1 and tiles.min_blocks_per_sm > 1
 
@@ -230,32 +253,3 @@ def _wide_group(budget: RegisterBudget, needed: int, loader: Loader) -> tuple[in
         if threads * blocks >= needed and clusters.fits(loader, blocks):
             return threads, blocks > 1
     return _SMALL_BLOCK, False
-
-
-def _widest_vec(task: GridTask) -> int:
-    """How many neighbours every operand can give or take in aligned loads and stores."""
-    vec = VECTOR_BYTES // _largest_item(task)
-    while vec > 1 and not all(is_vectorizable(operand, vec) for operand in task.present):
-        vec //= 2
-    return vec
-
-
-def _is_data(operand: Operand | None) -> bool:
-    return operand is not None and not operand.parameter and operand.access != "broadcast"
-
-
-def _largest_item(task: GridTask) -> int:
-    """Weights do not count: a vector of theirs can take two loads, from cache."""
-    return max((_item(operand) for operand in task.present if _is_data(operand)), default=VECTOR_BYTES)
-
-
-def _item(operand: Operand) -> int:
-    return operand.dtype.itemsize * (2 if operand.is_interleaved else 1)
-
-
-def is_vectorizable(operand: Operand, vec: int) -> bool:
-    if operand.access != "contiguous" and not operand.is_interleaved:
-        return operand.access == "broadcast" or (operand.access == "repeated" and operand.repeat % vec == 0)
-    pitch = 0 if operand.is_interleaved else operand.extra_axis.stride
-    distances = operand.misalignment + operand.offset, pitch, *operand.strides[:-1]
-    return strides.are_multiples(distances, min(vec * _item(operand), VECTOR_BYTES))

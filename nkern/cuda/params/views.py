@@ -19,6 +19,8 @@ shared    shared memory
 
 
 SPAN_PIECE = 32 << 10
+PIECE_BYTES = 8
+"""Wider pieces take more registers than a layer norm has, and narrower ones more of the L1 cache's time."""
 STAGES = 2
 """Rows that a row group has in shared memory, or on their way there. A third gained nothing."""
 PLACES = 4
@@ -38,6 +40,12 @@ class AccessSpec(NamedTuple):
     space: Space = "data"
     interleaved: bool = False
     """Whether a vector holds both numbers of its pairs. Otherwise the second ones lie a pitch further on."""
+    run: int = 1
+    """In a ragged row: how many numbers of a Tile, all but its last, are moved together."""
+    skewed: bool = False
+    """Whether those runs may start anywhere, and so are cut from aligned pieces of `PIECE_BYTES`."""
+    height: int = 0
+    """If transposed or folded: how many vectors lie side by side. The numbers of each are then a pitch apart."""
 
 
 class FastDivmod(NamedTuple):
@@ -67,6 +75,8 @@ class View(NamedTuple):
     pitch: Any
     spec: Any
     stages: Any = None
+    slope: Any = Const(0)
+    """What each column of a folded row adds to the address, or each vector of a stack."""
 
 
 class Stages(NamedTuple):
@@ -121,9 +131,13 @@ class Sweep(NamedTuple):
     grid: Any
     group_bits: Any
     """A row group has `1 << group_bits` threads."""
+    stacked: Any
+    """Whether a thread's vectors are in successive rows, a `slope` apart, and not along one."""
     room: Any
     """A View whose address is how many vectors are left in the row, from the start of the stretch."""
     operands: Any
+    waits: Any
+    """Whether the kernel starts before the stream's earlier ones end, and waits once it has found its addresses."""
 
 
 class ColumnReduction(NamedTuple):
@@ -134,6 +148,8 @@ class ColumnReduction(NamedTuple):
     splits: Any
     spec: Any
     """Of the shares' results, in shared memory."""
+    single_spec: Any
+    """The same for one number of them."""
 
 
 class Span(NamedTuple):
@@ -144,12 +160,33 @@ class Span(NamedTuple):
     spec: Any
 
 
+class Patches(NamedTuple):
+    """Of folded rows, whose lines have `line` columns: a patch is a vector from each of `height` lines."""
+
+    line: Any
+    height: Any
+    abreast: Any
+    """How many neighbouring threads take patches of the same lines. The next ones go down."""
+    down: Any
+    by_down: Any
+
+
 class RowGroup(NamedTuple):
     """The threads that hold one row: `threads` in each of `splits` blocks."""
 
     threads: Any
     vec: Any
     width: Any
+    length: Any
+    """The columns that a split's vectors cover."""
+    step: Any
+    """The columns from one of a thread's vectors to the next."""
+    columns: Any
+    """A function of `templates.columns`."""
+    layout: Any
+    """What that takes: the View whose alignment a ragged row follows, Patches, or None."""
+    ragged: Any
+    """Whether a Tile's last number is an edge's."""
     whole: Any
     """Vectors whose steps are below this lie inside the row for every thread, and need no mask."""
     reciprocal: Any
@@ -192,15 +229,26 @@ class Row(NamedTuple):
     steps: Any
     """The thread's vectors start at columns `first + steps`."""
     mask: Any
+    stop: Any
+    """The column at which the row's whole vectors end."""
     exchanges: Any
     """How many passes this thread has been through on earlier rows."""
     grid: Any
     group: Any
 
 
+class Outlets(NamedTuple):
+    """Where a sum over rows goes."""
+
+    partials: Any
+    halves: Any
+    """The spec of half a vector, where neighbouring threads swap halves to store them."""
+    finished: Any
+    """A View of the result, if it can be written in place of a lone partial."""
+
+
 class Sum(NamedTuple):
     """A sum over rows, which stays in registers until the row group's last row is done."""
 
     value: Any
-    partial: Any
-    """The View of where it then goes."""
+    outlets: Any

@@ -60,7 +60,7 @@ def _fetch(view: View, row: Row, number: int) -> None:
         if group.clustered:
             prefetch(Cursor(as_tile(start), as_tile(nbytes) > 0, view.extra_size, view.pitch, view.spec), nbytes)
         else:
-            for skipped in range(0, _length(row) * itemsize(view.spec), group.threads * SECTOR_BYTES):
+            for skipped in range(0, group.length * itemsize(view.spec), group.threads * SECTOR_BYTES):
                 if skipped + row.rank * SECTOR_BYTES < nbytes:
                     prefetch_sector(start + skipped + row.rank * SECTOR_BYTES)
 
@@ -98,11 +98,6 @@ def _stage(stages: Stages, row: Row, stage: int) -> int:
 @cuda.jit(device=True, forceinline=True)
 def _split_range(view: View, row: Row, number: int) -> tuple[int, int]:
     """The address and the size of this block's part of a contiguous row."""
-    first = row.split_index * _length(row)
+    first = row.split_index * row.group.length
     start = as_integer(seek(view, entry_of(row.grid, number), row.mask).address) + first * view.step
-    return start, min(_length(row), row.group.width - first) * view.step
-
-
-@cuda.jit(device=True, forceinline=True)
-def _length(row: Row) -> int:
-    return len(row.steps) * row.group.threads * row.group.vec
+    return start, min(row.group.length, row.group.width - first) * view.step

@@ -1,7 +1,9 @@
 """Loads and stores of a Tile at a Cursor: one instruction, of up to 16 bytes, for each vector."""
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numba.cuda.extending import intrinsic
 
 from nkern.core.dtypes import INT64, INTEGERS, DType
 from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES
-from nkern.cuda.params.views import AccessSpec
+from nkern.cuda.params.views import PIECE_BYTES, AccessSpec
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.tile import TileType, spread
 from nkern.jit.lowering import Typed, field, field_type, nothing
@@ -34,7 +36,6 @@ class Access:
         self.builder = builder
         self.spec, self.tile = spec_of(kind), tile_of(kind)
         self.dtype = np.dtype(self.spec.dtype)
-        self.count = 1 if self.spec.uniform else max(self.spec.vec // share, 1)
         addresses, self.masks = (
             field_type(kind, name).unpack(builder, field(builder, kind, cursor, name), self.tile.vectors)
             for name in ("address", "mask")
@@ -42,6 +43,17 @@ class Access:
         self.addresses = (
             [address.cast("trunc", I32) for address in addresses] if self.spec.space == "shared" else addresses
         )
+        self._size_words(share)
+
+    def part(self, vec: int, addresses: list[Value], masks: list[Value]) -> "Access":
+        """Of other vectors in the same memory."""
+        part = copy.copy(self)
+        part.spec, part.addresses, part.masks = self.spec._replace(vec=vec), addresses, masks
+        part._size_words(1)
+        return part
+
+    def _size_words(self, share: int) -> None:
+        self.count = 1 if self.spec.uniform else max(self.spec.vec // share, 1)
         self.word = formats.word_type(self.dtype, self.count)
         self.register = self.word if self.word.width > 8 else I16  # There are no 8-bit registers.
         self.piece = min(self.count * self.dtype.itemsize, VECTOR_BYTES) * 8 // self.word.width
@@ -49,7 +61,24 @@ class Access:
 
     def read(self) -> list[list[Value]]:
         """The words of each vector."""
+        if self.spec.skewed and self.count > 1:
+            return [self._read_skewed(address, mask) for address, mask in zip(self.addresses, self.masks)]
         return [[word.cast("trunc", self.word) for word in vector] for vector in self.read_registers()]
+
+    def _read_skewed(self, address: Value, mask: Value) -> list[Value]:
+        """Read the aligned pieces that a vector lies in, and shift their words down.
+
+        A weight is read whatever the mask: the assembler would start all predicated loads at once, and spill.
+        """
+        ahead, nbytes = self.addresses[0] & PIECE_BYTES - 1, self.count * self.dtype.itemsize
+        starts = [address - ahead + offset for offset in range(0, nbytes + PIECE_BYTES, PIECE_BYTES)]
+        masks = [mask.like(1) if self.spec.space == "reused" else mask] * len(starts)
+        pieces = self.part(PIECE_BYTES // self.dtype.itemsize, starts, masks).read_registers()
+        distance = ahead.cast("trunc", I32)
+        words = [(distance >= 4).choose(far, near) for near, far in pairwise(chain(*pieces))]
+        if self.dtype.itemsize < 4:
+            words = [ptx.pure("shf.r.wrap.b32 $0, $1, $2, $3;", I32, *pair, distance << 3) for pair in pairwise(words)]
+        return [mask.choose(word, 0) for word in words[: nbytes // 4]]
 
     def read_registers(self) -> list[list[Value]]:
         n, zeros = self.piece, [Value(self.builder, self.register(0))] * self.piece
@@ -78,18 +107,27 @@ class Access:
         vectors = [formats.unpacked(words, self.dtype) for words in self.read()]
         return [[convert(item, self.dtype, dtype, formats.widen, narrow) for item in vector] for vector in vectors]
 
+    def read_elements(self, dtype: DType) -> list[Value]:
+        """A Tile's worth, cast."""
+        return [element for vector in self.read_as(dtype) for element in self.whole(vector)]
+
     def read_numbers(self) -> list[Value]:
         """A Tile's."""
         if self.dtype in INTEGERS and self.spec.arithmetic in ("float32", "float64"):
-            return [number for vector in self.read_as(np.dtype(self.spec.arithmetic)) for number in self.whole(vector)]
+            return self.read_elements(np.dtype(self.spec.arithmetic))
         vectors = self.read()
         if self.spec.arithmetic not in PAIRS.values():
             vectors = [self.whole(formats.decoded(words, self.dtype)) for words in vectors]
         return [number for vector in vectors for number in vector]
 
     def write_numbers(self, numbers: list[Value]) -> None:
-        vectors = [numbers[first : first + self.count] for first in range(0, len(numbers), self.spec.vec)]
-        self.write([formats.encoded(vector, self.dtype, self.spec.capability) for vector in vectors])
+        self.write([formats.encoded(vector, self.dtype, self.spec.capability) for vector in self._vectors(numbers)])
+
+    def write_elements(self, elements: list[Value]) -> None:
+        self.write([formats.packed(vector, self.dtype) for vector in self._vectors(elements)])
+
+    def _vectors(self, items: list[Value]) -> list[list[Value]]:
+        return [items[first : first + self.count] for first in range(0, len(items), self.spec.vec)]
 
     def whole(self, vector: list[Value]) -> list[Value]:
         return vector * (self.spec.vec // self.count)
@@ -105,9 +143,31 @@ def tile_of(cursor: Any) -> TileType:
     return TileType(spec.arithmetic, vectors, spec.vec // 2 if spec.arithmetic in PAIRS.values() else spec.vec)
 
 
+def _parts(builder: ir.IRBuilder, kind: Any, cursor: Any) -> list[tuple[Access, Sequence[int]]]:
+    """The accesses that move a Tile, each with the places of its numbers there."""
+    access = Access(builder, kind, cursor)
+    spec, addresses, masks, places = access.spec, access.addresses, access.masks, range(access.tile.array.count)
+    if spec.run > 1:
+        runs = access.part(spec.run, addresses[: -1 : spec.run], masks[: -1 : spec.run])
+        return [(runs, places[:-1]), (access.part(1, addresses[-1:], masks[-1:]), places[-1:])]
+    if spec.height:
+        pitch = Value(builder, field(builder, kind, cursor, "pitch"))
+        tops, masks = addresses[:: spec.height], masks[:: spec.height]
+        return [
+            (access.part(spec.height, [top + pitch * i for top in tops], masks), places[i :: spec.vec])
+            for i in range(spec.vec)
+        ]
+    return [(access, places)]
+
+
+def _gathered(parts: list[tuple[Access, Sequence[int]]], read: Callable[[Access], list[Value]]) -> list[Value]:
+    found = {place: item for part, places in parts for place, item in zip(places, read(part))}
+    return [found[place] for place in sorted(found)]
+
+
 def emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    access = Access(builder, signature.args[0], values[0])
-    return access.tile.pack(access.read_numbers())
+    kind = signature.args[0]
+    return tile_of(kind).pack(_gathered(_parts(builder, kind, values[0]), Access.read_numbers))
 
 
 @intrinsic
@@ -158,8 +218,9 @@ def store(typing: Any, cursor: Any, tile: Any) -> Typed:
     """Round and write `tile`, unless the operand is absent."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        access = Access(builder, cursor, values[0])
-        access.write_numbers(spread(context, builder, values[1], tile, access.tile))
+        numbers = spread(context, builder, values[1], tile, tile_of(cursor))
+        for part, places in _parts(builder, cursor, values[0]):
+            part.write_numbers([numbers[place] for place in places])
         return context.get_dummy_value()
 
     return types.none(cursor, tile), nothing if cursor == types.none else emit
@@ -212,10 +273,12 @@ def move(typing: Any, source: Any, target: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         old, new = Access(builder, source, values[0]), Access(builder, target, values[1])
-        if (old.dtype, old.count) == (new.dtype, new.count):
+        if (old.dtype, old.count) == (new.dtype, new.count) and not (old.spec.height or new.spec.height):
             new.write(old.read())
         else:
-            new.write([formats.packed(old.whole(vector)[: new.count], new.dtype) for vector in old.read_as(new.dtype)])
+            elements = _gathered(_parts(builder, source, values[0]), lambda part: part.read_elements(new.dtype))
+            for part, places in _parts(builder, target, values[1]):
+                part.write_elements([elements[place] for place in places])
         return context.get_dummy_value()
 
     return types.none(source, target), emit
@@ -227,14 +290,9 @@ def rounded(typing: Any, tile: Any, cursor: Any) -> Typed:
     dtype, capability = np.dtype(spec_of(cursor).dtype), spec_of(cursor).capability
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = tile.unpack_vectors(builder, values[0])
-        return tile.pack(
-            [
-                number
-                for vector in vectors
-                for number in formats.decoded(formats.encoded(vector, dtype, capability), dtype)
-            ]
-        )
+        numbers = tile.unpack(builder, values[0])
+        pairs = (formats.encoded(numbers[i : i + 2], dtype, capability) for i in range(0, len(numbers), 2))
+        return tile.pack([number for words in pairs for number in formats.decoded(words, dtype)])
 
     return tile(tile, cursor), emit
 

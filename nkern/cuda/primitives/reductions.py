@@ -25,7 +25,7 @@ from nkern.cuda.primitives.threads import (
     sync_block,
     thread_index,
 )
-from nkern.cuda.primitives.tile import cut, filled, ramp, reduced, where
+from nkern.cuda.primitives.tile import as_tile, below, cut, filled, ramp, reduced, where
 from nkern.ir.task import PASS_BYTES
 
 
@@ -177,6 +177,6 @@ def summed(x: Cursor, batch: int) -> Tile:
     total, first = zeros(x), 0
     while first < x.extra_size:
         for i in range(batch):
-            total += load(only(shifted(x, (first + i) * x.pitch), first + i < x.extra_size))
+            total += load(only(shifted(x, (first + i) * x.pitch), below(as_tile(i), x.extra_size - first)))
         first += batch
     return total

@@ -4,7 +4,8 @@ from typing import Any
 
 from numba import cuda
 
-from nkern.cuda.params.views import Cursor, Grid, Row, RowGroup, Sum, Tile, View
+from nkern.cuda.params.hardware import SECTOR_BYTES, VECTOR_BYTES
+from nkern.cuda.params.views import Cursor, Grid, Outlets, Row, RowGroup, Sum, Tile, View
 from nkern.cuda.primitives.cursors import along, entry_of, only, quotient, seek, shifted
 from nkern.cuda.primitives.lookahead import arrived, await_row, fetch_row, queue_row
 from nkern.cuda.primitives.memory import load, load_index, store, zeros
@@ -13,11 +14,11 @@ from nkern.cuda.primitives.threads import block_index, shfl_xor, thread_index
 from nkern.cuda.primitives.tile import (
     as_integer,
     as_tile,
-    below,
     cut,
+    cut_columns,
     filled,
     first_given,
-    ramp,
+    number_at,
     static_map,
     where,
     with_vec,
@@ -39,13 +40,17 @@ def run_rows(
 
 @cuda.jit(device=True, forceinline=True)
 def run_summing_rows(
-    grid: Grid, group: RowGroup, groups: int, kernel: Any, inputs: Any, outputs: Any, partials: Any, extras: Any
-) -> None:
-    """As `run_rows`, but `groups` share the rows. The kernel takes and returns sums: a partial for a group or a few."""
+    grid: Grid, group: RowGroup, groups: int, finishes: int, kernel: Any, inputs: Any, outputs: Any, outlets: Any,
+    extras: Any,
+) -> None:  # fmt: skip
+    """As `run_rows`, but `groups` share the rows. The kernel takes and returns sums: a partial for a group or a few.
+
+    If it `finishes`, there is one partial, which is written as the result.
+    """
     open_exchange(group)
     own, split_index = _place(grid, group)
     first = _row(grid, group, own, split_index, 0)
-    sums = static_map(_start_sum, partials, (first,))
+    sums = static_map(_start_sum, outlets, (first,))
     if group.queued:
         queue_row(inputs, first, own, 0)
     # Row groups in one block must take the same turns, even where some have no row left.
@@ -62,7 +67,7 @@ def run_summing_rows(
         cursors = static_map(_seek_input, inputs, (row, stage)) + static_map(_seek_row, outputs, (row,))
         sums = kernel(row, *(cursors + sums + extras))
         leader, exchanges, stage = leader + groups, exchanges + group.passes, stage ^ 1
-    static_map(_finish_sum, sums, (first, own < groups))
+    static_map(_finish_sum, sums, (first, own < groups, finishes))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -73,14 +78,13 @@ def inside(row: Row, tile: Tile, fill: float) -> Tile:
 
 @cuda.jit(device=True, forceinline=True)
 def accumulated(row: Row, total: Sum | None, term: Tile) -> Sum | None:
-    return static_map(_added, (total,), (row, term))[
-        0
-    ]  # A test for None would make it an Optional, decided at run time.
+    # A test for None would make it an Optional, decided at run time.
+    return static_map(_added, (total,), (row, term))[0]
 
 
 @cuda.jit(device=True, forceinline=True)
 def _added(total: Sum, row: Row, term: Tile) -> Sum:
-    return Sum(total.value + term if _exists(row.grid, row.group, row.number) else total.value, total.partial)
+    return Sum(total.value + term if _exists(row.grid, row.group, row.number) else total.value, total.outlets)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -109,9 +113,11 @@ def _first_vector(cursor: Cursor, row: Row) -> Cursor:
 def position_of(row: Row, column: int) -> int:
     """Which of this thread's numbers is at that column, or -1."""
     group, ahead = row.group, column - row.first
-    if not 0 <= ahead < len(row.steps) * group.threads * group.vec:
+    if group.ragged and ahead == as_integer(number_at(row.steps, len(row.steps) - 1)):
+        return len(row.steps) - 1
+    if not 0 <= ahead < group.length // (group.threads * group.vec) * group.step or column >= row.stop:
         return -1
-    vector, element = divmod(ahead, group.threads * group.vec)
+    vector, element = divmod(ahead, group.step)
     return vector * group.vec + element if element < group.vec else -1
 
 
@@ -119,16 +125,15 @@ def position_of(row: Row, column: int) -> int:
 def store_once(row: Row, cursor: Cursor | None, tile: Tile) -> None:
     """Store to an operand that has one element for each row."""
     if cursor is not None:
-        store(only(cursor, row.first + row.steps == 0), tile)
+        store(only(_first_vector(cursor, row), row.rank + row.split_index == 0), tile)
 
 
 @cuda.jit(device=True, forceinline=True)
 def _place(grid: Grid, group: RowGroup) -> tuple[int, int]:
     """This thread's row group, and its split of their rows."""
     cluster = as_integer(quotient(as_tile(block_index()), group.by_splits))
-    return cluster * (grid.threads // group.threads) + _group_in_block(
-        grid, group
-    ), block_index() - cluster * group.splits
+    number = cluster * (grid.threads // group.threads) + _group_in_block(grid, group)
+    return number, block_index() - cluster * group.splits
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -152,16 +157,17 @@ def _exists(grid: Grid, group: RowGroup, number: int) -> bool:
 
 @cuda.jit(device=True, forceinline=True)
 def _row(grid: Grid, group: RowGroup, number: int, split_index: int, exchanges: int) -> Row:
-    rank, steps = _rank(grid, group), ramp(grid.vectors) * group.threads * group.vec
-    first = (split_index * len(steps) * group.threads + rank) * group.vec
-    mask = ((steps < group.whole) | below(steps, group.width - first)) & _exists(grid, group, number)
-    return Row(number, split_index, rank, first, steps, mask, exchanges, grid, group)
+    rank = _rank(grid, group)
+    first, steps, mask, stop = group.columns(grid, group, group.layout, number, split_index, rank)
+    return Row(
+        number, split_index, rank, first, steps, mask & _exists(grid, group, number), stop, exchanges, grid, group
+    )
 
 
 @cuda.jit(device=True, forceinline=True)
 def _seek_row(view: View, row: Row) -> Cursor:
     start = seek(view, entry_of(row.grid, row.number), row.mask)
-    return shifted(start, along(view.step, view.repeat, row.first, row.steps))
+    return shifted(start, along(view.step, view.repeat, row.first, row.steps) + (row.first + row.steps) * view.slope)
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -170,15 +176,36 @@ def _seek_input(view: View, row: Row, stage: int) -> Cursor:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _start_sum(partial: View, row: Row) -> Sum:
-    return Sum(zeros(_seek_row(partial, row)), partial)
+def _start_sum(outlets: Outlets, row: Row) -> Sum:
+    return Sum(zeros(_seek_row(outlets.partials, row)), outlets)
 
 
 @cuda.jit(device=True, forceinline=True)
-def _finish_sum(total: Sum, row: Row, has_partial: bool) -> None:
+def _finish_sum(total: Sum, row: Row, has_partial: bool, finishes: int) -> None:
     value, group = total.value, row.group
     for level in range(5):
         if group.threads <= 1 << level < group.threads * group.merged:
             value = value + shfl_xor(value, 1 << level)
-    if has_partial and row.number % group.merged == 0:
-        store(shifted(_seek_row(total.partial, row), row.number // group.merged * total.partial.pitch), value)
+    outlets, writes = total.outlets, has_partial and row.number % group.merged == 0
+    if finishes:
+        store(static_map(_seek_sum, (outlets.finished,), (row, writes))[0], value)
+    else:
+        _store_sectors(_seek_sum(outlets.partials, row, writes), value, outlets.halves)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _seek_sum(outlet: View, row: Row, writes: bool) -> Cursor:
+    return only(shifted(_seek_row(outlet, row), row.number // row.group.merged * outlet.pitch), writes)
+
+
+@cuda.jit(device=True, forceinline=True)
+def _store_sectors(cursor: Cursor, tile: Tile, halves: Any) -> None:
+    """A vector of 32 bytes takes two stores. They cost half as much if each two threads fill one sector at a time."""
+    if halves is None:
+        store(cursor, tile)
+    else:
+        (low, high), odd = cut_columns(tile, 4), as_tile(thread_index() & 1)
+        theirs = shfl_xor(where(odd > 0, low, high), 1)
+        first = Cursor(cursor.address - odd * VECTOR_BYTES, cursor.mask, 1, 0, halves)
+        store(first, where(odd > 0, theirs, low))
+        store(shifted(first, SECTOR_BYTES), where(odd > 0, high, theirs))

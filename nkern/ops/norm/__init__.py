@@ -69,9 +69,13 @@ _op, _pair = partial(Op, family="norm"), partial(with_bwd, family="norm", has_ou
 _EPS, _OFFSET, _DTYPE = {"eps": float}, {"weight_offset": float}, {"out_dtype": DType}
 _RMS, _RMS_BWD = _pair("rms_norm", (plans.rms_norm, plans.rms_norm_bwd), "x weight?", _EPS | _OFFSET)
 _LAYER, _LAYER_BWD = _pair("layer_norm", (plans.layer_norm, plans.layer_norm_bwd), "x weight? bias?", _EPS)
-_GROUP, _GROUP_BWD = _pair(
-    "group_norm", (plans.group_norm, plans.group_norm_bwd), "x weight? bias?", {"num_groups": int} | _EPS
-)
+(_GROUP, _GROUP_BWD), (_GROUP_LAST, _GROUP_LAST_BWD) = (
+    _pair(
+        "group_norm", (partial(plans.group_norm, axis), partial(plans.group_norm_bwd, axis)), "x weight? bias?",
+        {"num_groups": int} | _EPS, variant=variant,
+    )
+    for axis, variant in [(1, ""), (-1, "channels_last")]
+)  # fmt: skip
 _RMS_RESIDUAL = _op(
     "rms_norm_residual", plans.rms_norm, "x residual weight?", _EPS | _OFFSET | _DTYPE,
     shapes=like("x"), vjp=_rms_residual_vjp, saves="x residual weight",
@@ -197,17 +201,19 @@ def group_norm(
     bias: AnyArray = None,
     eps: float = 1e-5,
     *,
+    channels_last: bool = False,
     out_dtype: DTypeLike = None,
     out: AnyArray = None,
 ) -> AnyArray:
     """Layer norm over each group of channels and all its pixels, for `x` (N, C, *spatial) and `weight`, `bias` (C,).
 
+    With `channels_last`, `x` and the result are (N, *spatial, C).
     With `x` as (tokens, C) and one group a head, this is the per-head norm.
 
     >>> nk.group_norm(np.array([[1.0, 3.0, 10.0, 30.0]]), 2).round(3)
     array([[-1.,  1., -1.,  1.]])
     """
-    return _GROUP.run((x, weight, bias), (num_groups, eps, out_dtype), out)
+    return (_GROUP_LAST if channels_last else _GROUP).run((x, weight, bias), (num_groups, eps, out_dtype), out)
 
 
 def rms_norm_bwd(
@@ -294,6 +300,7 @@ def group_norm_bwd(
     bias: AnyArray = None,
     eps: float = 1e-5,
     *,
+    channels_last: bool = False,
     out: Triple | None = None,
 ) -> Triple:
     """`(d_x, d_weight, d_bias)` for `group_norm`.
@@ -301,4 +308,4 @@ def group_norm_bwd(
     >>> nk.group_norm_bwd(np.ones((3, 2, 4)), np.arange(24.0).reshape(3, 2, 4), 2, bias=np.zeros(2))[2]
     array([12., 12.])
     """
-    return _GROUP_BWD.run((grad, x, weight, bias), (num_groups, eps), out)
+    return (_GROUP_LAST_BWD if channels_last else _GROUP_BWD).run((grad, x, weight, bias), (num_groups, eps), out)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nkern.core.dtypes import FLOAT32, DTypeLike, arithmetic
+from nkern.core.strides import Shape
 from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
@@ -17,6 +18,7 @@ Maybe = Operand | None
 
 _STATISTICS = ("means", "drifts", "scales")
 _MANY_IMAGES, _MANY_GROUPS = 32, 256
+_SECTOR_BYTES = 32
 
 
 def rms_norm(
@@ -46,13 +48,15 @@ def layer_norm(
 
 
 def group_norm(
-    plan: Plan, num_groups: Any, eps: Any, out_dtype: DTypeLike, *, x: Operand, weight: Maybe, bias: Maybe
+    axis: int, plan: Plan, num_groups: Any, eps: Any, out_dtype: DTypeLike, *, x: Operand, weight: Maybe, bias: Maybe
 ) -> None:
-    groups, scalars = _groups(plan, x, num_groups), _eps(plan, eps)
-    parameters = _parameters(plan, x, 1, weight=weight, bias=bias)
-    y = _group_rows(plan, checks.result_as(plan, x, out_dtype), groups, written=True)
-    inputs: Operands = {"x": _group_rows(plan, x, groups), "residual": None}
-    inputs |= {name: _spread(parameter, x, y) for name, parameter in parameters.items()}
+    """The channels are along `axis`."""
+    groups, scalars = _groups(plan, x, axis, num_groups), _eps(plan, eps)
+    parameters = _parameters(plan, x, axis, weight=weight, bias=bias)
+    y = _as_rows(_grouped(plan, checks.result_as(plan, x, out_dtype), axis, groups, written=True))
+    x = _grouped(plan, x, axis, groups)
+    inputs: Operands = {"x": _as_rows(x), "residual": None}
+    inputs |= {name: _spread(parameter, x.shape) for name, parameter in parameters.items()}
     run_rows(plan, RowTask("norm.layer_norm", y.shape, inputs, {"y": y, "pre_norm": None}, scalars, passes=2))
 
 
@@ -89,26 +93,29 @@ def layer_norm_bwd(
 
 
 def group_norm_bwd(
-    plan: Plan, num_groups: Any, eps: Any, *, grad: Operand, x: Operand, weight: Maybe, bias: Maybe
+    axis: int, plan: Plan, num_groups: Any, eps: Any, *, grad: Operand, x: Operand, weight: Maybe, bias: Maybe
 ) -> None:
-    groups, scalars = _groups(plan, x, num_groups), _eps(plan, eps)
-    parameters = _parameters(plan, x, 1, weight=weight, bias=bias)
+    groups, scalars = _groups(plan, x, axis, num_groups), _eps(plan, eps)
+    parameters = _parameters(plan, x, axis, weight=weight, bias=bias)
     _gradients(plan, x, grad, None)
-    pixels, real = _pixels(x), arithmetic(x.dtype)
+    grouped = {"grad": _grouped(plan, grad, axis, groups), "x": _grouped(plan, x, axis, groups)}
+    shape, real = grouped["x"].shape, arithmetic(x.dtype)
+    pixels = shape[-1]
     # Sums for each pixel would be a large share of a few images, and leave few threads any work.
     # A second kernel then reads grad and x again.
     few = x.shape[0] < _MANY_IMAGES or x.shape[0] * groups < _MANY_GROUPS or not x.size
-    too_long = 2 * x.shape[1] * pixels * real.itemsize > (plan.device.max_binding_size or math.inf)
+    too_long = 2 * x.shape[axis] * pixels * real.itemsize > (plan.device.max_binding_size or math.inf)
     second_pass = bool(weight or bias) and pixels != 1 and (few or too_long)
-    d_x = _group_rows(plan, checks.result_like(plan, x, in_place=not second_pass), groups, written=True)
+    d_x = _as_rows(_grouped(plan, checks.result_like(plan, x, in_place=not second_pass), axis, groups, written=True))
     sums = _parameter_results(plan, weight=weight, bias=bias)
-    grad_rows, x_rows = _group_rows(plan, grad, groups), _group_rows(plan, x, groups)
-    inputs = {"grad": grad_rows, "x": x_rows, "grad_pre_norm": None, "weight": _spread(parameters["weight"], x, d_x)}
+    inputs: Operands = {name: _as_rows(operand) for name, operand in grouped.items()}
+    inputs |= {"grad_pre_norm": None, "weight": _spread(parameters["weight"], shape)}
     statistics = {name: plan.scratch((x.shape[0], groups, 1), real) if second_pass else None for name in _STATISTICS}
     task = RowTask("norm.layer_norm_bwd", d_x.shape, inputs, {"d_x": d_x} | statistics, scalars, passes=2, live_tiles=2)
     if second_pass:
         run_rows(plan, replace(task, sums=dict.fromkeys(sums)))
-        _sum_channels(plan, x, {"grad": grad_rows, "x": x_rows} | statistics, sums)
+        by_group = {name: each and each.unsqueezed() for name, each in statistics.items()}
+        _sum_channels(plan, shape, grouped | by_group, sums)
     elif not (weight or bias):
         run_rows(plan, replace(task, sums=sums))
     elif pixels == 1:
@@ -126,20 +133,12 @@ def _sum_pixels(plan: Plan, task: RowTask, pixels: int) -> None:
             sum_first_axis(plan, part.split(0, total.size, pixels).permuted([1, 0]), total)
 
 
-def _sum_channels(plan: Plan, x: Operand, inputs: Operands, sums: Operands) -> None:
+def _sum_channels(plan: Plan, shape: Shape, inputs: Operands, sums: Operands) -> None:
     """Sum each image's channels as rows, and then sum over the images."""
-    (batch, channels), pixels = x.shape[:2], _pixels(x)
-    rows = inputs["x"]
-    assert rows is not None
-    groups = rows.shape[1]
-    each = {name: plan.scratch((batch if pixels else 0, channels), arithmetic(x.dtype)) for name in sums}
-    by_channel = {
-        name: operand and operand.broadcast(rows.shape).split(2, channels // groups, pixels)
-        for name, operand in inputs.items()
-    }
-    shape = (batch, groups, channels // groups, pixels)
-    outputs: Operands = {name: part.split(1, *shape[1:3]).unsqueezed() for name, part in each.items()}
-    run_rows(plan, RowTask("norm.channel_sums", shape, by_channel, outputs, passes=1, live_tiles=2))
+    batch, groups, channels, pixels = shape
+    each = {name: plan.scratch((batch if pixels else 0, groups * channels), plan.arithmetic) for name in sums}
+    outputs: Operands = {name: part.split(1, groups, channels).unsqueezed() for name, part in each.items()}
+    run_rows(plan, RowTask("norm.channel_sums", shape, inputs, outputs, passes=1, live_tiles=2))
     for name, total in sums.items():
         if total:
             reduce_columns(plan, each[name], total)
@@ -190,32 +189,40 @@ def _parameter_results(plan: Plan, **parameters: Maybe) -> Operands:
     return results
 
 
-def _groups(plan: Plan, x: Operand, num_groups: Any) -> int:
+def _groups(plan: Plan, x: Operand, axis: int, num_groups: Any) -> int:
     checks.has_rank(plan, x, 2)
     groups = checks.integer(plan, "num_groups", num_groups)
     if groups < 1:
         raise ValueError(f"{plan.op}: num_groups is {groups}, expected at least 1")
-    if x.shape[1] % groups:
-        raise ShapeError(f"{plan.op}: num_groups is {groups}, expected a divisor of x's {x.shape[1]} channels")
+    if x.shape[axis] % groups:
+        raise ShapeError(f"{plan.op}: num_groups is {groups}, expected a divisor of x's {x.shape[axis]} channels")
     return groups
 
 
-def _pixels(x: Operand) -> int:
-    return x.view(x.shape[2:], x.strides[2:]).size
+def _grouped(plan: Plan, operand: Operand, axis: int, groups: int, *, written: bool = False) -> Operand:
+    """As (N, groups, channels, pixels), through a copy if the device cannot walk a group as a row."""
+    if axis == -1:
+        last = len(operand.shape) - 1
+        operand = operand.permuted([0, last, *range(1, last)])
+    found = operand.split(1, groups, operand.shape[1] // groups).flattened(3)
+    if found and (found.flattened(2) or _folds(plan, found, written)):
+        return found
+    return _grouped(plan, plan.contiguous_output(operand) if written else plan.contiguous_input(operand), 1, groups)
 
 
-def _group_rows(plan: Plan, operand: Operand, groups: int, *, written: bool = False) -> Operand:
-    """(N, C, *spatial) as (N, groups, the rest), through a copy if one stride cannot walk a group."""
-    rows = operand.split(1, groups, operand.shape[1] // groups).flattened(2)
-    return rows or _group_rows(
-        plan, plan.contiguous_output(operand) if written else plan.contiguous_input(operand), groups
-    )
+def _folds(plan: Plan, grouped: Operand, written: bool) -> bool:
+    """Writing odd scraps of sectors takes longer than a copy."""
+    (channels, pixels), (step, pitch) = grouped.shape[2:], grouped.strides[2:]
+    if written and channels * step < _SECTOR_BYTES and 2 * channels * step != _SECTOR_BYTES:
+        return False
+    return step == grouped.dtype.itemsize and pitch != 0 and channels * pixels <= plan.device.longest_folded_row
 
 
-def _spread(parameter: Maybe, x: Operand, rows: Operand) -> Maybe:
-    """A per-channel parameter as an operand of the groups' `rows`."""
-    if not parameter:
-        return None
-    groups = rows.shape[1]
-    by_group = parameter.split(0, groups, x.shape[1] // groups)
-    return replace(by_group, shape=rows.shape[1:], repeat=_pixels(x))
+def _as_rows(grouped: Operand) -> Operand:
+    return grouped.flattened(2) or grouped.folded()
+
+
+def _spread(parameter: Maybe, grouped: Shape) -> Maybe:
+    """A per-channel parameter as an operand of the groups' rows."""
+    _, groups, channels, pixels = grouped
+    return parameter and replace(parameter.split(0, groups, channels), shape=(groups, channels * pixels), repeat=pixels)

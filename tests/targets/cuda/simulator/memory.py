@@ -5,6 +5,9 @@ import threading
 import weakref
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nkern.cuda.params.views import PIECE_BYTES
 
 _allocations = {}
 
@@ -19,7 +22,33 @@ def _runs(cursor):
     spec = cursor.spec.value
     dtype, count = np.dtype(spec.dtype), 1 if spec.uniform else spec.vec
     addresses, masks = np.broadcast_arrays(cursor.address, cursor.mask)
+    if spec.height:
+        return _folded(cursor, addresses, masks)
+    if spec.run > 1 and not spec.uniform:
+        _check_runs(spec, addresses[:-1].reshape(-1, spec.run), masks[:-1].reshape(-1, spec.run))
     return [_elements(spec, int(at), dtype, count) if on else None for at, on in zip(addresses.flat, masks.flat)]
+
+
+def _check_runs(spec, addresses, masks):
+    size = np.dtype(spec.dtype).itemsize
+    assert (np.diff(addresses) == size).all()
+    assert (masks == masks[:, :1]).all()
+    for start in map(int, addresses[masks[:, 0] | (spec.space == "reused"), 0]):
+        if spec.skewed:
+            check_bounds(start - start % PIECE_BYTES, spec.run * size + PIECE_BYTES)
+        else:
+            assert start % (spec.run * size) == 0, "a misaligned access"
+
+
+def _folded(cursor, addresses, masks):
+    """A vector is a column of its patch, whose lines are what is read."""
+    spec, vectors = cursor.spec.value, []
+    dtype = np.dtype(spec.dtype)
+    for top, on in zip(map(int, addresses.flat[:: spec.height]), masks.flat[:: spec.height]):
+        lines = [_elements(spec, top + i * cursor.pitch, dtype, spec.height) for i in range(spec.vec * on)]
+        patch = lines and as_strided(lines[0], (spec.height, spec.vec), (dtype.itemsize, cursor.pitch))
+        vectors += list(patch) if on else [None] * spec.height
+    return vectors
 
 
 def _elements(spec, address, dtype, count):

@@ -1,0 +1,87 @@
+"""How wide a task's loads and stores can be, as each must be aligned to its size."""
+
+from nkern.core import strides, symbolic
+from nkern.cuda.params.hardware import VECTOR_BYTES
+from nkern.ir.operand import Operand
+from nkern.ir.task import GridTask
+
+
+def check_alignment(operand: Operand) -> None:
+    distances = operand.misalignment + operand.offset, operand.extra_axis.stride, *operand.strides
+    if not strides.are_multiples(distances, operand.dtype.itemsize):
+        raise ValueError(f"{operand.name} is not aligned to its {operand.dtype} elements, which CUDA needs")
+
+
+def is_data(operand: Operand | None) -> bool:
+    return operand is not None and not operand.parameter and operand.access != "broadcast"
+
+
+def largest_item(task: GridTask) -> int:
+    """Weights do not count: a vector of theirs can take two loads, from cache."""
+    return max((_item(operand) for operand in task.present if is_data(operand)), default=VECTOR_BYTES)
+
+
+def widest_vec(task: GridTask) -> int:
+    """How many neighbours every operand can give or take in aligned loads and stores."""
+    vec = VECTOR_BYTES // largest_item(task)
+    while vec > 1 and not all(is_vectorizable(operand, vec) for operand in task.present):
+        vec //= 2
+    return vec
+
+
+def is_vectorizable(operand: Operand, vec: int) -> bool:
+    if operand.access != "contiguous" and not operand.is_interleaved:
+        return operand.access == "broadcast" or (operand.repeat > 1 and operand.repeat % vec == 0)
+    return _is_aligned(operand, min(vec * _item(operand), VECTOR_BYTES))
+
+
+def anchor_of(task: GridTask) -> Operand:
+    """The operand whose alignment a ragged row follows. Loads can follow another's, and stores cannot."""
+    return next(x for x in (task.outputs | task.inputs).values() if x and is_data(x))
+
+
+def is_in_phase(operand: Operand, task: GridTask, vec: int) -> bool:
+    """Whether its vectors are aligned wherever the anchor's are."""
+
+    def elements(x: Operand) -> list[int]:
+        return [distance // x.dtype.itemsize for distance in (x.misalignment + x.offset, *x.strides[:-1])]
+
+    if operand.parameter or operand.access != "contiguous" or operand.extra_axis.stride % VECTOR_BYTES:
+        return False
+    return strides.are_multiples((a - b for a, b in zip(elements(operand), elements(anchor_of(task)))), vec)
+
+
+def can_be_ragged(task: GridTask, vec: int) -> bool:
+    is_contiguous = all(x.access == "contiguous" for x in task.present if is_data(x))
+    return is_contiguous and all(is_in_phase(y, task, vec) for y in task.outputs.values() if y and is_data(y))
+
+
+def can_stack(task: GridTask, vec: int, height: int) -> bool:
+    """Whether a thread can move a vector from each of `height` rows, across them where an operand is transposed."""
+
+    def fits(x: Operand) -> bool:
+        lines = x.permuted([*range(len(x.shape) - 2), -1, -2]) if x.is_transposed else x
+        is_plain = lines.access == "contiguous" and not x.extra_axis.stride
+        return is_plain and is_vectorizable(lines, height if x.is_transposed else vec)
+
+    return all(map(fits, task.present)) and task.width % vec == 0 and task.shape[-2] % height == 0
+
+
+def patch_height(task: GridTask, most: int) -> int:
+    """How many lines of each folded operand one access can take; or 0, if there is none."""
+    folded = [x for x in task.present if x.access == "folded"]
+    if not folded:
+        return 0
+    height = symbolic.gcd(min(most, VECTOR_BYTES // largest_item(task)), task.width // folded[0].repeat)
+    while height > 1 and not all(_is_aligned(x, height * x.dtype.itemsize) for x in folded):
+        height //= 2
+    return height
+
+
+def _item(operand: Operand) -> int:
+    return operand.dtype.itemsize * (2 if operand.is_interleaved else 1)
+
+
+def _is_aligned(operand: Operand, nbytes: int) -> bool:
+    pitch = 0 if operand.is_interleaved else operand.extra_axis.stride
+    return strides.are_multiples((operand.misalignment + operand.offset, pitch, *operand.strides[:-1]), nbytes)
