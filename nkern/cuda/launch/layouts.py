@@ -11,7 +11,7 @@ from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
 from nkern.cuda.params.matmul import Epilogue, Shares, TileScheduler
-from nkern.cuda.params.mma import BOX, QUAD, TmaOperand
+from nkern.cuda.params.mma import LINE_BYTES, QUAD, TmaOperand
 from nkern.cuda.params.views import AccessSpec, FastDivmod
 from nkern.cuda.runtime.kernel import TensorMap
 from nkern.ir.matmul import MatmulTask
@@ -98,12 +98,13 @@ def epilogue(matmul: MatmulTask, real: AccessSpec, vec: int, columns: int) -> tu
     return Epilogue(matrices, activation_of(matmul.activation)), vec
 
 
-def tensor_map(operand: Operand, order: Sequence[int], lines: int) -> TensorMap:
+def tensor_map(operand: Operand, order: Sequence[int], lines: int, line_bytes: int = LINE_BYTES) -> TensorMap:
     """With its axes in `order`, from the innermost. One that is broadcast has a size of 1."""
-    sizes = tuple(operand.shape[axis] if operand.strides[axis] else 1 for axis in order)
+    length, *sizes = (operand.shape[axis] if operand.strides[axis] else 1 for axis in order)
     # An axis of one may have any stride, but the driver checks it all the same.
-    steps = tuple(operand.strides[axis] if size > 1 else VECTOR_BYTES for axis, size in zip(order, sizes))
-    return TensorMap(operand.arg, operand.offset, sizes, steps[1:], (BOX, lines, 1, 1))
+    steps = tuple(operand.strides[axis] if size > 1 else VECTOR_BYTES for axis, size in zip(order[1:], sizes))
+    halves = length * (operand.dtype.itemsize // 2)
+    return TensorMap(operand.arg, operand.offset, (halves, *sizes), steps, (line_bytes // 2, lines, 1, 1))
 
 
 def tma_operand(number: int, found: TensorMap, offset: int, boxes: int, transposed: bool = False) -> TmaOperand:

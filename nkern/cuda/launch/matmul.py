@@ -3,45 +3,27 @@
 from dataclasses import replace
 from typing import Any
 
-from nkern.core.strides import ceil_div
-from nkern.cuda.launch import layouts, quantized, quantized_tuning, weights
+from nkern.cuda.launch import gemm_sm90, layouts, quantized, quantized_tuning, weights
 from nkern.cuda.launch.layouts import Terms, axis_layout, layout
-from nkern.cuda.launch.matmul_tuning import Choice, can_have_outlet, choose, decoded_vec, lines_of
-from nkern.cuda.params.hardware import MBARRIER_BYTES, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.launch.matmul_tuning import EARLY_BYTES, Choice, choose, decoded_vec, lines_of
+from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.matmul import (
-    CHUNK_COLUMNS,
-    WARP_BOXES,
-    WARP_ROWS,
     GemvLayout,
-    Outlet,
-    Residency,
     SmemOperand,
     TileScheduler,
 )
 from nkern.cuda.params.mma import (
-    BOX,
-    BOX_BYTES,
-    LINE_BYTES,
     QUAD_COLUMNS,
     QUAD_ROWS,
-    WARPGROUP,
-    Boxes,
-    Pipeline,
-    TmaOperand,
-    Wgmma,
 )
 from nkern.cuda.params.views import AccessSpec
-from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, TensorMap, calling, launch
+from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
-from nkern.ir.operand import Operand, Operands
+from nkern.ir.operand import Operands
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
-from nkern.jit.arguments import Const, Function, Tag
-
-_EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
-_PIPELINE_BYTES = 226 << 10
-_MOST_STAGES = 24
+from nkern.jit.arguments import Const, Tag
 
 
 def prepare(plan: Plan[CudaDevice], matmul: MatmulTask) -> None:
@@ -84,7 +66,7 @@ def _gemv(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler:
         sums=Tag((real.arithmetic, len(vectors) // vec, vec)),
         shares=shares,
         first_wave=first_wave,
-        early_bytes=_EARLY_BYTES // (first_wave * columns),
+        early_bytes=EARLY_BYTES // (first_wave * columns),
     )
     x = layouts.matrix(matmul.x, spec, (int(rows == 1), piece * choice.pieces))
     tile = columns, piece * choice.pieces
@@ -143,54 +125,6 @@ def _loading(weight: Weight, rows: int, choice: Choice, widest: int) -> tuple[in
     return vec, layout([(across, down, 1)], [(1, across, vec)], ((row, 0) for row in range(0, rows, down)))
 
 
-def _gemm_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
-    loader = plan.device.loader
-    real, _ = _specs(loader, matmul, choice)
-    warpgroups, blocks = choice.rows // BOX, min(scheduler.count, loader.multiprocessors)
-    # Rows past the end are not even copied. Whatever lies in their place reaches only sums that are not stored.
-    x, x_map, x_bytes = _tma_operand(matmul.x, 0, 0, min(choice.rows, ceil_div(matmul.sizes[0], 8) * 8))
-    weight, weight_map, weight_bytes = _tma_operand(matmul.weight.codes, 1, x_bytes, choice.columns)
-    stage_bytes = x_bytes + weight_bytes
-    overrun = max(warpgroups * BOX_BYTES - stage_bytes, 0)
-    epilogue, vec = layouts.epilogue(matmul, real, 2, choice.columns)
-    has_outlet = vec == 2 and can_have_outlet(choice) and _suits_outlet(matmul)
-    outlet_bytes, chunk = (WARP_BOXES * choice.rows * LINE_BYTES, BOX) if has_outlet else (0, CHUNK_COLUMNS)
-    outlet, *maps = _outlet(matmul, choice, x_bytes) if has_outlet else (None,)
-    stages = min((_PIPELINE_BYTES - outlet_bytes - overrun) // stage_bytes, _MOST_STAGES)
-    vectors = [(row, first + element) for first in range(0, chunk, 8) for row in (0, 8) for element in range(0, 2, vec)]
-    sums = layout([QUAD_ROWS, (WARP, warpgroups * WARPGROUP // WARP, 16)], [QUAD_COLUMNS], vectors)
-    kind = Tag(Wgmma(matmul.x.dtype.name, BOX, Boxes(BOX, x.transposed.value), Boxes(BOX, weight.transposed.value)))
-    residency = Residency(Const(warpgroups), blocks, early_k=_EARLY_BYTES // (blocks * weight_bytes) * BOX)
-    shape = Tag((real.arithmetic, choice.columns // 4, 2))
-    block = Block(choice.threads, 1, outlet_bytes + stages * (stage_bytes + 2 * MBARRIER_BYTES) + overrun)
-    pipeline = Pipeline(Const(outlet_bytes), stages, stage_bytes)
-    deliver = Function("templates.outlet.send" if outlet else "templates.gemm_sm90.store_directly")
-    tree = scheduler, pipeline, residency, x, weight, kind, shape, sums, epilogue, outlet, deliver
-    call = calling("templates.gemm_sm90.run_gemm_sm90", tree, "templates.gemm_sm90.fetch_early")
-    launch(plan, call, block, blocks, x_map, weight_map, *maps)
-
-
-def _suits_outlet(matmul: MatmulTask) -> bool:
-    operands = [x for x in (matmul.y, matmul.residual) if x]
-    return matmul.sizes[1] % 8 == 0 and all(x.dtype == matmul.x.dtype and lines_of(x) == 3 for x in operands)
-
-
-def _outlet(matmul: MatmulTask, choice: Choice, box_bytes: int) -> tuple[Any, ...]:
-    """At the start of shared memory. It comes with its tensor maps."""
-    pairs = [(matmul.y, WARP_ROWS), (matmul.residual, box_bytes // LINE_BYTES)]
-    maps = [layouts.tensor_map(x, (3, 2, 1, 0), lines) for x, lines in pairs if x]
-    y, *residual = (layouts.tma_operand(2 + i, each, 0, choice.columns // BOX) for i, each in enumerate(maps))
-    return Outlet(y, next(iter(residual), None), box_bytes), *maps
-
-
-def _tma_operand(operand: Operand, number: int, offset: int, rows: int) -> tuple[TmaOperand, TensorMap, int]:
-    """Also the bytes that it takes of each stage."""
-    transposed = lines_of(operand) == 2
-    boxes, lines = (ceil_div(rows, BOX), BOX) if transposed else (1, rows)
-    found = layouts.tensor_map(operand, (2, 3, 1, 0) if transposed else (3, 2, 1, 0), lines)
-    return layouts.tma_operand(number, found, offset, boxes, transposed), found, boxes * lines * LINE_BYTES
-
-
 def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSpec, AccessSpec]:
     """A vector as real numbers, and as `mma` takes it."""
     real = AccessSpec(matmul.arithmetic.name, matmul.arithmetic.name, loader.capability, choice.vec)
@@ -200,7 +134,7 @@ def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSp
 _TEMPLATES = {
     "gemv": _gemv,
     "gemm": _gemm,
-    "gemm_sm90": _gemm_sm90,
+    "gemm_sm90": gemm_sm90.multiply,
     "quantized": quantized.multiply,
     "quantized_sm90": quantized.multiply_sm90,
     "quantized_wgmma": quantized.multiply_sm90,

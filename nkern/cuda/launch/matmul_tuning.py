@@ -1,6 +1,7 @@
 """Which template takes a matmul, and in what pieces. Only the class of the row count chooses a kernel."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -9,11 +10,14 @@ from nkern.core.dtypes import FLOAT64
 from nkern.core.strides import Shape, are_multiples, ceil_div, ceil_power
 from nkern.cuda.launch.alignment import is_vectorizable
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
+from nkern.cuda.params.matmul import CHUNK_COLUMNS
 from nkern.cuda.params.mma import BOX, WARPGROUP
 from nkern.cuda.runtime.kernel import Loader
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
+
+EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 
 _GEMV_ROWS = {"reals": 16, "pairs": 32, "beside_sm90": 8}
 _LONG_K = 512  # From here one row keeps a whole warp busy, and has no use for the tensor cores.
@@ -32,7 +36,9 @@ _GEMM_THREADS = 256
 _GEMM_REALS = (4, 16, 1)  # The `vec` of a step, the K of a turn, and blocks on a multiprocessor.
 _LEAST_TURNS = 4  # Of a split.
 
-_SM90_COLUMNS = (256, 192, 160, 128, 96, 64, 32)
+_SM90_COLUMNS = {64: (32, 48, 64, 96, 112, 128), 128: (32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256)}
+"""By a tile's rows. With so many widths, one of them nearly fills its last wave."""
+_NARROWEST_BOX = 16
 _SM90_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
 _LARGEST_COORDINATE = 2**31 - 512
 
@@ -90,26 +96,28 @@ def decoded_vec(vec: int, weight: Weight, beside: Operand | None = None) -> int:
     return widest_vec(vec, size_k, beside, *weight.per("column"))
 
 
-def lines_of(operand: Operand) -> int | None:
-    """The axis that TMA can read `operand` along, if there is one."""
+def lines_of(operand: Operand, itemsize: int = 2) -> int | None:
+    """The axis that TMA can read `operand` along, if there is one whose elements lie `itemsize` apart."""
     for axis in (3, 2):
         others = [stride for other, stride in enumerate(operand.strides) if other != axis and operand.shape[other] > 1]
         aligned = are_multiples([operand.misalignment + operand.offset, *others], VECTOR_BYTES)
         aligned = aligned and all(stride >= 0 for stride in others)
         distinct = operand.strides[5 - axis] > 0 or operand.shape[5 - axis] == 1
         if (
-            operand.strides[axis] == 2
+            operand.strides[axis] == itemsize
             and aligned
             and distinct
-            and all(size < _LARGEST_COORDINATE for size in operand.shape)
+            and all(size < _LARGEST_COORDINATE * 2 // itemsize for size in operand.shape)
         ):
             return axis
     return None
 
 
-def can_have_outlet(choice: Choice) -> bool:
-    """Whether TMA should write the results of Hopper's GEMM, if their layout suits it."""
-    return choice.rows > BOX and choice.split_k == 1 and choice.columns % BOX == 0
+def suits_outlet(matmul: MatmulTask) -> bool:
+    """Whether TMA should write the results of Hopper's GEMM."""
+    columns, operands = matmul.sizes[1], [x for x in (matmul.y, matmul.residual) if x]
+    has_lines = all(x.dtype.itemsize <= 4 and lines_of(x, x.dtype.itemsize) == 3 for x in operands)
+    return columns % 8 == 0 and has_lines and widest_vec(2, columns, matmul.bias, *operands) == 2
 
 
 def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
@@ -157,38 +165,40 @@ def _split_k(work_tiles: int, wanted: int, size_k: int, span: int) -> int:
 
 def _gemm_sm90(matmul: MatmulTask, loader: Loader) -> Choice:
     rows, columns, size_k = matmul.sizes
-    grain = 8 if rows <= 2 * BOX else 2 * BOX  # So that few row counts are new to the search.
+    grain = 8 if rows <= BOX else BOX  # So that few row counts are new to the search.
     sizes, whole_boxes = (ceil_div(rows, grain) * grain, columns, size_k), lines_of(matmul.weight.codes) == 2
-    return symbolic.concrete(symbolic.apply(_fastest_sm90, sizes, matmul.count, whole_boxes, loader.multiprocessors))
+    given = sizes, matmul.count, whole_boxes, bool(suits_outlet(matmul)), loader.multiprocessors
+    return symbolic.concrete(symbolic.apply(_fastest_sm90, *given))
+
+
+def sm90_choice(rows: int, columns: int, split_k: int = 1) -> Choice:
+    return Choice("gemm_sm90", True, rows, columns, BOX, rows // BOX * WARPGROUP + WARP, split_k=split_k)
 
 
 @functools.lru_cache(4096)
-def _fastest_sm90(sizes: Shape, count: int, whole_boxes: bool, multiprocessors: int) -> Choice:
-    warpgroups = 1 if sizes[0] <= BOX else 2
+def _fastest_sm90(sizes: Shape, count: int, whole_boxes: bool, has_outlet: bool, multiprocessors: int) -> Choice:
     options = [
-        Choice("gemm_sm90", True, warpgroups * BOX, columns, BOX, warpgroups * WARPGROUP + WARP, split_k=split_k)
-        for columns in _SM90_COLUMNS
-        if columns % BOX == 0 or not whole_boxes
-        if columns >= BOX or warpgroups == 1
-        for split_k in _SM90_SPLITS
-        if split_k == 1 or split_k * _LEAST_TURNS * BOX <= sizes[2]
+        sm90_choice(rows, columns, split_k)
+        for rows, widths in _SM90_COLUMNS.items()
+        for columns, split_k in itertools.product(widths, _SM90_SPLITS)
+        if rows < sizes[0] + BOX and (split_k == 1 or split_k * _LEAST_TURNS * BOX <= sizes[2])
+        if columns % (BOX if whole_boxes else _NARROWEST_BOX if has_outlet and split_k == 1 else CHUNK_COLUMNS) == 0
     ]
-    return min(options, key=lambda option: _sm90_cycles(sizes, count, option, multiprocessors))
+    return min(options, key=lambda option: _sm90_cycles(sizes, count, option, has_outlet, multiprocessors))
 
 
-def _sm90_cycles(sizes: Shape, count: int, choice: Choice, multiprocessors: int) -> float:
-    """A rough model. A step waits for the tensor cores, shared memory or L2, and the whole may wait for the weight."""
-    (rows, columns, size_k), warpgroups = sizes, choice.rows // BOX
+def _sm90_cycles(sizes: Shape, count: int, choice: Choice, has_outlet: bool, multiprocessors: int) -> float:
+    """Fitted to an H100. A step waits for the tensor cores or for L2, and the whole may wait for the weight.
+
+    A line takes longer to come from L2 the more multiprocessors are asking.
+    """
+    rows, columns, size_k = sizes
     own_rows = min(rows, choice.rows)
-    step = 20 + max(
-        200, 2 * warpgroups * choice.columns, warpgroups * (BOX + choice.columns), 1.5 * (own_rows + choice.columns)
-    )
     work_tiles = ceil_div(rows, choice.rows) * ceil_div(columns, choice.columns) * choice.split_k * count
-    storing = own_rows * choice.columns / (32 if can_have_outlet(choice) else 8)
+    line = 1 + 0.7 * min(work_tiles / multiprocessors, 1)
+    step = 60 + max(choice.rows * choice.columns / 32, line * (own_rows + choice.columns))
+    storing = own_rows * choice.columns / (16 if has_outlet and choice.split_k == 1 else 8)
     work = ceil_div(size_k, BOX * choice.split_k) * step + 400 + storing
-    busy, reading = (
-        ceil_div(work_tiles, multiprocessors) * work,
-        count * columns * size_k / (9 * multiprocessors),
-    )
-    joining = 4000 + count * rows * columns * choice.split_k / (4 * multiprocessors) if choice.split_k > 1 else 0
+    busy, reading = ceil_div(work_tiles, multiprocessors) * work, count * columns * size_k / (5 * multiprocessors)
+    joining = 2000 + count * rows * columns * choice.split_k / (1.5 * multiprocessors) if choice.split_k > 1 else 0
     return math.hypot(busy, reading) + joining

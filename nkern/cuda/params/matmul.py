@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 WARP_ROWS = 16
-WARP_BOXES = 2
-"""Of an Outlet: a warp fills one while TMA empties the other."""
+OUTLET_GROUPS = 2
+"""Of boxes: a warp fills one while TMA empties the other."""
 
 CHUNK_COLUMNS = 32
 """Hopper's warpgroups finish their sums this many columns at a time, as they have few registers to spare."""
@@ -49,13 +49,37 @@ class Epilogue(NamedTuple):
     activation: Any
 
 
+class Factor(NamedTuple):
+    """`x` or the weight, in Hopper's GEMM.
+
+    TMA takes three times as long to make a line of zeros as to copy one. So a ragged last tile is copied from further
+    back, and read from further into its stage. Whatever follows it there reaches only sums that are not stored.
+    """
+
+    tma: Any
+    last_row: Any
+    """The last at which a copy starts."""
+
+
+class Boxed(NamedTuple):
+    """A work tile's part of `y` or of the residual, in shared memory as boxes that lie side by side in the tile."""
+
+    tma: Any
+    spec: Any
+    line_bytes: Any
+    box_bytes: Any
+    group: Any
+    """How many boxes move together."""
+
+
 class Outlet(NamedTuple):
     """Where TMA writes `y`, it does so from shared memory, while the warps go on to their next work tile."""
 
     y: Any
     residual: Any
-    """TmaOperands. Each box of a residual takes a stage of the pipeline, after its work tile's last step."""
-    residual_bytes: Any
+    """Each group of its boxes takes a stage of the pipeline, after its work tile's last step."""
+    box_vectors: Any
+    """A Tag of how many of a thread's vectors lie in one box."""
 
 
 class Shares(NamedTuple):

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.params.hardware import HOPPER, MAP_BYTES, MAPS_PARAMETER
+from nkern.cuda.params.hardware import MAP_BYTES, MAPS_PARAMETER
 from nkern.cuda.params.mma import BOX, LINE_BYTES, MMA_K, Boxes
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.tile import TileType, elementwise
@@ -32,12 +32,12 @@ tma_load = ptx.instruction(
 tma_prefetch = ptx.instruction("cp.async.bulk.prefetch.tensor.4d.L2.global [$0, {$1, $2, $3, $4}];", "lrrrr")
 """The same into the L2 cache, from (tensor map, four coordinates)."""
 tma_store = ptx.instruction(
-    "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [$1, {$2, $3, $4, $5}], [$0]; cp.async.bulk.commit_group;",
-    "rlrrrr",
+    "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [$1, {$2, $3, $4, $5}], [$0];", "rlrrrr"
 )
 """(from, tensor map, four coordinates). Outside, it copies nothing."""
+tma_store_commit = ptx.instruction("cp.async.bulk.commit_group;")
 tma_store_wait = ptx.instruction("cp.async.bulk.wait_group.read $0;", "n")
-"""(how many of this thread's newest may still be reading shared memory)"""
+"""(how many of this thread's newest committed groups may still be reading shared memory)"""
 prefetch_tensor_map = ptx.instruction("prefetch.tensormap [$0];", "l")
 bulk_load = ptx.instruction(
     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$2], $3, [$1];", "rrlr"
@@ -63,7 +63,8 @@ def elect_one(typing: Any) -> Typed:
     text = "{ .reg .pred one; elect.sync _|one, -1; selp.b32 $0, 1, 0, one; }"
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return (ptx.effect(builder, text, updated=[Value(builder, I32(0))])[0] > 0).raw
+        (word,) = ptx.effect(builder, text, updated=[Value(builder, I32(0))])
+        return builder.icmp_unsigned("!=", word.raw, I32(0))  # It does not see through any other comparison.
 
     return types.boolean(), emit
 
@@ -129,42 +130,6 @@ def _describe(register: str, start: int, boxes: Boxes, k: int) -> str:
     skipped = k * LINE_BYTES if boxes.transposed else k // BOX * box_bytes + k % BOX * 2
     low, high = skipped >> 4 | box_bytes >> 4 << 16, 8 * LINE_BYTES >> 4 | _SWIZZLE_128
     return f"add.s32 low, ${start}, {low}; mov.b64 {register}, {{low, {high}}};"
-
-
-@intrinsic
-def store_box(typing: Any, memory: Any, sums: TileType, kind: Any) -> Typed:
-    """Round a warp's 16 rows of BOX sums, and lay them out for TMA. `kind` is a Tag of what has their `dtype`."""
-    text = f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {ptx.registers(1, 4)};"
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        numbers = sums.unpack(builder, values[1])
-        words = formats.encoded([numbers[i] for i in _register_order(sums)], np.dtype(kind.value.dtype), HOPPER)
-        for first, address in zip(range(0, len(words), 4), _swizzled(Value(builder, values[0]))):
-            ptx.effect(builder, text, address, *words[first : first + 4])
-        return context.get_dummy_value()
-
-    return types.none(types.int32, sums, kind), emit
-
-
-@intrinsic
-def load_box(typing: Any, memory: Any, model: TileType, kind: Any) -> Typed:
-    """The reverse, in the vectors that `model` has."""
-    text = f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {ptx.registers(0, 4)}, [$4];"
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unset, addresses = [Value(builder, ir.Constant(I32, ir.Undefined))] * 4, _swizzled(Value(builder, values[0]))
-        words = [word for address in addresses for word in ptx.effect(builder, text, address, updated=unset)]
-        found = dict(zip(_register_order(model), formats.decoded(words, np.dtype(kind.value.dtype))))
-        return model.pack([found[index] for index in range(len(found))])
-
-    return model(types.int32, model, kind), emit
-
-
-def _swizzled(memory: Value) -> list[Value]:
-    """For each 16 columns of a box, the eight elements that this thread points to."""
-    lane = ptx.pure("mov.u32 $0, %laneid;", I32, builder=memory.builder)
-    line = memory + (lane & 15) * LINE_BYTES
-    return [line + ((((lane >> 4) + first) ^ (lane & 7)) << 4) for first in range(0, BOX // 8, 2)]
 
 
 wgmma_wait_previous = ptx.instruction("wgmma.wait_group.sync.aligned 1;")

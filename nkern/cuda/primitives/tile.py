@@ -231,10 +231,11 @@ def reduced(typing: Any, combine: Any, tiles: Any) -> Typed:
 
 @intrinsic
 def cut(typing: Any, tile: Any, vectors: Any) -> Typed | None:
-    """A tuple of Tiles of `vectors` vectors each, which must be a constant."""
-    if not hasattr(vectors, "literal_value"):
+    """A tuple of Tiles of `vectors` vectors each, which must be a constant or a Tag."""
+    count = vectors.value if isinstance(vectors, TagType) else getattr(vectors, "literal_value", None)
+    if count is None:
         return None  # Numba then tries again, with the literal.
-    piece = TileType(tile.dtype, vectors.literal_value, tile.vec)
+    piece = TileType(tile.dtype, count, tile.vec)
     result, size = types.UniTuple(piece, tile.vectors // piece.vectors), piece.array.count
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -8,11 +8,12 @@ from numba import cuda
 
 from nkern.cuda.params.hardware import WARP
 from nkern.cuda.params.layout import ThreadLayout
-from nkern.cuda.params.matmul import CHUNK_COLUMNS, Epilogue, Outlet, Residency, TileScheduler, WorkTile
-from nkern.cuda.params.mma import BOX, BOX_BYTES, WARPGROUP, Pipeline, TmaOperand, Turn
+from nkern.cuda.params.matmul import CHUNK_COLUMNS, Epilogue, Factor, Outlet, Residency, TileScheduler, WorkTile
+from nkern.cuda.params.mma import BOX, BOX_BYTES, LINE_BYTES, WARPGROUP, Pipeline, Turn
 from nkern.cuda.params.views import Tile
 from nkern.cuda.primitives.hopper import (
     elect_one,
+    prefetch_tensor_map,
     tensor_map,
     tma_load,
     tma_prefetch,
@@ -22,7 +23,7 @@ from nkern.cuda.primitives.hopper import (
 )
 from nkern.cuda.primitives.layout import placed
 from nkern.cuda.primitives.mma import blank
-from nkern.cuda.primitives.threads import block_index, sync_block, warp_index
+from nkern.cuda.primitives.threads import block_index, pdl_wait, sync_block, warp_index
 from nkern.cuda.primitives.tile import cut, static_reduce
 from nkern.cuda.templates.epilogue import finish
 from nkern.cuda.templates.outlet import close_outlet, fetch_residual
@@ -34,34 +35,36 @@ _CHUNK_VECTORS = CHUNK_COLUMNS // 4
 
 @cuda.jit(device=True, forceinline=True)
 def run_gemm_sm90(
-    scheduler: TileScheduler, pipeline: Pipeline, residency: Residency, x: TmaOperand, weight: TmaOperand, kind: Any,
+    scheduler: TileScheduler, pipeline: Pipeline, residency: Residency, x: Factor, weight: Factor, kind: Any,
     shape: Any, layout: ThreadLayout, epilogue: Epilogue, outlet: Outlet | None, deliver: Any,
 ) -> None:  # fmt: skip
     consumer_warps = residency.warpgroups * WARPGROUP // WARP
     open_pipeline(pipeline, consumer_warps)
+    if warp_index() == consumer_warps and elect_one():
+        _fetch_early(scheduler, residency.early_k, x, weight, outlet)
     sync_block()
+    pdl_wait()
     if warp_index() < consumer_warps:
-        _consumer(scheduler, pipeline, residency.blocks, weight.offset, kind, shape, layout, epilogue, outlet, deliver)
+        _consumer(scheduler, pipeline, residency.blocks, x, weight, kind, shape, layout, epilogue, outlet, deliver)
     elif elect_one():
         _producer(scheduler, pipeline, residency.blocks, x, weight, outlet)
 
 
 @cuda.jit(device=True, forceinline=True)
-def fetch_early(
-    scheduler: TileScheduler, pipeline: Pipeline, residency: Residency, x: TmaOperand, weight: TmaOperand, kind: Any,
-    shape: Any, layout: Any, epilogue: Any, outlet: Any, deliver: Any,
-) -> None:  # fmt: skip
-    """The start of the block's first weights."""
-    if warp_index() == 0 and elect_one():
-        work = work_tile(scheduler, block_index())
-        for k in range(work.start, min(work.stop, work.start + residency.early_k), BOX):
-            for box in range(weight.boxes):
-                tma_prefetch(*_box(weight, work, work.column + box * BOX, k))
+def _fetch_early(scheduler: TileScheduler, early_k: int, x: Factor, weight: Factor, outlet: Outlet | None) -> None:
+    """The tensor maps, and the start of the block's first weights, while earlier kernels finish."""
+    prefetch_tensor_map(tensor_map(x.tma.map))
+    if outlet is not None:
+        prefetch_tensor_map(tensor_map(outlet.y.tma.map))
+    work = work_tile(scheduler, block_index())
+    for k in range(work.start, min(work.stop, work.start + early_k), BOX):
+        for box in range(weight.tma.boxes):
+            tma_prefetch(*_box(weight, work, work.column, box, k))
 
 
 @cuda.jit(device=True, forceinline=True)
 def _producer(
-    scheduler: TileScheduler, pipeline: Pipeline, blocks: int, x: TmaOperand, weight: TmaOperand, outlet: Outlet | None
+    scheduler: TileScheduler, pipeline: Pipeline, blocks: int, x: Factor, weight: Factor, outlet: Outlet | None
 ) -> None:
     number, turn = block_index(), Turn(0, 0)
     while number < scheduler.count:
@@ -72,34 +75,41 @@ def _producer(
             _copy(weight, memory, full(pipeline, turn.stage), work, work.column, k)
             turn = next_turn(pipeline, turn)
         if outlet is not None:
-            turn = fetch_residual(outlet.residual, outlet, pipeline, turn, work)
+            turn = fetch_residual(outlet.residual, pipeline, turn, work)
         number += blocks
 
 
 @cuda.jit(device=True, forceinline=True)
-def _copy(tma: TmaOperand, memory: int, mbarrier: int, work: WorkTile, row: int, k: int) -> None:
-    for box in range(tma.boxes):
-        address, inner, outer, head, batch = _box(tma, work, row + box * BOX, k)
-        tma_load(memory + tma.offset + box * BOX_BYTES, mbarrier, address, inner, outer, head, batch)
+def _copy(factor: Factor, memory: int, mbarrier: int, work: WorkTile, row: int, k: int) -> None:
+    for box in range(factor.tma.boxes):
+        address, inner, outer, head, batch = _box(factor, work, row, box, k)
+        tma_load(memory + factor.tma.offset + box * BOX_BYTES, mbarrier, address, inner, outer, head, batch)
 
 
 @cuda.jit(device=True, forceinline=True)
-def _box(tma: TmaOperand, work: WorkTile, row: int, k: int) -> tuple[int, int, int, int, int]:
+def _box(factor: Factor, work: WorkTile, row: int, box: int, k: int) -> tuple[int, int, int, int, int]:
     """Its tensor map and its coordinates."""
-    inner, outer = (row, k) if tma.transposed else (k, row)
+    tma, first = factor.tma, min(row, factor.last_row) + box * BOX
+    inner, outer = (first, k) if tma.transposed else (k, first)
     return tensor_map(tma.map), inner, outer, work.head * tma.heads, work.batch * tma.batches
 
 
 @cuda.jit(device=True, forceinline=True)
+def _offset(factor: Factor, row: int) -> int:
+    """In a stage, of the tile that starts at `row`."""
+    return factor.tma.offset + max(row - factor.last_row, 0) * LINE_BYTES
+
+
+@cuda.jit(device=True, forceinline=True)
 def _consumer(
-    scheduler: TileScheduler, pipeline: Pipeline, blocks: int, weight_offset: int, kind: Any, shape: Any,
+    scheduler: TileScheduler, pipeline: Pipeline, blocks: int, x: Factor, weight: Factor, kind: Any, shape: Any,
     layout: ThreadLayout, epilogue: Epilogue, outlet: Outlet | None, deliver: Any,
 ) -> None:  # fmt: skip
     number, turn, last = block_index(), Turn(0, 0), 0
-    x_offset = warp_index() * WARP // WARPGROUP * BOX_BYTES
+    own_box = warp_index() * WARP // WARPGROUP * BOX_BYTES
     while number < scheduler.count:
         work = work_tile(scheduler, number)
-        sums = blank(shape)
+        sums, x_offset, weight_offset = blank(shape), _offset(x, work.row) + own_box, _offset(weight, work.column)
         for k in range(work.start, work.stop, BOX):
             memory = await_full(pipeline, turn)
             sums = wgmma(sums, memory + x_offset, memory + weight_offset, kind)
@@ -109,7 +119,7 @@ def _consumer(
             last, turn = turn.stage, next_turn(pipeline, turn)
         sums = wgmma_wait(sums)
         release(pipeline, last)
-        turn = deliver(sums, outlet, epilogue, layout, kind, pipeline, turn, work)
+        turn = deliver(sums, outlet, epilogue, layout, pipeline, turn, work)
         number += blocks
     if outlet is not None:
         close_outlet()
@@ -117,9 +127,8 @@ def _consumer(
 
 @cuda.jit(device=True, forceinline=True)
 def store_directly(
-    sums: Tile, _: None, epilogue: Epilogue, layout: ThreadLayout, kind: Any, pipeline: Pipeline, turn: Turn,
-    work: WorkTile,
-) -> Turn:  # fmt: skip
+    sums: Tile, _: None, epilogue: Epilogue, layout: ThreadLayout, pipeline: Pipeline, turn: Turn, work: WorkTile
+) -> Turn:
     static_reduce(_finish_chunk, cut(sums, _CHUNK_VECTORS), work.column, (epilogue, work, layout))
     return turn
 

@@ -20,7 +20,7 @@ def _nothing(*_):
 
 
 cp_async_arrive = fence_proxy_async = prefetch_tensor_map = tma_prefetch = tma_store_wait = _nothing
-take_registers = give_registers = _nothing
+tma_store_commit = take_registers = give_registers = _nothing
 wgmma_wait_previous = sync_warp
 
 
@@ -90,26 +90,11 @@ def tma_load(target, mbarrier, number, column, row, *outer):
 
 def tma_store(source, number, column, row, *outer):
     address, sizes, strides, box = _state().maps[number]
-    nbytes = 2 * min(sizes[0] - column, BOX)
+    nbytes = 2 * min(sizes[0] - column, box[0])
     for step in range(min(box[1], sizes[1] - row) if nbytes > 0 else 0):
         target = address + 2 * column + int(np.dot((row + step, *outer), strides))
         check_bounds(target, nbytes)
-        ctypes.memmove(target, bytes(_state().shared[source + step * LINE_BYTES :][:nbytes]), nbytes)
-
-
-def _own_pairs(memory, kind):
-    """By eight columns, and then by row."""
-    row, quarter = divmod(thread_index() % WARP, QUAD)
-    box = np.frombuffer(_state().shared, kind.value.dtype, 16 * BOX, memory)
-    return box.reshape(2, 8, -1, QUAD, 2)[:, row, :, quarter].swapaxes(0, 1)
-
-
-def store_box(memory, sums, kind):
-    _own_pairs(memory, kind)[:] = sums.reshape(-1, 2, 2)
-
-
-def load_box(memory, model, kind):
-    return _own_pairs(memory, kind).astype(np.float32).reshape(model.shape)
+        ctypes.memmove(target, bytes(_state().shared[source + step * 2 * box[0] :][:nbytes]), nbytes)
 
 
 def wgmma(sums, a, b, kind):

@@ -57,7 +57,7 @@ def reduced(combine, tiles):
 
 
 def cut(tile, vectors):
-    return tuple(tile.reshape(-1, vectors, tile.shape[1]))
+    return tuple(tile.reshape(-1, getattr(vectors, "value", vectors), tile.shape[1]))
 
 
 def with_vec(tile, vec):
