@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -25,10 +26,12 @@ PEERS = libraries.EAGER, libraries.Peer("numpy", "numpy", ("cpu",))
 _FORMATS = (*DTYPES, "fused", *QUANTISED)
 _SHAPES = (2560, 2560), (4096, 4096), (11008, 4096), (4096, 14336), (65536, 4096)
 _LAYERS = (4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)  # Of a 7B and a 70B model.
+_MIDDLE_ROWS = 128, 200, 256, 512, 700, 1024, 1500, 2048  # Where tiles are few for the multiprocessors.
 _COMMON = "int8", "q8_0", "q4_0", "q4_k", "nf4"
 _USUAL = {
     "cuda": [
-        ("bfloat16", (1, 8, 32, 64, 256, 4096), _LAYERS),
+        ("bfloat16", (1, 8, 32, 64, 4096), _LAYERS),
+        ("bfloat16", _MIDDLE_ROWS, ((2560, 2560), (6144, 4096), *_LAYERS)),
         *((form, (1, 8, 32, 64, 128, 512, 4096), _LAYERS) for form in _COMMON),
         *((form, (1, 128, 4096), _LAYERS[1:2]) for form in QUANTISED if form not in _COMMON),
         *((form, (1, 32, 4096), _LAYERS[:2]) for form in ("fused", "float16", "float32")),
@@ -174,7 +177,20 @@ def report(results: Results) -> Iterator[Table | Chart]:
     note = (
         "Beside a quantised format it has dense weights. Fused has a bias, GELU and a residual: three calls in torch."
     )
+    yield _summary(results, peer)
     yield table(f"Speed-up over {peer}", results, lambda figures: ratio(speed_up(figures)), note)
     yield table("Share of a copy's bandwidth", few, lambda f: ratio(share(f)) if "copy rate" in f else "")
     yield table("GB/s", few, lambda figures: f"{figures['bytes'] / figures['seconds'] / 1e9:.0f}")
     yield table("TFLOP/s", many, lambda figures: f"{figures['flops'] / figures['seconds'] / 1e12:.3g}")
+
+
+def _summary(results: Results, peer: str) -> Table:
+    fewest, most, cells = _MIDDLE_ROWS[0], _MIDDLE_ROWS[-1], {}
+    ratios = defaultdict[str, dict[str, float]](dict)
+    for case, figures in results.items():
+        if fewest <= case.rows <= most and (found := speed_up(figures)):
+            ratios[case.format][f"{case.rows} x {case.n} x {case.k}"] = found
+    for form, own in ratios.items():
+        worst, mean = min(own, key=own.__getitem__), statistics.geometric_mean(own.values())
+        cells[form,] = {"cases": str(len(own)), "geometric mean": ratio(mean), "lowest": ratio(own[worst]), "at": worst}
+    return Table(f"Speed-up over {peer} from {fewest} to {most} rows", ["format"], cells)
