@@ -29,6 +29,12 @@ class Norm(Case, family="norm"):
     """There is a weight and a bias unless None is given."""
 
     def terms(self, inputs):
+        if "channels_last" not in self.options:
+            return self._terms(inputs)
+        first, *rest = self._terms({name: np.moveaxis(x, -1, min(x.ndim - 1, 1)) for name, x in inputs.items()})
+        return [np.moveaxis(first, 1, -1) if np.ndim(first) == len(self.shape) else np.ravel(first), *rest]
+
+    def _terms(self, inputs):
         x, sizes, groups = (
             wide(inputs.get("x", inputs.get("pre_norm"))),
             magnitudes(inputs),

@@ -43,7 +43,7 @@ class RowVariant(Variant):
         self._choose_outs([name for name, each in self.arrays.items() if each and name not in _OPTIONAL[:3]])
 
     def _strides(self, written=False):
-        is_image = "num_groups" in self.parameters and self.number == 0
+        is_image = "num_groups" in self.parameters and self.number == 0 and not self.schema.variant
         return Strides("channels_last") if is_image else super()._strides(written)
 
     def _choose_outs(self, full):
@@ -72,6 +72,8 @@ class RowVariant(Variant):
             pixels = width // channels
             spatial = draw.choice([(pixels,), (2, pixels // 2) if pixels % 2 == 0 else (1, pixels)])
             shape = (batch, groups * channels, *(spatial if pixels > 1 else ()))
+            if self.schema.variant == "channels_last":
+                shape, options["channels_last"] = (batch, *shape[2:], shape[1]), True
         elif self.op == "take":
             shape, shapes["indices"] = (draw.randint(1, 9), width), self._outer(draw, width)
         else:
