@@ -62,6 +62,13 @@ class WebGpuTimer(Timer):
         return [*super().copies(x), *(_RawCopy(x, encode) for encode in ways)]
 
     def seconds(self, call: Call, repeats: int) -> float:
+        """Starting a batch and waiting for it take up to a millisecond, so a shorter batch's time is taken off."""
+        each, few = self._mean_seconds(call, repeats), repeats // 4
+        if not few:
+            return each
+        return max((each * repeats - self._mean_seconds(call, few) * few) / (repeats - few), each / 2)
+
+    def _mean_seconds(self, call: Call, repeats: int) -> float:
         return call(repeats) if isinstance(call, _RawCopy) else super().seconds(call, repeats)
 
 

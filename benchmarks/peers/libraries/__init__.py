@@ -30,6 +30,8 @@ class Peer(NamedTuple):
 
 EAGER, COMPILE, JAX = Peer("eager", "torch"), Peer("compile", "torch"), Peer("jax", "jax")
 LIGER, CUPY = Peer("liger", "liger_kernel", ("cuda",)), Peer("cupy", "cupy", ("cuda",))
+CUDA = Peer("cuda", "numba_cuda", ("webgpu",), "nvidia-smi")
+"""nkern's own CUDA kernels."""
 
 
 def _eager(workload: Workload, tensors: Inputs) -> Call:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import nkern as nk
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, FAMILIES, positive, workloads
 from benchmarks.peers.report import Chart, Results, Table, fastest_peer, grid, lowest_speed_up, ratio, speed_up
@@ -16,7 +17,7 @@ from nkern.bench.problem import Problem
 from nkern.bench.timer import Call, bytes_moved
 from nkern.bench.workloads import WORKLOADS
 
-PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER, libraries.CUPY, libraries.JAX
+PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER, libraries.CUPY, libraries.JAX, libraries.CUDA
 GPU_ELEMENTS, CPU_ELEMENTS = 2**26, 2**24
 
 _WIDTHS = 64, 256, 1001, 1024, 4096, 5120, 14336, 32768, 50257, 131072, 262144
@@ -55,6 +56,8 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
 
 
 def warm_up(case: Case, peers: list[str]) -> None:
+    for each in _beside(case, peers):
+        _calls(each, [])
     _calls(case, peers)
 
 
@@ -64,18 +67,27 @@ def measure(case: Case, peers: list[str]) -> dict[str, Any]:
     length = 64 if problem.copied_bytes < 16 << 20 else 8
     lengths = {name: length for name in calls if case.device != "cpu" and name not in _ON_OTHER_STREAMS}
     seconds = problem.timer.compare(calls | {"copy": problem.copy}, lengths)
+    for each in _beside(case, peers):
+        theirs, alone = _calls(each, [])
+        seconds[each.device] = theirs.timer.compare(alone, {"nkern": length})["nkern"]
     figures = {"seconds": seconds.pop("nkern"), "copy rate": problem.copied_bytes / seconds.pop("copy")}
     return figures | {"bytes": bytes_moved(calls["nkern"]), "peers": seconds}
+
+
+def _beside(case: Case, peers: list[str]) -> list[Case]:
+    """The same case on CUDA, if that is a peer and works here. It has arrays and a clock of its own."""
+    return [case._replace(device="cuda")] if libraries.CUDA.name in peers and "cuda:0" in nk.devices() else []
 
 
 def _calls(case: Case, peers: list[str]) -> tuple[Problem, dict[str, Call]]:
     """Beside peers, which allocate their results, nkern allocates too."""
     problem, workload = _problem(case._replace(op="")), WORKLOADS[case.op]
+    peers = [name for name in peers if name != libraries.CUDA.name]
     ours = problem.checked(workload, allocating=bool(peers))
     return problem, {"nkern": ours} | libraries.checked(problem, workload, peers)
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(2)
 def _problem(case: Case) -> Problem:
     return Problem(timer_for(case.device), case.rows, case.width, case.dtype)
 
