@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nkern.core import process
-from nkern.wgsl.params import work
 from nkern.wgsl.runtime import compat
 from nkern.wgsl.runtime.compat import Dispatch
 from nkern.wgsl.runtime.uniforms import Uniforms
 
 _BATCH_DISPATCHES = 64
-_BATCH_WORK = work.BYTE << 30  # With this much to do, the GPU is better started than kept waiting.
 _TRANSFER_BYTES = 64 << 20  # Each transfer passes through a staging buffer of its own size.
 _WORD = 4  # Transfers start and end on one.
 
@@ -57,9 +55,13 @@ class Queue:
         if self._diversion is not None:
             self._diversion.append(dispatch)
             return
+        # A GPU idles for some 30 us between submits, so each is as full as it may be.
+        if self._work + dispatch.work > self._most_work:
+            self.flush()
+            self._keep_pace()
         self._batch.append(dispatch)
         self._work += dispatch.work
-        if len(self._batch) >= _BATCH_DISPATCHES or self._work >= _BATCH_WORK:
+        if len(self._batch) >= _BATCH_DISPATCHES or self._work >= self._most_work:
             self.flush()
             self._keep_pace()
 
