@@ -1,21 +1,37 @@
 // The formats of a weight. primitives/weights.wgsl lists what each one defines.
 
+#if form.levels
+// Each level has a bank to itself, so any pattern of look-ups takes one turn.
+var<workgroup> levels: array<f32, 16>;
+#end
+
+fn open_decoder(thread: u32) {
+  #if form.levels
+  if (thread == 0u) {
+    #for code in range(16)
+    levels[${code}] = ${form.levels[code]};
+    #end
+  }
+  workgroupBarrier();
+  #end
+}
+
+#if decoder != "int8"
+alias Columns = u32;
+
+fn columns_at(k: u32) -> Columns {
+  return k;
+}
+#end
+
 #if decoder == "dense"
 // Weights that are stored as they are.
 
 alias Row = u32;
-alias Columns = u32;
 alias Stored = values_Words;
-
-fn open_decoder(thread: u32) {
-}
 
 fn row_at(n: u32) -> Row {
   return start_of_values(n, task.n);
-}
-
-fn columns_at(k: u32) -> Columns {
-  return k;
 }
 
 fn fetch(row: Row, k: u32) -> Stored {
@@ -45,9 +61,6 @@ struct Columns {
 }
 
 alias Stored = codes_Words;
-
-fn open_decoder(thread: u32) {
-}
 
 fn row_at(n: u32) -> Row {
   let ry = bitcast<f32>(word_of_ry(start_of_ry(n, task.n)));
@@ -93,11 +106,6 @@ fn weighted(row: Row, columns: Columns, stored: Stored, x: Vec) -> f32 {
 #else
 // Any format with blocks, as ir/formats.py describes them.
 
-#if form.levels
-// Each level has a bank to itself, so any pattern of look-ups takes one turn.
-var<workgroup> levels: array<f32, 16>;
-#end
-
 // Where a row starts in each plane.
 struct Row {
   #for plane in planes
@@ -105,22 +113,9 @@ struct Row {
   #end
 }
 
-alias Columns = u32;
-
 struct Stored {
   #for plane in planes
   ${plane}: ${"vec4u" if plane == "scales" and block_size % 4 else plane + "_Words"},
-  #end
-}
-
-fn open_decoder(thread: u32) {
-  #if form.levels
-  if (thread == 0u) {
-    #for code in range(16)
-    levels[${code}] = ${form.levels[code]};
-    #end
-  }
-  workgroupBarrier();
   #end
 }
 
@@ -130,10 +125,6 @@ fn row_at(n: u32) -> Row {
   row.${plane} = start_of_${plane}(n, task.n);
   #end
   return row;
-}
-
-fn columns_at(k: u32) -> Columns {
-  return k;
 }
 
 #for plane in planes

@@ -42,6 +42,7 @@ _PARTIAL_BYTES = 32 << 20
 _FEW_COLUMNS = 4  # They would leave a tile all but empty, so they take the GEMV whatever the rows.
 _LEAST_REDUCE_WIDTH = 8
 _LONGEST_VEC = 32
+_MOST_TURNS = 16  # Of a GEMV's loop. With more, the last workgroups would keep an all but idle GPU waiting.
 _BOARD_QUADS = 512  # Half of workgroup memory, where a GEMV adds up its threads' sums.
 
 
@@ -147,12 +148,12 @@ def _gemv(inputs: Factors, weight: Weight, whole: Shape, sizes: Shape, tuning: T
     while quads > 1 and (QUAD * quads * weight.bits > 8 * WIDEST_LOAD or not loads_whole(QUAD * quads)):
         quads //= 2
     vec, sums = QUAD * quads, height * columns // QUAD
+    if height == 1 and kind == "blocks" and sizes[K] > _MOST_TURNS * threads * vec:
+        threads *= 2
     reduce_width = max(min(ceil_power(ceil_div(sizes[K], vec)), threads), _LEAST_REDUCE_WIDTH, sums)
     parts = min(sums, _BOARD_QUADS // threads)
     constants = {"threads": threads, "reduce_width": reduce_width, "columns": columns, "height": height, "quads": quads}
-    constants |= {
-        "ahead": height > 1 or not weight.values
-    }  # One dense row does better with registers for more threads.
+    constants["ahead"] = height > 1 or not weight.values  # One dense row does better with registers for more threads.
     constants |= {"parts": parts, "adders": min(reduce_width // parts, _LEAST_REDUCE_WIDTH), "ragged": grain % vec > 0}
     return Template(
         "gemv", constants, inputs, threads, height, threads // reduce_width * columns, reduce_width, reduce_width * vec

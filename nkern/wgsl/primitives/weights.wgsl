@@ -4,7 +4,7 @@
 //   row_at(n) -> Row                       what a row's vectors share
 //   columns_at(k) -> Columns               what the rows share of the vector that starts at k
 //   fetch(row, k) -> Stored                a vector as it lies in memory
-//   decoded(row, columns, stored) -> Run   its weights
+//   decoded(row, columns, stored) -> Vec   its weights
 //   weighted(row, columns, stored, x)      their dot product with x, for a vector inside one block and one row
 
 #include "primitives/operands"

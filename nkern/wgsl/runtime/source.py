@@ -9,6 +9,9 @@ Then functions that `main` does not reach are dropped, so one file can hold kern
 Last, a loop written `for (var j = 0u; j < N; j++) {`, with N a literal or a constant, is unrolled. wgpu puts a guard
 against hangs in every loop, and an array stays in registers only if a driver sees through that to constant indices.
 A loop that should stay one is written with `!=`.
+
+wgpu also clamps every index that is not a constant, and NVIDIA's driver keeps each clamp. So arrays in workgroup memory
+are nested, with an axis of its own for what an unrolled loop counts.
 """
 
 import functools

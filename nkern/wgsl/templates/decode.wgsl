@@ -14,12 +14,15 @@ const TURNS = ${turns}u;
 const VALUE_TURNS = ${value_turns}u;
 
 // By channel, for the four rows.
-var<workgroup> queries: array<vec4f, 32u * TURNS>;
-var<workgroup> board: array<vec4f, 4u * THREADS>;
+var<workgroup> queries: array<array<vec4f, LANES>, 4u * TURNS>;
+var<workgroup> board: array<array<vec4f, LANES>, BLOCK>;
 var<workgroup> block_scores: array<vec4f, BLOCK>;
+var<workgroup> block_starts: array<vec2u, BLOCK>;
 
 var<private> lane: u32;
 var<private> stream: u32;
+// Whether the key of this block that this thread looked up has a page.
+var<private> is_paged: bool;
 var<private> peak: vec4f;
 var<private> mass: vec4f;
 // By turn, and then by channel, for the four rows.
@@ -37,7 +40,7 @@ fn own_quad_of_${x.name}(start: u32, turn: u32) -> vec4f {
 
 fn put(parts: mat4x4f) {
   for (var i = 0u; i < 4u; i++) {
-    board[i * THREADS + stream * LANES + lane] = parts[i];
+    board[i * STREAMS + stream][lane] = parts[i];
   }
   workgroupBarrier();
 }
@@ -47,43 +50,57 @@ fn post(parts: mat4x4f) {
   put(parts);
 }
 
+// Where a key starts in k and in v, and whether it has a page. One that has none is read from the first row.
+fn look_up(sequence: Sequence, head: u32, first: u32, stop: u32) -> vec3u {
+  let key = min(first + (stream * LANES + lane) % BLOCK, stop - 1u);
+  return select(vec3u(), vec3u(start_in_k(sequence, head, key), start_in_v(sequence, head, key), 1u), has_page(sequence, key));
+}
+
+fn announce(found: vec3u) {
+  if (stream * LANES < BLOCK) {
+    block_starts[stream * LANES + lane] = found.xy;
+  }
+  is_paged = found.z != 0u;
+}
+
 // One thread for each key adds up its lanes, in an order that spreads them over the banks.
 fn score_block(sequence: Sequence, head: u32, rows: vec4u, first: u32, stop: u32) {
   let own = stream * LANES + lane;
   if (own < BLOCK) {
     var total = vec4f();
     for (var other = 0u; other < LANES; other++) {
-      total += board[own * LANES + (other ^ lane)];
+      total += board[own][other ^ lane];
     }
     let key = min(first + own, stop - 1u);
-    total = select(vec4f(not_a_number()), total, has_page(sequence, key));
+    total = select(vec4f(not_a_number()), total, is_paged);
     let partners = select(vec2u(), rows_seeing(sequence, key), first + own < stop);
     let found = masked(score(total), sequence, head, rows, vec4u(key));
     block_scores[own] = select(vec4f(HIDDEN), found, are_within(rows, partners));
   }
-  workgroupBarrier();
 }
 
-// A stream takes four keys of the block that starts at `first`. One that has no page is read from the first row.
+// A stream takes four keys of the block that starts at `first`. The next block's are looked up meanwhile.
 fn add_block(sequence: Sequence, head: u32, rows: vec4u, first: u32, stop: u32) {
   var key_starts: vec4u;
   var value_starts: vec4u;
   for (var j = 0u; j < 4u; j++) {
-    let key = min(first + stream + j * STREAMS, stop - 1u);
-    key_starts[j] = select(0u, start_in_k(sequence, head, key), has_page(sequence, key));
-    value_starts[j] = select(0u, start_in_v(sequence, head, key), has_page(sequence, key));
+    key_starts[j] = block_starts[stream + j * STREAMS].x;
+    value_starts[j] = block_starts[stream + j * STREAMS].y;
   }
+  let coming = look_up(sequence, head, first + BLOCK, stop);
   var dots = mat4x4f();
   for (var turn = 0u; turn < TURNS; turn++) {
     for (var j = 0u; j < 4u; j++) {
       let key = own_quad_of_k(key_starts[j], turn);
       for (var c = 0u; c < 4u; c++) {
-        dots[j] = fma(queries[32u * turn + c * LANES + lane], vec4f(key[c]), dots[j]);
+        dots[j] = fma(queries[4u * turn + c][lane], vec4f(key[c]), dots[j]);
       }
     }
   }
   put(dots);
   score_block(sequence, head, rows, first, stop);
+  announce(coming);
+  workgroupBarrier();
 
   var scores: mat4x4f;
   let before = peak;
@@ -117,7 +134,7 @@ fn rescale(factor: vec4f) {
 fn sum_of_streams() -> vec4f {
   var total = vec4f();
   for (var other = 0u; other < STREAMS; other++) {
-    total += board[stream % 4u * THREADS + other * LANES + lane];
+    total += board[stream % 4u * STREAMS + other][lane];
   }
   return total;
 }
@@ -127,7 +144,7 @@ fn join_streams(number: u32, head: u32, top: u32, count: u32, split: u32) {
   post(mat4x4f(peak, peak, peak, peak));
   var greatest = peak;
   for (var other = 0u; other < STREAMS; other++) {
-    greatest = max(greatest, board[other * LANES]);
+    greatest = max(greatest, board[other][0]);
   }
   rescale(weight(peak, greatest));
   let stores = stream < min(count - top, 4u);
@@ -165,18 +182,20 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   lane = thread % LANES;
   stream = thread / LANES % STREAMS;
   let rows = min(top + COMPONENTS, vec4u(count - 1u));
+  let stop = min(start + keys.z, keys.y);
+  let found = look_up(sequence, head, start, stop);
   if (stream < TURNS) {
     var block: mat4x4f;
     for (var i = 0u; i < 4u; i++) {
       block[i] = quad_of_q(start_in_q(sequence, head, rows[i]), 4u * thread);
     }
     for (var c = 0u; c < 4u; c++) {
-      queries[32u * stream + c * LANES + lane] = transpose(block)[c];
+      queries[4u * stream + c][lane] = transpose(block)[c];
     }
   }
+  announce(found);
   workgroupBarrier();
   peak = vec4f(LEAST);
-  let stop = min(start + keys.z, keys.y);
   for (var first = start; first < stop; first += BLOCK) {
     add_block(sequence, head, rows, first, stop);
   }

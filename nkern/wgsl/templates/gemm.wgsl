@@ -44,7 +44,8 @@ fn nearest_quad(i: u32, size: u32) -> u32 {
 #for count in [(tile.height if name == "x" else tile.width) // 4]
 #for turns in [-(-count * tile.size_k // 4 // tile.threads)]
 // By term, and then by quad of rows.
-var<workgroup> ${name}_tile: array<vec4f, TILE_K * ${count}u>;
+const ${name}_LANES = THREAD_GRID.${"x" if name == "x" else "y"};
+var<workgroup> ${name}_tile: array<array<array<vec4f, ${name}_LANES>, ${count}u / ${name}_LANES>, TILE_K>;
 var<private> ${name}_fetched: array<${name}_Stored, ${4 * turns}u>;
 
 // A block is four terms of four rows. This is its quad of rows, and its quad of terms.
@@ -91,7 +92,7 @@ fn stage_${name}(first: vec2u, thread: u32) {
       }
       let by_term = ${"block" if name in transposed else "transpose(block)"};
       for (var i = 0u; i < 4u; i++) {
-        ${name}_tile[(4u * place.y + i) * ${count}u + place.x] = by_term[i];
+        ${name}_tile[4u * place.y + i][place.x / ${name}_LANES][place.x % ${name}_LANES] = by_term[i];
       }
     }
   }
@@ -104,10 +105,10 @@ fn stage_${name}(first: vec2u, thread: u32) {
 fn add_term(term: u32, own: vec2u) {
   var weights: array<vec4f, ACROSS>;
   for (var j = 0u; j < ACROSS; j++) {
-    weights[j] = values_tile[term * (WIDTH / 4u) + j * THREAD_GRID.y + own.y];
+    weights[j] = values_tile[term][j][own.y];
   }
   for (var i = 0u; i < DOWN; i++) {
-    let x = x_tile[term * (HEIGHT / 4u) + i * THREAD_GRID.x + own.x];
+    let x = x_tile[term][i][own.x];
     for (var row = 0u; row < 4u; row++) {
       for (var j = 0u; j < ACROSS; j++) {
         const SUM = (4u * i + row) * ACROSS + j;

@@ -99,7 +99,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   }
   open_decoder(thread);
   let share = share_of(workgroup);
-  let group = thread / REDUCE_WIDTH;
+  // With one group, the remainder shows a compiler that all threads have the same rows, which then take no registers.
+  let group = thread / REDUCE_WIDTH % (THREADS / REDUCE_WIDTH);
   let rank = thread % REDUCE_WIDTH;
   let n = share.n + group * COLUMNS;
   add_terms(share, n, rank);
