@@ -27,12 +27,6 @@ fn rows() {
   #for name in scalars
   let ${name} = vec4f(task.${name});
   #end
-  #for name in held
-  var ${name}_tile: Tile;
-  for (var j = 0u; j < QUADS; j++) {
-    ${name}_tile[j] = load_${name}(j);
-  }
-  #end
   const j = 0u;
   #for index in range(len(formula))
   #for loop in [formula[index]]

@@ -47,13 +47,13 @@ const IN_FLIGHT = 8u;
 
 fn summed(j: u32) -> vec4f {
   var total = vec4f();
-  for (var first = 0u; first < task.x.extra_size; first += IN_FLIGHT) {
+  for (var first = first_entry(); first < task.x.extra_size; first += IN_FLIGHT * entry_step()) {
     for (var i = 0u; i < IN_FLIGHT; i++) {
-      let entry = min(first + i, task.x.extra_size - 1u);
-      total += select(vec4f(), widen_${present[0].dtype}(read_x(spot(j), entry * task.x.pitch)), entry == first + i);
+      let entry = first + i * entry_step();
+      total += select(vec4f(), entry_of_x(j, min(entry, task.x.extra_size - 1u)), entry < task.x.extra_size);
     }
   }
-  return total;
+  return column_reduce(j, total, false);
 }
 
 fn column_sums(j: u32) {

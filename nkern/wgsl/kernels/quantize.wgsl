@@ -16,11 +16,11 @@ fn row_peaks() {
 }
 
 fn column_peaks(j: u32) {
-  var peaks = heights(load_x(j));
-  for (var entry = 1u; entry < task.x.extra_size; entry++) {
-    peaks = max(peaks, heights(widen_float32(read_x(spot(j), entry * task.x.pitch))));
+  var peaks = vec4f(-HIGHEST);
+  for (var entry = first_entry(); entry < task.x.extra_size; entry += entry_step()) {
+    peaks = max(peaks, heights(entry_of_x(j, entry)));
   }
-  store_y(j, task.sign * peaks);
+  store_y(j, task.sign * column_reduce(j, peaks, true));
 }
 
 fn quotient(j: u32) -> vec4f {

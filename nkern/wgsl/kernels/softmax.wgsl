@@ -30,51 +30,41 @@ fn softmax() {
 }
 
 fn softmax_bwd() {
-  var g: Tile;
-  var y: Tile;
   var products = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    g[j] = load_grad(j);
-    y[j] = load_y(j);
-    products += inside(j, g[j] * y[j], 0.0);
+    products += inside(j, load_grad(j) * load_y(j), 0.0);
   }
   let dot_dy_y = row_sum(0u, products);
   for (var j = 0u; j < QUADS; j++) {
-    store_d_x(j, task.scale * y[j] * (g[j] - dot_dy_y));
+    store_d_x(j, task.scale * load_y(j) * (load_grad(j) - dot_dy_y));
   }
 }
 
 fn log_softmax() {
-  var v: Tile;
   var ends = NO_EXTREMES;
   for (var j = 0u; j < QUADS; j++) {
-    v[j] = load_x(j);
-    ends = with_terms(ends, inside(j, v[j], -HIGHEST));
+    ends = with_terms(ends, inside(j, load_x(j), -HIGHEST));
   }
   let peak = row_max(0u, peaks_of(ends));
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    v[j] = opt_barrier(v[j] - peak);
-    masses += inside(j, mass_of(v[j], 0.0), 0.0);
+    masses += inside(j, mass_of(load_x(j), peak), 0.0);
   }
   let mass = row_sum(1u, masses);
   let log_mass = if_peaked(peak, mass, precise_log(mass));
   for (var j = 0u; j < QUADS; j++) {
-    store_y(j, v[j] - log_mass);
+    store_y(j, opt_barrier(load_x(j) - peak) - log_mass);
   }
 }
 
 fn log_softmax_bwd() {
-  var g: Tile;
-  var y: Tile;
   var terms = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    g[j] = load_grad(j);
-    y[j] = load_y(j);
-    terms += inside(j, g[j], 0.0);
+    terms += inside(j, load_grad(j), 0.0);
   }
   let sum_dy = row_sum(0u, terms);
   for (var j = 0u; j < QUADS; j++) {
-    store_d_x(j, g[j] - unless_nan(y[j], exp(clamped(y[j], 200.0))) * sum_dy);
+    let y = load_y(j);
+    store_d_x(j, load_grad(j) - unless_nan(y, exp(clamped(y, 200.0))) * sum_dy);
   }
 }

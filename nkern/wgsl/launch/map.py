@@ -18,7 +18,8 @@ def prepare(plan: Plan[WebGpu], task: MapTask) -> None:
     plan.device.launch(plan, steps(task, plan.device, ceil_div(plan.device.tuning.map_quads, halves)))
 
 
-def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
+def steps(task: MapTask, gpu: WebGpu, quads: int, across: int | None = None) -> Iterator[Step]:
+    """`across` is for a reduction: how many quads a workgroup has side by side."""
     tuning, max_binding_size = gpu.tuning, gpu.max_binding_size
     activation = next(filter(None, task.activations), "")
     constants = {
@@ -30,14 +31,15 @@ def steps(task: MapTask, gpu: WebGpu, quads: int) -> Iterator[Step]:
         "threads": MOST_THREADS,
         "quads": quads,
     }
+    scalars = task.scalars | ({"across": across} if across else {})
 
     def fits(piece: MapTask) -> bool:
         return all(bindings.span(operand) <= max_binding_size for operand in piece.present)
 
     for band, numbers in _bands(task, max_binding_size):
         for piece, _ in bindings.pieces(band, fits, _longest_axis):
-            workgroups = ceil_div(piece.rows * ceil_div(piece.width, QUAD), MOST_THREADS * quads)
-            yield Step("map", constants, piece.shape, piece.inputs, piece.outputs, task.scalars | numbers, workgroups)
+            workgroups = ceil_div(piece.rows * ceil_div(piece.width, QUAD), (across or MOST_THREADS) * quads)
+            yield Step("map", constants, piece.shape, piece.inputs, piece.outputs, scalars | numbers, workgroups)
 
 
 def _bands(task: MapTask, max_binding_size: int) -> Iterator[tuple[MapTask, dict[str, int]]]:

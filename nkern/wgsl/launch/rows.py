@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nkern.core import strides
 from nkern.core.dtypes import FLOAT32
@@ -21,7 +21,9 @@ _LEAST_THREADS = 64  # Narrow rows share a workgroup of this size.
 _LINE_THREADS = 8  # Threads whose quads make up a cache line. A thread takes a second quad only beyond that.
 _RAGGED_QUADS = 8  # The most a thread takes of rows that are moved an element at a time, which is much more code.
 _ACROSS_THREADS = 16  # It leaves a workgroup enough row groups for each load to take whole sectors.
-_AHEAD_QUADS = 4  # With more, a thread has no registers for its next row.
+_SPLIT_THREADS = 128  # With more, a split is so long that much of the last is empty.
+_LIGHT_SUMS = 5  # The most numbers for each element that a light gradient keeps.
+_FEW_PARTIALS = 64  # These are allowed whatever the input's size, or a few rows would wait for one another.
 
 
 class Tiling(NamedTuple):
@@ -48,17 +50,28 @@ def tiling(task: RowTask, tuning: Tuning) -> Tiling:
         threads_per_row = min(ceil_power(ceil_div(count, tuning.row_quads)), _ACROSS_THREADS)
         quads = min(ceil_div(count, threads_per_row), _RAGGED_QUADS)
         return Tiling(threads_per_row, quads, ceil_div(count, threads_per_row * quads), across=True)
-    # With two passes, a thread that holds more has fewer others to wait for.
-    light = _tiles(task) <= (2 if task.formula and task.passes > 1 else 1) and task.present[0].dtype.itemsize == 2
-    usual = tuning.light_row_quads if light else tuning.row_quads
+    usual = _usual_quads(task, tuning)
     threads_per_row = min(max(ceil_power(ceil_div(count, usual)), min(ceil_power(count), _LINE_THREADS)), MOST_THREADS)
     quads = ceil_div(count, threads_per_row)
     most = tuning.registers // _tiles(task)
-    if task.width % QUAD or not all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present):
+    if not _is_aligned(task):
         most = min(most, _RAGGED_QUADS)
     if quads <= max(most, usual):
         return Tiling(threads_per_row, quads, 1)
-    return Tiling(threads_per_row, tuning.row_quads, ceil_div(quads, tuning.row_quads))
+    # Whatever quads the last split lacks are masked in all of them.
+    quads, usual = ceil_div(count, _SPLIT_THREADS), tuning.row_quads if task.summing else usual
+    each = min(range(usual - usual // 4, usual + usual // 4 + 1), key=lambda each: (-quads % each, abs(each - usual)))
+    return Tiling(_SPLIT_THREADS, each, ceil_div(quads, each))
+
+
+def _usual_quads(task: RowTask, tuning: Tuning) -> int:
+    """A thread that holds more has fewer others to wait for, which matters most with two passes or a loop over rows."""
+    most = _LIGHT_SUMS if task.summing and _is_aligned(task) else 2 if task.formula and task.passes > 1 else 1
+    return tuning.light_row_quads if _tiles(task) <= most and task.present[0].dtype.itemsize == 2 else tuning.row_quads
+
+
+def _is_aligned(task: RowTask) -> bool:
+    return task.width % QUAD == 0 and all(in_quads(x) or x.access in ("broadcast", "repeated") for x in task.present)
 
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:
@@ -83,12 +96,10 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
         "threads_per_row": tiles.threads_per_row,
         "quads": tiles.quads,
         "current_pass": task.current_pass if task.totals else None,
-        "word_paired": _word_paired(task),
         "sums": tuple(task.sums),
         "summing": summing,
-        "held": tuple(name for name, x in task.inputs.items() if task.formula and x and _is_data(x)),
         "across": tiles.across,
-        "read_ahead": tuple(task.inputs)[: task.live_tiles] if summing and tiles.quads <= _AHEAD_QUADS else (),
+        **_holding(task, tiles, tuning),
     }
     totals = {"totals": task.totals and _as_floats(task.totals)}
 
@@ -109,10 +120,12 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
             "all_splits": tiles.splits,
         }
         workgroups = ceil_div(groups, tiles.threads // tiles.threads_per_row) * splits
-        whole = {"whole": _whole_quads(piece.width, tiles)}
-        step = Step("rows", constants | whole, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
+        layout = constants | _quads_of(piece, tiles)
+        step = Step("rows", layout, piece.shape, piece.inputs, outputs | totals, numbers, workgroups)
+        # A row group keeps one `lead` for all its rows.
+        alike = not summing or (groups % 2 == 0 and len(piece.shape) == 2)
         # Rows of an odd width are aligned only when there is one, which should not take a shader of its own.
-        found.append(replace(step, short_quads=False))
+        found.append(replace(step, short_quads=False, in_words=_in_words(piece) if alike else ()))
     if not task.writing:
         group = {"threads": _LEAST_THREADS, "threads_per_row": _LEAST_THREADS}
         numbers = {"first_row": task.current_pass * task.rows, "all_splits": tiles.splits}
@@ -139,22 +152,56 @@ def _pieces(task: RowTask, tiles: Tiling, max_binding_size: int) -> Iterator[tup
     return bindings.pieces(task, fits, cut)
 
 
+def _holding(task: RowTask, tiles: Tiling, tuning: Tuning) -> dict[str, Any]:
+    """Which inputs a thread keeps in registers, and how."""
+    inputs, summing = {name: x for name, x in task.inputs.items() if x}, task.summing and task.writing
+    data = tuple(name for name, x in inputs.items() if _is_data(x))
+    if task.live_tiles == 1 < len(data):
+        data = ()  # The kernel holds what it makes of them, and there may be no registers for both.
+    has_room = tiles.quads <= (_usual_quads(task, tuning) if summing else tuning.row_quads)
+    steady = [name for name, x in inputs.items() if not _is_data(x) and not (summing and any(x.strides[:-1]))]
+    data, packs = data[: task.live_tiles], tiles.quads > tuning.light_row_quads
+    # Two rows of a packed input take a quad's registers, as a sum does.
+    held = tiles.quads * (len(data) + sum(map(bool, task.sums.values())))
+    fits_packed = packs and all(inputs[name].dtype.itemsize == 2 for name in data) and 3 * held <= 2 * tuning.registers
+    return {
+        "data": data,
+        "steady": tuple(steady) if has_room else (),
+        "reads_ahead": summing and (has_room or fits_packed),
+        "packs": packs,
+    }
+
+
 def _is_data(x: Operand) -> bool:
     return not x.parameter and x.access != "broadcast"
 
 
-def _whole_quads(width: int, tiles: Tiling) -> int:
-    """How many of each thread's quads need no mask."""
-    return tiles.quads if width % tiles.length == 0 else tiles.quads - 1 if tiles.splits == 1 else 0
+def _quads_of(piece: RowTask, tiles: Tiling) -> dict[str, Any]:
+    """Where a thread's quads lie in a row. The first `whole` need no mask."""
+    ragged = piece.width % QUAD > 0
+    # Words that move one at a time go faster if neighbouring threads have neighbouring ones.
+    apart = ragged and not tiles.across and all(x.dtype.itemsize == 4 or x.access == "broadcast" for x in piece.present)
+    return {
+        "whole": ((piece.width - 1) % tiles.length + 1) // (QUAD * tiles.threads_per_row),
+        "ragged": ragged,
+        "spacing": tiles.threads_per_row if apart else 1,
+        "word_paired": next(iter(_in_words(piece)), None),
+    }
 
 
-def _word_paired(task: RowTask) -> str | None:
-    """A 16-bit output whose rows of an odd width start on a word and halfway along one by turns."""
-    if task.width % 2 == 0 or not task.writing:
-        return None
-    return next(
-        (name for name, y in task.outputs.items() if y and y.access == "contiguous" and y.dtype.itemsize == 2), None
-    )
+def _in_words(piece: RowTask) -> tuple[str, ...]:
+    """16-bit rows of an odd width start on a word and halfway along one by turns.
+
+    Quads are shifted to suit the first such output, or else input. This is that one, and those that start as it does.
+    """
+    if piece.width % 2 == 0:
+        return ()
+    starts = {
+        name: [distance % 4 for distance in (x.misalignment + x.offset, *x.strides)]
+        for name, x in ((piece.outputs if piece.writing else {}) | piece.inputs).items()
+        if x and _is_data(x) and x.access == "contiguous" and x.dtype.itemsize == 2 and x.extra_axis.stride % 4 == 0
+    }
+    return tuple(name for name, each in starts.items() if each == next(iter(starts.values())))
 
 
 def _tiles(task: RowTask) -> int:
@@ -168,9 +215,13 @@ def _partials(task: RowTask, tiles: Tiling, tuning: Tuning, max_binding_size: in
     if not task.summing:
         return 0
     rows = task.rows // task.period
-    filling = ceil_div(tuning.summing_threads, tiles.threads_per_row * tiles.splits * task.period)
+    threads = tuning.summing_threads // (
+        2 if 2 * tiles.quads > 3 * tuning.row_quads else 1
+    )  # Those have more registers.
+    filling = ceil_div(threads, tiles.threads_per_row * tiles.splits * task.period)
     fitting = max_binding_size // 2 // (task.period * task.width * FLOAT32.itemsize)
     allowed = task.most_partials * 15 // (16 * task.period)  # The rest is for the results of the first reduction.
+    allowed = max(allowed, min(rows + 1, _FEW_PARTIALS))
     # A short chain also suits Mesa 22's software driver, which silently leaves a thread's loops after 65535 turns.
     partials = min(max(filling, ceil_div(rows, LONGEST_CHAIN) + 1), allowed, fitting)
     return max(partials - partials % 2, 1)  # With an even number, all of a row group's rows start alike in a word.

@@ -34,7 +34,7 @@ class AccessSpec(NamedTuple):
     name: str
     dtype: str | None = None
     bits: int = 0
-    access: Access | Literal["quads", "vectors", "uniform", "interleaved"] = "contiguous"
+    access: Access | Literal["quads", "words", "vectors", "uniform", "interleaved"] = "contiguous"
     written: bool = False
     writable: bool = False
     """WebGPU refuses to bind a buffer both read-only and writable, so an input that shares one says this too."""
@@ -97,6 +97,8 @@ class Step:
     """Inputs that are bound as uniforms, with rows of 16 bytes. Their length is compiled in, as `vec`."""
     work: int = 0
     """Where that is more than moving its operands once."""
+    in_words: tuple[str, ...] = ()
+    """16-bit operands whose whole quads all start on a word."""
 
     def __post_init__(self) -> None:
         if any(is_integer(number) and number >= 1 << 32 for number in self._numbers.values()):
@@ -119,6 +121,8 @@ class Step:
                 return AccessSpec(name, dtype, bits, "vectors", False, False, *self.vecs[name])
             if operand.extra_axis.paired:
                 return AccessSpec(name, dtype, bits, _access_to_pairs(operand), name in self.outputs, paired=True)
+            if name in self.in_words:
+                return AccessSpec(name, dtype, bits, "words", name in self.outputs)
             is_ragged = operand.shape[-1] % QUAD != 0
             if (is_ragged and not self.short_quads) or not in_quads(operand):
                 return AccessSpec(name, dtype, bits, operand.access, name in self.outputs)

@@ -73,7 +73,7 @@ class Tuning(NamedTuple):
 
 
 HARDWARE = Tuning(
-    map_quads=4,
+    map_quads=2,
     row_quads=4,
     light_row_quads=8,
     registers=72,

@@ -52,10 +52,12 @@ fn widen_bfloat16(bits: Bits) -> vec4f {
   return bitcast<vec4f>(bits.low << vec4u(16u));
 }
 
+// GPUs have multipliers to spare beside their shifts and masks, and `task.zero` keeps these two products from being those.
 fn narrow_bfloat16(x: vec4f) -> Bits {
-  let bits = bitcast<vec4u>(x);
-  let rounded = bits + 0x7fffu + ((bits >> vec4u(16u)) & vec4u(1u));
-  return low_bits(select(rounded, vec4u(0x7fc00000u), is_nan(x)) >> vec4u(16u));
+  let is_number = bitcast<vec4u>(x) * (2u + task.zero) <= vec4u(0xff000000u);
+  let bits = select(vec4u(0x7fc00000u), bitcast<vec4u>(x), is_number);
+  let last_kept = (bits * (0x8000u + task.zero)) >> vec4u(31u);
+  return low_bits((bits + 0x7fffu + last_kept) >> vec4u(16u));
 }
 
 fn unpack_bfloat16(words: vec2u) -> vec4f {

@@ -9,12 +9,11 @@ var<private> thread: u32;
 // One split's share of one pass of one row, which is ROUND_BYTES long.
 const SHARE_QUADS = 2u;
 
-// A plane for each of four kinds of term. The padding puts the planes in different banks.
-const PLANE = THREADS + 8u;
 const CHAINS = ${min(max(threads_per_row // 8, 1), 8)}u;
 const CHAIN = ${threads_per_row // min(max(threads_per_row // 8, 1), 8)}u;
-var<workgroup> planes: array<f32, 4u * PLANE>;
-var<workgroup> subtotals: array<f32, 4u * THREADS / CHAIN>;
+// By row group, kind of term and chain. The padding puts the chains in different banks.
+var<workgroup> terms: array<array<f32, CHAIN + 1u>, 4u * THREADS / CHAIN>;
+var<workgroup> subtotals: array<array<f32, 4u * CHAINS>, THREADS / THREADS_PER_ROW>;
 
 // How terms combine. MASS takes a peak, a sum of `exp(x - peak)`, and two plain sums.
 const SUM = 0u;
@@ -43,30 +42,29 @@ fn group_reduce(own: vec4f, kinds: u32, greatest: bool) -> vec4f {
   var total = own;
   #if threads_per_row > 1
   let rank = thread % THREADS_PER_ROW;
-  let first = thread / THREADS_PER_ROW * 4u * CHAINS;
+  let group = thread / THREADS_PER_ROW % (THREADS / THREADS_PER_ROW);
   for (var kind = 0u; kind < 4u; kind++) {
     if (kind < kinds) {
-      planes[kind * PLANE + thread] = own[kind];
+      terms[(4u * group + kind) * CHAINS + rank / CHAIN][rank % CHAIN] = own[kind];
     }
   }
   workgroupBarrier();
   #for skipped in range(0, 4, threads_per_row)
   if (rank + ${skipped}u < kinds * CHAINS) {
     let job = rank + ${skipped}u;
-    let start = job / CHAINS * PLANE + thread - rank + job % CHAINS;
-    var subtotal = planes[start];
+    var subtotal = terms[4u * group * CHAINS + job][0];
     for (var i = 1u; i < CHAIN; i++) {
-      subtotal = joined(subtotal, planes[start + i * CHAINS], greatest);
+      subtotal = joined(subtotal, terms[4u * group * CHAINS + job][i], greatest);
     }
-    subtotals[first + job] = subtotal;
+    subtotals[group][job] = subtotal;
   }
   #end
   workgroupBarrier();
   for (var kind = 0u; kind < 4u; kind++) {
     if (kind < kinds) {
-      total[kind] = subtotals[first + kind * CHAINS];
+      total[kind] = subtotals[group][kind * CHAINS];
       for (var i = 1u; i < CHAINS; i++) {
-        total[kind] = joined(total[kind], subtotals[first + kind * CHAINS + i], greatest);
+        total[kind] = joined(total[kind], subtotals[group][kind * CHAINS + i], greatest);
       }
     }
   }

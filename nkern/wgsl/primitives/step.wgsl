@@ -1,8 +1,6 @@
 // One `step` of a fused function's formula, for quad `j`. It is indented to lie inside a loop.
 
-    #if step.function == "load" and kernel == "fused.rows" and step.operand in held
-    let ${step.name} = ${step.operand}_tile[j];
-    #elif step.function == "load"
+    #if step.function == "load"
     let ${step.name} = load_${step.operand}(j);
     #elif step.operand
     ${step.function}_${step.operand}(j, ${step.args[0]});

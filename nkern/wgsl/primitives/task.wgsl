@@ -34,14 +34,20 @@ struct Spot {
 }
 
 const COMPONENTS = vec4u(0u, 1u, 2u, 3u);
+// Columns from one element of a quad to the next.
+const SPACING = ${spacing}u;
 
 fn place_of(row: u32) -> Place {
   var place: Place;
   place[0].x = row;
   // Given a condition on uniforms alone, Mesa 22 may compile the shader again for every dispatch, and leak it.
   if ((task.rank > 1u) & (row > 0u)) {
-    for (var i = 0u; i < AXES; i++) {
-      place[i] = vec4u(row) / task.spans[i];
+    place[0].y = row / task.spans[0].y;
+    // A division takes 25 instructions, so axes that are not there are spared it.
+    if ((task.rank > 2u) & (place[0].y > 0u)) {
+      for (var i = 0u; i < AXES; i++) {
+        place[i] = vec4u(row) / task.spans[i];
+      }
     }
   }
   return place;

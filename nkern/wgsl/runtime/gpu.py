@@ -22,6 +22,7 @@ _LARGEST_BINDING = 1 << 30  # It keeps every index in a shader well inside 32 bi
 class WebGpu(Device):
     package, name = "nkern.wgsl", "webgpu"
     has_float64 = False
+    reduce_depth = 1 << 13
     max_binding_size: int
     most_operands = adapter.MOST_BUFFERS - 1  # A row that is cut into splits takes one more.
 

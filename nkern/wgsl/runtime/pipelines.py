@@ -156,5 +156,5 @@ def wgsl_of(variant: Variant) -> str:
     present = [spec for spec in variant.specs if spec.dtype]
     names = {"operands": variant.specs, "present": present, "numbers": dict(variant.numbers), "axes": variant.axes}
     names |= {"specs": {spec.name: spec for spec in variant.specs}, "fits": polynomials}
-    names |= {"NF4_BORDERS": NF4_BORDERS}
+    names |= {"NF4_BORDERS": NF4_BORDERS, "spacing": 1}
     return source.render(f"templates/{variant.template}", names | dict(variant.constants))

@@ -6,11 +6,16 @@
 const THREADS = ${threads}u;
 const QUADS = ${quads}u;
 
+var<private> thread: u32;
 var<private> spots: array<Spot, QUADS>;
 
 fn spot(j: u32) -> Spot {
   return spots[j];
 }
+
+#if "across" in numbers
+#include "primitives/columns"
+#end
 
 #for x in [x for x in present if not x.written]
 #if x.paired
@@ -42,9 +47,11 @@ fn find(number: u32) -> Spot {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) index: u32) {
+  thread = index;
+  let across = ${"task.across" if "across" in numbers else "THREADS"};
   for (var j = 0u; j < QUADS; j++) {
-    spots[j] = find((workgroup_number(id, grid) * QUADS + j) * THREADS + thread);
+    spots[j] = find((workgroup_number(id, grid) * QUADS + j) * across + (thread & (across - 1u)));
   }
   for (var j = 0u; j < QUADS; j++) {
     #for x in [x for x in present if not x.written]

@@ -21,14 +21,19 @@ var<private> live: bool;
 var<private> lead: u32;
 
 fn readable(j: u32) -> Spot {
-  let start = split_index * LENGTH + 4u * (j * THREADS_PER_ROW + thread % THREADS_PER_ROW);
+  let start = split_index * LENGTH + 4u * j * THREADS_PER_ROW + thread % THREADS_PER_ROW * ${1 if spacing > 1 else 4}u;
   // These are inside every row which this shader is used for.
   if (j >= ${int(bool(word_paired))}u && j + 1u <= ${whole}u) {
     return Spot(place, start - lead, 4u);
   }
   let column = max(start, lead) - lead;
   let within = column < task.width;
-  return Spot(place, select(0u, column, within), select(0u, min(task.width, start + 4u - lead) - column, within));
+  #if ragged
+  let count = (min(task.width, start + 4u * SPACING - lead) - column + SPACING - 1u) / SPACING;
+  #else
+  let count = 4u;
+  #end
+  return Spot(place, select(0u, column, within), select(0u, count, within));
 }
 
 fn spot(j: u32) -> Spot {
@@ -36,20 +41,36 @@ fn spot(j: u32) -> Spot {
   return Spot(at.place, at.column, select(0u, at.count, live || GROUPS == 1u));
 }
 
+// The inputs that a thread holds as they were stored: its share of the `data` of each row, and of what is `steady`.
 #for x in present
-#if x.name in read_ahead
-var<private> ${x.name}_held: array<Bits, QUADS>;
-var<private> ${x.name}_next: array<Bits, QUADS>;
+#if x.name in data + steady
+var<private> ${x.name}_held: array<${x.name}_Fetched, QUADS>;
+var<private> ${x.name}_next: array<${x.name}_Fetched, QUADS>;
+
+fn hold_${x.name}() {
+  for (var j = 0u; j < QUADS; j++) {
+    ${x.name}_held[j] = fetch_${x.name}(readable(j), 0u);
+  }
+}
 #end
 
 fn bits_of_${x.name}(j: u32) -> Bits {
-  #if x.name in read_ahead
-  return ${x.name}_held[j];
+  #if x.name in data + steady
+  return unpacked_${x.name}(${x.name}_held[j], readable(j), 0u);
   #else
   return read_${x.name}(readable(j), 0u);
   #end
 }
 #end
+
+// To a compiler these are then other words, so it widens them again and keeps no floats, which take twice the registers.
+fn keep_packed() {
+  #for name in [name for name in data if packs and specs[name].bits == 16]
+  for (var j = 0u; j < QUADS; j++) {
+    ${name}_held[j] += ${name}_Fetched(task.zero);
+  }
+  #end
+}
 
 // `v`, with `fill` in the components that lie past the row's end.
 fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
@@ -58,7 +79,9 @@ fn inside(j: u32, v: vec4f, fill: f32) -> vec4f {
 
 fn row_reduce(pass_index: u32, own: vec4f, kinds: u32, reduction: u32) -> vec4f {
   #if current_pass is None
-  return group_merge(own, kinds, reduction);
+  let total = group_merge(own, kinds, reduction);
+  keep_packed();
+  return total;
   #else
   let first = (pass_index * task.all_rows + task.first_row + row) * task.all_splits;
   if (pass_index < ${current_pass}u) {
@@ -117,7 +140,7 @@ fn may_hold(column: u32) -> bool {
 
 fn is_at(j: u32, column: u32) -> vec4<bool> {
   let at = readable(j);
-  return (task.first_column + at.column + COMPONENTS == vec4u(column)) & (COMPONENTS < vec4u(at.count));
+  return (task.first_column + at.column + COMPONENTS * SPACING == vec4u(column)) & (COMPONENTS < vec4u(at.count));
 }
 
 #for name in sums
@@ -141,10 +164,13 @@ fn seek(number: u32, wanted: bool) {
 // Starts loading a row group's next row: memory is otherwise idle while this one is reduced.
 fn start_reading(number: u32, wanted: bool) {
   seek(number, wanted);
-  for (var j = 0u; j < QUADS; j++) {
-    #for name in read_ahead
-    ${name}_next[j] = read_${name}(readable(j), 0u);
-    #end
+  // Outside a branch, a driver would put the loads off until they are needed.
+  if (live) {
+    for (var j = 0u; j < QUADS; j++) {
+      #for name in data
+      ${name}_next[j] = fetch_${name}(readable(j), 0u);
+      #end
+    }
   }
 }
 
@@ -159,23 +185,33 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
   workgroup /= task.splits;
   #end
   thread = ${"index % GROUPS * THREADS_PER_ROW + index / GROUPS" if across else "index"};
-  let group = thread / THREADS_PER_ROW;
+  let group = thread / THREADS_PER_ROW % GROUPS;
   let entry = workgroup * GROUPS + group;
   seek(entry, true);
   #if word_paired
   lead = row_start(task.${word_paired}, place) & task.width & 1u;
   #end
+  #for name in steady + (() if summing else data)
+  hold_${name}();
+  #end
   #if not summing
   ${kernel.partition(".")[2]}();
   #else
   // A row group takes every `task.groups`th row, and has its own row of each sum.
+  #if reads_ahead
   start_reading(entry, entry < task.groups);
+  #end
   for (var first = workgroup * GROUPS; first < task.rows; first += task.groups) {
-    #for name in read_ahead
+    #if reads_ahead
+    #for name in data
     ${name}_held = ${name}_next;
     #end
     start_reading(first + group + task.groups, entry < task.groups);
+    #end
     seek(first + group, entry < task.groups);
+    #for name in () if reads_ahead else data
+    hold_${name}();
+    #end
     ${kernel.partition(".")[2]}();
   }
   live = entry < task.groups;
