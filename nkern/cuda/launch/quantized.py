@@ -30,6 +30,8 @@ from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const, Function, Real, Tag
 
 _HOPPER_BYTES = 227 << 10  # Of shared memory, for one block.
+_FEW_ROWS_BYTES, _LEAST_STAGES = 130 << 10, 3  # More stages in flight only lengthen the wait for the first.
+_EARLY_BYTES = 3 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _MOST_SUMS = 96  # Of a consumer thread that needs none of the producers' registers.
 _SPREAD_ROWS = [(QUAD, 2, 4), (2 * QUAD, 4, 1)]
 """Two neighbouring quads read rows of `x` that are four apart, which the swizzle puts in different banks."""
@@ -38,19 +40,13 @@ _SPREAD_ROWS = [(QUAD, 2, 4), (2 * QUAD, 4, 1)]
 def multiply(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
     loader = plan.device.loader
     stage = Stage(matmul.x, choice, loader.capability, choice.threads, has_tma=False)
-    first_wave = min(scheduler.count, choice.min_blocks_per_sm * loader.multiprocessors)
-    staging = stage.staging(matmul.weight, first_wave, shared_pieces=False)
+    staging = stage.staging(matmul.weight, shared_pieces=False)
     tiling, share_bytes = _warp_tiling(matmul, choice, stage)
     stages = max(min(choice.stages, shared_room(loader.capability) // choice.min_blocks_per_sm // stage.stride), 2)
     ring = Pipeline(Const(0), Const(stages), Const(stage.stride))
     tree = scheduler, staging, ring, tiling, layouts.epilogue(matmul, stage.real, 1, choice.columns)[0]
     block = Block(choice.threads, choice.min_blocks_per_sm, max(stages * stage.stride, share_bytes))
-    launch(
-        plan,
-        calling("templates.quantized.ring.run_ring", tree, "templates.quantized.ring.fetch_early"),
-        block,
-        scheduler.count,
-    )
+    launch(plan, calling("templates.quantized.ring.run_ring", tree), block, scheduler.count)
 
 
 def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
@@ -60,26 +56,38 @@ def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sc
     if has_table:
         unit = _level_unit(weight.format.levels, matmul.x.dtype)
         weight = replace(weight, format=replace(weight.format, levels=tuple(x * unit for x in weight.format.levels)))
-    stage = Stage(matmul.x, choice, HOPPER, WARP, has_tma=True)
-    staging = stage.staging(weight, blocks, shared_pieces=has_wgmma)
+    producers = WARPGROUP if has_wgmma or weight.format.has_blocks else WARP
+    stage = Stage(matmul.x, choice, HOPPER, producers, has_tma=True)
+    staging = stage.staging(weight, shared_pieces=has_wgmma)
     epilogue, vec = layouts.epilogue(matmul, stage.real, 1 + has_wgmma, choice.columns)
     tiling: Any
     if has_wgmma:
         tiling, taken = _warpgroup_tiling(matmul, choice, vec), 0
     else:
         tiling, taken = _warp_tiling(matmul, choice, stage, has_table * LEVEL_TABLE_BYTES, unit)
-    offset, each = aligned(taken), stage.stride + 2 * MBARRIER_BYTES
-    stages = min(choice.stages, (_HOPPER_BYTES - offset) // each)
+    offset, each = aligned(taken), stage.stride + 4 * MBARRIER_BYTES
+    wanted = choice.stages if has_wgmma else min(max(_FEW_ROWS_BYTES // each, _LEAST_STAGES), choice.stages)
+    stages = min(wanted, (_HOPPER_BYTES - offset) // each)
     roles = Roles(
         blocks=blocks,
         consumer=Function(f"templates.quantized.sm90.{'on_warpgroups' if has_wgmma else 'on_warps'}"),
-        producers=Const(min(stages, WARPGROUP // WARP)),  # One more could not tell its phase from the one before.
+        early_k=_EARLY_BYTES * weight.format.codes_per_byte // (blocks * choice.columns),
         has_table=Const(has_table),
         lends_registers=Const(has_wgmma and choice.rows // 2 > _MOST_SUMS),
     )
-    tree = scheduler, staging, Pipeline(Const(offset), Const(stages), Const(stage.stride)), tiling, epilogue, roles
-    block = Block(choice.threads + WARPGROUP, 1, offset + stages * each)
-    launch(plan, calling("templates.quantized.sm90.run_sm90", tree, waits=False), block, blocks, *stage.maps)
+    arrivals = len(staging.tma_copies) + producers * (1 + bool(staging.copies))
+    pipelines = _pipelines(offset, stages, stage.stride, arrivals, x_apart=has_wgmma and len(tiling.steps) == 1)
+    tree = scheduler, staging, pipelines, tiling, epilogue, roles
+    block = Block(choice.threads + producers, 1, max(offset + stages * each, _HOPPER_BYTES // 2))
+    call = calling("templates.quantized.sm90.run_sm90", tree, waits=False, signals=False)
+    launch(plan, call, block, blocks, *stage.maps)
+
+
+def _pipelines(offset: int, stages: int, stride: int, arrivals: int, x_apart: bool) -> tuple[Pipeline, ...]:
+    """Only `wgmma` reads an `x` that is apart, so one thread can free it for its warp."""
+    weights = Pipeline(*map(Const, (offset, stages, stride, WARP, arrivals - x_apart)))
+    x = Pipeline(*map(Const, (offset + 2 * MBARRIER_BYTES * stages, stages, stride)))
+    return (weights, x) if x_apart else (weights,)
 
 
 @functools.cache
@@ -141,5 +149,4 @@ def _warpgroup_tiling(matmul: MatmulTask, choice: Choice, vec: int) -> Warpgroup
         kind=Tag(Wgmma(matmul.x.dtype.name, depth, None, Boxes(choice.rows))),
         sums=Tag((FLOAT32.name, 2, choice.rows // QUAD)),
         layout=layout([QUAD_COLUMNS], column_terms, vectors),
-        one=Real(1.0, FLOAT32),
     )

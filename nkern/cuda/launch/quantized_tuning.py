@@ -14,8 +14,8 @@ from nkern.cuda.runtime.kernel import Loader
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
 
-_WARP_COLUMNS = {1: 112, 8: 112, 16: 80, 32: 64}
-"""By a tile's rows: the most whose sums a warp has registers for."""
+_WARP_COLUMNS = {1: 112, 8: 112, 16: 80, 32: 48}
+"""By a tile's rows: the most that a warp takes, as its registers allow. With 32 rows, `wgmma` is faster on more."""
 _STAGE_BYTES = {1024: 44 << 10, 512: 52 << 10}
 """By its span: the most that a stage should take. A shorter one costs more instructions, but starts sooner."""
 _WGMMA_ROWS = 32, 64, 128, 192, 256
@@ -39,7 +39,7 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
     scaling = _scaling(matmul.weight, tile_rows, has_tma)
     if not has_tma:
         return _ring(matmul, loader, tile_rows, scaling)
-    if scaling != "weights":
+    if scaling != "weights" and (tile_rows < 32 or columns <= _WARP_COLUMNS[32] * loader.multiprocessors):
         return _sm90_warps(matmul, loader, tile_rows, scaling)
     grain = 32 if rows <= 2 * BOX else BOX  # So that few row counts are new to the search.
     sizes = ceil_div(rows, grain) * grain, columns, size_k
@@ -71,14 +71,11 @@ def _sm90_warps(matmul: MatmulTask, loader: Loader, rows: int, scaling: str) -> 
     def cost(columns: int) -> int:
         return ceil_div(weight.shape[0], columns * loader.multiprocessors) * (columns + spare)
 
-    most = _WARP_COLUMNS[rows]
-    columns = min([*range(16, most + 1, 16), *[2 * most] * (rows == 32)], key=cost)
+    columns = min(range(16, _WARP_COLUMNS[rows] + 1, 16), key=cost)
     stage_bytes = columns * (weight.bits + weight.format.high_bits + 2) / 8 + 2 * rows
     span = next((span for span, room in _STAGE_BYTES.items() if span * stage_bytes <= room), 256)
     split_k = _split_k(matmul, loader, rows, columns, span)
-    return Choice(
-        "quantized_sm90", True, rows, columns, span, 8 * WARP, 1, 1, split_k, 1, 8, min(columns, most), scaling
-    )
+    return Choice("quantized_sm90", True, rows, columns, span, 8 * WARP, 1, 1, split_k, 1, 8, columns, scaling)
 
 
 def _split_k(matmul: MatmulTask, loader: Loader, rows: int, columns: int, span: int) -> int:

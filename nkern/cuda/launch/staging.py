@@ -20,7 +20,6 @@ from nkern.jit.arguments import Const, Tag
 
 _SWIZZLE_BYTES = 8 * LINE_BYTES  # The pattern repeats after these, and starts at a multiple of them.
 _LONGEST_LINE = 512  # Bytes, for TMA.
-_EARLY_BYTES = 2 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _WIDEST_FACTORS = 8  # They lie in one super-block.
 _ONE_RUN = Tag((0,))
 
@@ -30,14 +29,14 @@ class Stage:
 
     def __init__(self, x: Operand, choice: Choice, capability: int, threads: int, has_tma: bool) -> None:
         self.real = AccessSpec(FLOAT32.name, FLOAT32.name, capability)
-        self.nbytes, self._tma_bytes = 0, 0
+        self.nbytes = 0
         self.maps: list[TensorMap] = []
         self._span, self._columns, self._threads, self._has_tma = choice.span, choice.columns, threads, has_tma
         self._copies: list[Copy] = []
         self._tma_copies: list[TmaCopy] = []
         self.x = self._copied(x, choice.rows, 1, (1, 0))
 
-    def staging(self, weight: Weight, first_wave: int, shared_pieces: bool) -> Staging:
+    def staging(self, weight: Weight, shared_pieces: bool) -> Staging:
         """With `shared_pieces`, a thread decodes two neighbours of every eight, and otherwise eight neighbours."""
 
         def staged(operand: Operand, cover: int) -> Plane:
@@ -57,12 +56,9 @@ class Stage:
             staged=Weights(planes, (scales, None, offsets, None), (), source.decoder, coding),
             copies=tuple(self._copies),
             tma_copies=tuple(self._tma_copies),
-            tma_bytes=Const(self._tma_bytes),
             factor_layout=moves,
             factor_targets=targets,
             span=Const(self._span),
-            early_blocks=first_wave,
-            early_k=_EARLY_BYTES * weight.format.codes_per_byte // (first_wave * self._columns),
         )
 
     def _copied(self, operand: Operand, rows: int, cover: int, follows: tuple[int, int]) -> Plane:
@@ -75,7 +71,6 @@ class Stage:
         target = Plane(lines, Const(cover), _ONE_RUN, Boxing(Const(rows * line), Const(swizzle)))
         if self._has_tma and vec * size == VECTOR_BYTES:
             self._tma_copies.append(TmaCopy(Tag(len(self.maps)), target, Const(line // size * cover), origin))
-            self._tma_bytes += rows * width * size
             height, pitch = operand.shape[-2], operand.strides[-2] if operand.shape[-2] > 1 else VECTOR_BYTES
             sizes, strides = (operand.shape[-1] * size // 2, height, 1, 1), (pitch, VECTOR_BYTES, VECTOR_BYTES)
             self.maps.append(TensorMap(operand.arg, operand.offset, sizes, strides, (line // 2, rows, 1, 1)))

@@ -50,6 +50,8 @@ class Pipeline(NamedTuple):
     stage_bytes: Any
     readers: Any = Const(1)
     """How many threads of each warp free a stage: all, if each reads it for itself."""
+    writers: Any = Const(1)
+    """How many arrivals make a stage full."""
 
 
 class Turn(NamedTuple):

@@ -103,13 +103,10 @@ class Staging(NamedTuple):
     """Weights: in global memory, and in a stage as the multiplying threads read it."""
     copies: Any
     tma_copies: Any
-    tma_bytes: Any
+    """That of `x` comes first."""
     factor_layout: Any
     factor_targets: Any
     span: Any
-    early_blocks: Any
-    early_k: Any
-    """The blocks that start together, and how far they fetch while earlier kernels finish."""
 
 
 class WarpTiling(NamedTuple):
@@ -158,8 +155,6 @@ class WarpgroupTiling(NamedTuple):
     """Tags of a Wgmma, and of the sums' shape."""
     layout: Any
     """Of a chunk of the sums, in `y`."""
-    one: Any
-    """A Real. Sums that went straight to lone 16-bit stores would be rounded before the wait: the assembler errs."""
 
 
 class Roles(NamedTuple):
@@ -168,8 +163,8 @@ class Roles(NamedTuple):
     blocks: Any
     consumer: Any
     """What the first warps do with a work tile."""
-    producers: Any
-    """The warps that take turns to fill a stage."""
+    early_k: Any
+    """How far into its weights a block fetches while earlier kernels finish."""
     has_table: Any
     """Whether the consumers look levels up in shared memory."""
     lends_registers: Any

@@ -29,6 +29,19 @@ def prefetch(typing: Any, cursor: Any, nbytes: Any) -> Typed:
 
 
 @intrinsic
+def prefetch_vectors(typing: Any, cursor: Any) -> Typed:
+    """Start bringing the sector of each into the L2 cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        access = Access(builder, cursor, values[0])
+        for address, mask in zip(access.addresses, access.masks):
+            ptx.effect(builder, "prefetch.global.L2 [$0];", address, when=mask)
+        return context.get_dummy_value()
+
+    return types.none(cursor), emit
+
+
+@intrinsic
 def cp_async_zfill(typing: Any, source: Any, target: Any) -> Typed:
     """`move` to shared memory within one dtype, which goes past the registers where the GPU and the vectors allow."""
 

@@ -20,8 +20,8 @@ _COMMIT = "wgmma.commit_group.sync.aligned;"
 
 mbarrier_arrive = ptx.instruction("mbarrier.arrive.shared::cta.b64 _, [$0];", "r")
 """(mbarrier)"""
-cp_async_arrive = ptx.instruction("cp.async.mbarrier.arrive.shared::cta.b64 [$0];", "r")
-"""(mbarrier), whose phase then also waits for this thread's `cp.async`s."""
+cp_async_arrive = ptx.instruction("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", "r")
+"""(mbarrier), at which this thread's `cp.async`s arrive when they are done."""
 fence_proxy_async = ptx.instruction("fence.proxy.async.shared::cta;")
 """So that TMA sees what this thread has written to shared memory, and the mbarriers that it has opened."""
 tma_load = ptx.instruction(

@@ -58,8 +58,8 @@ def located(plane: Plane, n: Place, k: Place) -> Cursor:
     matrix, runs = plane.matrix, as_row(constants(plane.runs))
     columns = Place(as_integer(as_tile(k.first) // plane.cover), k.steps // plane.cover)
     along = _along_row(plane.boxing, matrix.pitch, n, columns.first * matrix.step, columns.steps * matrix.step + runs)
-    own = n.first * matrix.pitch + along.first
-    address = matrix.address + (pinned(own) if is_shared(matrix.spec) else own) + (n.steps * matrix.pitch + along.steps)
+    own, further = (n.first + (n.steps & 7)) * matrix.pitch + along.first, (n.steps & -8) * matrix.pitch + along.steps
+    address = matrix.address + (pinned(own) if is_shared(matrix.spec) else own) + further
     mask = _within(n, matrix.rows) & _within(columns, matrix.columns) & (runs >= 0)
     return Cursor(with_vec(address, 1), with_vec(mask, 1), 1, 0, matrix.spec)
 

@@ -79,9 +79,10 @@ def _entry(unpack: Any, capability: int) -> Callable[..., None]:
     use_pdl = capability >= HOPPER
 
     def entry(words: Any) -> None:
-        arguments, template, prelude, waits, spans = unpack(words)
+        arguments, template, prelude, signals, waits, spans = unpack(words)
         if use_pdl:
-            pdl_launch_dependents()
+            if signals:
+                pdl_launch_dependents()
             static_map(fetch_span, spans, ())
             _call_any(arguments, prelude)
             if waits:

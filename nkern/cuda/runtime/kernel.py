@@ -73,17 +73,18 @@ def shared_room(capability: int) -> int:
 
 
 def calling(
-    template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = (), waits: bool = True
-) -> Arguments:
+    template: str, tree: Any, prelude: str | None = None, early: Iterable[Operand | None] = (), waits: bool = True,
+    signals: bool = True,
+) -> Arguments:  # fmt: skip
     """A kernel that is `template(*tree)`.
 
     On Hopper, it fetches each small `early` operand and runs `prelude(*tree)` before the stream's earlier
     kernels have finished. All that a prelude may do with memory is to prefetch into the L2 cache, which their stores
-    reach too. Unless `waits`, the template starts that early too, and calls `pdl_wait` itself.
+    reach too. Unless `waits`, the template starts that early too, and calls `pdl_wait` itself. Unless
+    `signals`, later kernels start only when it has called `pdl_launch_dependents`.
     """
-    return split(
-        (tree, Function(template), prelude and Function(prelude), Const(waits), tuple(_span(x) for x in early if x))
-    )
+    spans = tuple(_span(x) for x in early if x)
+    return split((tree, Function(template), prelude and Function(prelude), Const(signals), Const(waits), spans))
 
 
 def launch(plan: Plan[CudaDevice], arguments: Arguments, block: Block, blocks: int, *maps: TensorMap) -> None:

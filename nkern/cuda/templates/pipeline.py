@@ -12,7 +12,7 @@ from nkern.cuda.primitives.threads import mbarrier_expect_tx, mbarrier_init, mba
 def open_pipeline(pipeline: Pipeline, consumer_warps: int) -> None:
     """The block must then synchronise."""
     if thread_index() < pipeline.stages:
-        mbarrier_init(full(pipeline, thread_index()), 1)
+        mbarrier_init(full(pipeline, thread_index()), pipeline.writers)
         mbarrier_init(_empty(pipeline, thread_index()), consumer_warps * pipeline.readers)
         fence_proxy_async()
 

@@ -52,6 +52,7 @@ EDGES = [
     *every_format(70, 80, (F32, F16, BF16)),
     *((HOPPER, Linear((rows, 20_000, 512), BF16, weight=GGML["q4_k"])) for rows in (16, 17, 128, 190, 700)),
     *((HOPPER, Linear((rows, 14336, 512), F16, weight=form)) for rows in (1, 24) for form in (INT8, NF4, GGML["q5_1"])),
+    *((HOPPER, Linear((27, 4203, 2304), BF16, weight=GGML[name])) for name in ("q8_0", "q4_k")),
     (HOPPER, Linear((1, 264, 14336), BF16, weight=NF4, out_dtype=F32)),
     *((HOPPER, Linear((rows, 256, 8192), BF16, weight=NF4, **FUSED, out="residual")) for rows in (2, 33)),
     *((HOPPER, Linear((rows, 72, 576), F16, weight=Format(size))) for rows, size in product((5, 50), (16, 96, 256))),

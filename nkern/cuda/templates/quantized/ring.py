@@ -1,7 +1,5 @@
 """The product on any GPU with `mma.sync`. A block's threads keep a ring of stages full, and its warps multiply them."""
 
-from typing import Any
-
 from numba import cuda
 
 from nkern.cuda.params.matmul import Epilogue, TileScheduler, WorkTile
@@ -13,7 +11,7 @@ from nkern.cuda.primitives.threads import block_index, sync_block
 from nkern.cuda.templates.dequant import load_row_factors
 from nkern.cuda.templates.epilogue import finish_shares, leave_shares
 from nkern.cuda.templates.pipeline import next_turn, stage_memory
-from nkern.cuda.templates.quantized.staging import fetch_factors, prefetch_weights, put_factors, start_copies
+from nkern.cuda.templates.quantized.staging import fetch_factors, put_factors, start_copies
 from nkern.cuda.templates.quantized.warps import multiply_stage, start_sums
 from nkern.cuda.templates.scheduler import work_tile
 
@@ -40,11 +38,6 @@ def run_ring(
     leave_shares(tiling.shares, tiling.settle(sums, tiling, row_factors))
     sync_block()
     finish_shares(scheduler, tiling.shares, epilogue, work)
-
-
-@cuda.jit(device=True, forceinline=True)
-def fetch_early(scheduler: TileScheduler, staging: Staging, ring: Any, tiling: WarpTiling, epilogue: Any) -> None:
-    prefetch_weights(scheduler, staging, tiling.threads)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -4,18 +4,16 @@ from typing import Any
 
 from numba import cuda
 
-from nkern.cuda.params.layout import Place
-from nkern.cuda.params.matmul import TileScheduler, WorkTile
+from nkern.cuda.params.matmul import WorkTile
 from nkern.cuda.params.quantized import Copy, Plane, Staging, TmaCopy
 from nkern.cuda.params.views import Cursor
-from nkern.cuda.primitives.fetching import cp_async_zfill, prefetch
-from nkern.cuda.primitives.hopper import prefetch_tensor_map, tensor_map, tma_load
-from nkern.cuda.primitives.layout import located, placed, single
+from nkern.cuda.primitives.fetching import cp_async_zfill, prefetch_vectors
+from nkern.cuda.primitives.hopper import prefetch_tensor_map, tensor_map, tma_load, tma_prefetch
+from nkern.cuda.primitives.layout import located, placed
 from nkern.cuda.primitives.memory import store
-from nkern.cuda.primitives.threads import block_index, thread_index
+from nkern.cuda.primitives.threads import mbarrier_expect_tx
 from nkern.cuda.primitives.tile import as_integer, as_tile, static_map
 from nkern.cuda.templates.dequant import moved_plane, multiplied_out, stored_factors
-from nkern.cuda.templates.scheduler import work_tile
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -32,7 +30,9 @@ def _start_copy(copy: Copy, work: WorkTile, k: int, memory: int) -> None:
 
 @cuda.jit(device=True, forceinline=True)
 def start_tma_copy(copy: TmaCopy, work: WorkTile, k: int, span: int, memory: int, mbarrier: int) -> None:
+    """It arrives once at the mbarrier."""
     lines, box_bytes = copy.target.matrix, copy.target.boxing.box_bytes
+    mbarrier_expect_tx(mbarrier, span // copy.box_k * box_bytes)
     first, row = as_integer(as_tile(k) // copy.box_k), _first_row(copy, work)
     for box in range(span // copy.box_k):
         target = memory + lines.address + box * box_bytes
@@ -71,22 +71,19 @@ def _in_stage(plane: Plane, layout: Any, memory: int) -> Cursor:
 
 
 @cuda.jit(device=True, forceinline=True)
-def prefetch_weights(scheduler: TileScheduler, staging: Staging, threads: int) -> None:
-    """The start of each row of the block's first weights. Memory would be idle between two kernels."""
-    share = threads // scheduler.tile_columns  # A warp starts its threads' fetches one by one.
-    row = thread_index() // share
-    if block_index() < staging.early_blocks and row < scheduler.tile_columns and thread_index() % share == 0:
-        work, weights = work_tile(scheduler, block_index()), staging.source
-        wanted = single(work.column + row), work.start, min(work.stop - work.start, staging.early_k)
-        static_map(_fetch_row, weights.factors, wanted)
-        _fetch_row(weights.planes[0], *wanted)
-
-
-@cuda.jit(device=True, forceinline=True)
-def _fetch_row(plane: Plane, n: Place, k: int, length: int) -> None:
-    prefetch(located(plane, n, single(k)), length // plane.cover * plane.matrix.step)
-
-
-@cuda.jit(device=True, forceinline=True)
 def prefetch_map(copy: TmaCopy) -> None:
     prefetch_tensor_map(tensor_map(copy.map))
+
+
+@cuda.jit(device=True, forceinline=True)
+def prefetch_boxes(copy: TmaCopy, work: WorkTile, length: int) -> None:
+    """Those of the weight's first `length` of K. Memory would be idle between two kernels."""
+    if copy.follows[1]:
+        for box in range(work.start // copy.box_k, min(work.start + length, work.stop) // copy.box_k):
+            tma_prefetch(tensor_map(copy.map), box * (copy.target.matrix.pitch // 2), _first_row(copy, work), 0, 0)
+
+
+@cuda.jit(device=True, forceinline=True)
+def prefetch_factors(plane: Plane, staging: Staging, work: WorkTile) -> None:
+    layout = staging.factor_layout
+    prefetch_vectors(located(plane, placed(layout.rows, work.column), placed(layout.columns, work.start)))

@@ -3,6 +3,8 @@
 import ctypes
 import threading
 
+import numpy as np
+
 from nkern.cuda.params.hardware import HOPPER
 from tests.targets.cuda.simulator.memory import check_bounds, move
 
@@ -11,6 +13,12 @@ def prefetch(cursor, nbytes):
     assert cursor.spec.value.capability == HOPPER, "a kernel for a GPU before Hopper used its way to fetch"
     if cursor.mask.flat[0] and nbytes > 0:
         check_bounds(cursor.address.flat[0], nbytes)
+
+
+def prefetch_vectors(cursor):
+    for address, is_wanted in np.broadcast(cursor.address, cursor.mask):
+        if is_wanted:
+            check_bounds(address, 1)
 
 
 def prefetch_sector(address):

@@ -19,7 +19,7 @@ def _nothing(*_):
     pass
 
 
-cp_async_arrive = fence_proxy_async = prefetch_tensor_map = tma_prefetch = tma_store_wait = _nothing
+fence_proxy_async = prefetch_tensor_map = tma_prefetch = tma_store_wait = _nothing
 tma_store_commit = take_registers = give_registers = _nothing
 wgmma_wait_previous = sync_warp
 
@@ -43,6 +43,9 @@ def elect_one():
 
 def mbarrier_arrive(address):
     mbarrier_expect_tx(address, 0)
+
+
+cp_async_arrive = mbarrier_arrive
 
 
 def barrier_sync(name, threads):

@@ -81,7 +81,7 @@ class SimulatedKernel:
         signature, (_, pick), grid = arguments.signature, arguments.packing(plan.value), plan.value(blocks)
 
         def launch(words, stream):
-            (given, template, _, _, spans), blocks = _unpacked(signature, *pick(words)), words[grid]
+            (given, template, *_, spans), blocks = _unpacked(signature, *pick(words)), words[grid]
             for span in spans:
                 memory.check_bounds(span.address, span.nbytes)
             found = [(words[arg] + words[word][0], *words[word][1:]) for arg, word in layouts]

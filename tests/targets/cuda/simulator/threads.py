@@ -63,6 +63,9 @@ def pdl_wait():
     """Kernels run one at a time."""
 
 
+pdl_launch_dependents = pdl_wait
+
+
 def shared_memory():
     return 0
 
