@@ -115,6 +115,7 @@ class Variant:
             stack.enter_context(mock.patch.object(dispatch, "_programs", ProgramCache()))
             if device == "webgpu" and self.large:
                 stack.enter_context(mock.patch.object(gpu, "max_binding_size", _WINDOW))
+                stack.enter_context(mock.patch("nkern.ir.reduce._REACH", _WINDOW // 4))  # As it is of a real binding.
             if device.startswith("cuda") and self.on_few_multiprocessors:
                 stack.enter_context(mock.patch.object(gpu.loader, "multiprocessors", _MULTIPROCESSORS))
             if device.startswith("cuda") and self.on_ampere:

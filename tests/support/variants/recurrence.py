@@ -27,6 +27,7 @@ class ScanVariant(Variant):
         choose = self._random.choice
         self.sizes = [choose([8, 16, 33, 64, 64])] if self.has_heads else sizes_near(choose([31, 64, 300]))
         self.is_packed, self.is_split = self._one_in(2), self.number == 1
+        self.large = self.large and not (is_gradient or self.is_split)  # A head's tokens must fit in one binding.
         if self.is_split:
             self.weight, self.on_few_multiprocessors, self.dtype = 0.2, False, choose([F32, BF16])
 
