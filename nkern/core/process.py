@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import logging  # noqa: F401  Its fork hook must precede ours, or a fork would hold its lock while Numba needs it.
 import os
@@ -43,12 +44,24 @@ def defer_sigint() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Numba makes millions of objects, and collecting as it goes would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def compile_lock() -> Iterator[None]:
     """For an import or a compilation, which a fork waits for: the child would inherit its locks but not its thread.
 
     An interrupted import of Numba can never be finished, and LLVM's callbacks swallow an interrupt.
     """
-    with _loading, defer_sigint():
+    with _loading, defer_sigint(), _uncollected():
         yield
 
 

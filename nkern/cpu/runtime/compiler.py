@@ -1,10 +1,8 @@
 """Compiles a kernel to a C function, `void run(int64 *words, int64 first_chunk, int64 stop_chunk)`."""
 
-import contextlib
 import functools
-import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +37,7 @@ def compiled(signature: Signature, lanes: int) -> Any:
     path = path_of(signature)
     entry = _entry(lowering.unpacker(signature, "nkern.cpu", lambda dtype: VectorType(dtype, lanes), intrinsic))
     entry.__qualname__ = f"nkern_{path.name}"  # Symbols are shared by all that the process loads.
-    with _uncollected():
-        return compat.c_function(entry, _C_SIGNATURE, path)
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Numba makes millions of objects, and collecting as it goes would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    return compat.c_function(entry, _C_SIGNATURE, path)
 
 
 def _entry(unpack: Any) -> Callable[..., None]:
