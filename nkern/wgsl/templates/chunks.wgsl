@@ -14,6 +14,7 @@ const PIECE = 8u;
 const PIECES = ${checkpoint // 8}u;
 const LANES = ${keys // 2}u;
 const THREADS = ${checkpoint // 8 * keys // 2}u;
+const WALKERS = 4u;
 const TERMS = ${terms}u;
 // A piece has a row for each term and token.
 const ROWS = ${8 * terms}u;
@@ -116,32 +117,41 @@ fn row_of(side: u32, row: u32) -> vec4f {
   return slab[(side * TERMS + row / PIECE) * CHECKPOINT + piece * PIECE + row % PIECE];
 }
 
-fn post_terms(side: u32, added: mat2x4f) {
-  for (var j = 0u; j < 2u; j++) {
-    board[(2u * side + j) * THREADS + piece * LANES + lane] = added[j];
-  }
-  workgroupBarrier();
+// Of a piece, for one of this thread's two keys.
+fn edge_at(side: u32, j: u32, of_piece: u32) -> u32 {
+  return (2u * side + j) * THREADS + of_piece * LANES + lane;
 }
 
-fn checkpoint(side: u32, chunk: u32, column: u32) -> mat2x4f {
-  var found: mat2x4f;
+fn post_added(side: u32, added: mat2x4f) {
   for (var j = 0u; j < 2u; j++) {
-    let key = min(first_key + 2u * lane + j, task.width - 1u);
-    found[j] = get_checkpoints(state_spot(side * task.chunks + chunk, head, key, column));
+    board[edge_at(side, j, piece)] = added[j];
   }
-  return found;
+}
+
+// The threads of the first WALKERS pieces each carry one key of the state, or of its gradient, through the chunk.
+fn checkpoint(chunk: u32, column: u32) -> vec4f {
+  if (piece >= WALKERS) {
+    return vec4f();
+  }
+  let key = min(first_key + 2u * lane + piece % 2u, task.width - 1u);
+  return get_checkpoints(state_spot(piece / 2u * task.chunks + chunk, head, key, column));
+}
+
+// Replaces what each piece adds by what it starts from.
+fn carry(kept: vec4f) {
+  let side = piece / 2u;
+  var carried = kept;
+  for (var step = 0u; step < PIECES; step++) {
+    let other = select(step, PIECES - 1u - step, side == 1u);
+    let added = board[edge_at(side, piece % 2u, other)];
+    board[edge_at(side, piece % 2u, other)] = carried;
+    carried = decays[other * LANES + lane][piece % 2u] * carried + added;
+  }
 }
 
 // The state before this thread's piece, or the gradient after it.
-fn edge(side: u32, kept: mat2x4f, column: u32) -> mat2x4f {
-  var found = mat2x4f(within_width(kept[0], column), within_width(kept[1], column));
-  for (var other = side * (PIECES - 1u); other != piece; other += 1u - 2u * side) {
-    let by = decays[other * LANES + lane];
-    for (var j = 0u; j < 2u; j++) {
-      found[j] = by[j] * found[j] + board[(2u * side + j) * THREADS + other * LANES + lane];
-    }
-  }
-  return found;
+fn edge(side: u32) -> mat2x4f {
+  return mat2x4f(board[edge_at(side, 0u, piece)], board[edge_at(side, 1u, piece)]);
 }
 
 fn outer(keys: vec2f, values: vec4f) -> mat2x4f {
@@ -182,27 +192,30 @@ fn over_values(thread: u32, chunk: u32) -> vec2f {
     for (var m = 0u; m < TERMS; m++) {
       slab[(thread / CHECKPOINT * TERMS + m) * CHECKPOINT + thread % CHECKPOINT] = within_width(ahead[m], column);
     }
-    let kept = array(checkpoint(0u, chunk, column), checkpoint(1u, chunk, column));
+    let kept = checkpoint(chunk, column);
     ahead = fetched(thread, column + 4u);
     workgroupBarrier();
     var added = mat2x4f();
+    var d_added = mat2x4f();
     for (var row = 0u; row < ROWS; row++) {
       added += outer(adding[row], row_of(0u, row));
+      d_added += outer(d_adding[row], row_of(1u, row));
     }
-    post_terms(0u, added);
-    let state = edge(0u, kept[0], column);
+    post_added(0u, added);
+    post_added(1u, d_added);
+    workgroupBarrier();
+    if (piece < WALKERS) {
+      carry(within_width(kept, column));
+    }
+    workgroupBarrier();
+    let state = edge(0u);
+    let gradient = edge(1u);
     let own = row_of(0u, lane % ROWS);
-    added = mat2x4f();
     for (var row = 0u; row < ROWS; row++) {
       let d_values = row_of(1u, row);
-      added += outer(d_adding[row], d_values);
       past[row] += d_values * state;
-      own_gram[row / 4u][row % 4u] += dot(own, d_values);
-    }
-    post_terms(1u, added);
-    let gradient = edge(1u, kept[1], column);
-    for (var row = 0u; row < ROWS; row++) {
       future[row] += row_of(0u, row) * gradient;
+      own_gram[row / 4u][row % 4u] += dot(own, d_values);
     }
     both += vec2f(dot(state[0], gradient[0]), dot(state[1], gradient[1]));
     workgroupBarrier();
