@@ -16,7 +16,7 @@ from nkern.bench.timer import Call
 
 PEERS = (Peer("fla", "fla", ("cuda",)),)
 
-_TIMED = {"cpu": ["4x1024", "1x4096"], "cuda": ["8x4096", "1x16384"], "webgpu": ["8x1024", "1x8192"]}
+_TIMED = {"cpu": ["4x1024", "1x4096"], "cuda": ["8x4096", "1x16384", "1x16384x12"], "webgpu": ["8x1024", "1x8192"]}
 _WEIGHED = {"cpu": ["1x512", "1x5120"], "cuda": ["1x2048", "1x20480"], "webgpu": ["1x512", "1x5120"]}
 
 
@@ -30,21 +30,21 @@ class Case(NamedTuple):
 
 
 def add_options(add: Callable[..., object]) -> None:
-    add("--time", nargs="*", type=_batch, metavar="BxT", help="the batches to time: sequences by tokens")
-    add("--memory", nargs="*", type=_batch, metavar="BxT", help="those whose memory to measure")
-    add("--heads", type=positive, default=64, help="of 64 channels (default: %(default)s)")
+    add("--time", nargs="*", type=_batch, metavar="BxT[xH]", help="the batches to time: sequences, tokens and heads")
+    add("--memory", nargs="*", type=_batch, metavar="BxT[xH]", help="those whose memory to measure")
+    add("--heads", type=positive, default=64, help="of 64 channels, where a batch has no H (default: %(default)s)")
     add("--dtype", choices=DTYPES, default="bfloat16", help="default: %(default)s")
 
 
-def _batch(text: str) -> tuple[int, int]:
-    sequences, tokens = map(positive, text.split("x"))
-    return sequences, tokens
+def _batch(text: str) -> tuple[int, ...]:
+    sequences, tokens, *heads = map(positive, text.split("x", 2))
+    return sequences, tokens, *heads
 
 
 def cases(options: argparse.Namespace) -> Iterator[Case]:
     for work, given, usual in [("time", options.time, _TIMED), ("memory", options.memory, _WEIGHED)]:
         for batch in map(_batch, usual[options.device]) if given is None else given:
-            yield Case(options.device, work, options.dtype, *batch, options.heads)
+            yield Case(options.device, work, options.dtype, *(*batch, options.heads)[:3])
 
 
 def warm_up(case: Case, peers: list[str]) -> None:
@@ -118,7 +118,7 @@ def _kept(mix: TimeMix, form: Callable[..., Any]) -> int:
 def report(results: Results) -> Iterator[Table]:
     times, memory, first = {}, {}, next(iter(results))
     for case, figures in results.items():
-        batch = f"{case.sequences} x {case.tokens}"
+        batch = f"{case.sequences} x {case.tokens} x {case.heads}"
         for name, (forward, both) in figures.get("passes", {}).items():
             ours = figures["passes"]["nkern"]
             times[batch, name] = {
@@ -134,7 +134,7 @@ def report(results: Results) -> Iterator[Table]:
                 "kept": ratio(figures["kept"].get(name, 0) / figures["inputs"]),
                 "temporaries": ratio(nbytes / figures["inputs"]),
             }
-    keys, note = ["sequences x tokens", "library"], f"In {first.dtype}, with {first.heads} heads of 64."
+    keys, note = ["sequences x tokens x heads", "library"], f"In {first.dtype}, with heads of 64."
     if any(name != "nkern" for _, name in times):
         note += (
             " fla's tuners are pinned to one configuration. It rounds its products' operands to 16 bits, and with a "

@@ -145,6 +145,11 @@ def state_v6(head: Head, state: Tile, v: Tile, k: Tile, decay: Tile) -> Step:
 
 
 @cuda.jit(device=True, forceinline=True)
+def transition_v6(head: Head, state: Tile, decay: Tile) -> Step:
+    return (), decay * state
+
+
+@cuda.jit(device=True, forceinline=True)
 def d_state_v6(head: Head, d_state: Tile, grad: Tile, r: Tile, k: Tile, decay: Tile, first: Tile) -> Step:
     """Gives `d_v`."""
     return time_mix_v6(head, d_state, grad, k, r, decay, first)
@@ -172,6 +177,11 @@ def time_mix_v7(head: Head, state: Tile, v: Tile, r: Tile, k: Tile, decay: Tile,
 def state_v7(head: Head, state: Tile, v: Tile, k: Tile, decay: Tile, a: Tile, b: Tile) -> Step:
     z = over_keys(head, a * state)
     return (z,), b * z + (decay * state + k * v)
+
+
+@cuda.jit(device=True, forceinline=True)
+def transition_v7(head: Head, state: Tile, decay: Tile, a: Tile, b: Tile) -> Step:
+    return (), b * over_keys(head, a * state) + decay * state
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from nkern.core.dtypes import FLOAT32, DType
-from nkern.core.strides import ceil_power
+from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch.layouts import layout, matrix, shared
 from nkern.cuda.launch.matmul_tuning import widest_vec
 from nkern.cuda.launch.sequences import batch_of, real_spec
 from nkern.cuda.params.hardware import HOPPER, WARP
 from nkern.cuda.params.layout import Matrix
-from nkern.cuda.params.scan import CHUNK, Head, HeadInput, Share, States
+from nkern.cuda.params.scan import CHUNK, Head, HeadInput, Segments, Share, States
 from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch, shared_room
 from nkern.ir.operand import Operand
@@ -19,6 +19,8 @@ from nkern.jit.arguments import Const, Function, Tag, activation_of
 
 _LEAST_HEAD = 32  # Smaller ones are padded to this, which fills a warp.
 _LONG = 64  # Tokens in a sequence, from which its steps take longer than moving its state.
+_NEVER = 1 << 30  # Tokens.
+_CROWD = 4  # Blocks on a multiprocessor. With more, they share the GPU evenly enough.
 
 
 class Tiling(NamedTuple):
@@ -27,35 +29,38 @@ class Tiling(NamedTuple):
     keys: int = 8
     values: int = 4
     splits: int = 1
-    unrolled: bool = False
+    unrolled: int = 0
     registers: int = 128
 
 
-_SPLIT = {64: Tiling(8, 2, 2, True, 255)}
-"""For too few heads to fill the GPU. Splitting time instead would take two more scans, to find each split's start."""
-_WIDE = {64: Tiling(16, 4, 1, True, 255)}
-"""For many: it has fewer threads, which spend less on their sums."""
+_SPLIT = {64: Tiling(8, 2, 2, 8, 255)}
+"""For too few heads to fill the GPU, and too many for segments to pay."""
+_WIDE = {64: Tiling(16, 4, 1, 2, 255)}
+"""For many: it has fewer threads, which spend less on their sums. Unrolled further, it waits for its instructions."""
 
 
-def tiling_for(loader: Loader, varlen: VarlenBatch, heads: int, padded: int, dtype: DType) -> Tiling:
+def padded_size(size: int) -> int:
+    return max(ceil_power(size), _LEAST_HEAD)
+
+
+def tiling_for(loader: Loader, varlen: VarlenBatch, heads: int, padded: int, dtype: DType, segment: int) -> Tiling:
     if dtype != FLOAT32 or varlen.tokens < _LONG * varlen.count:
         return Tiling()
-    blocks, processors = varlen.count * heads, loader.multiprocessors
-    return (_SPLIT if blocks <= processors else _WIDE if blocks > 2 * processors else {}).get(padded, Tiling())
+    return (_WIDE if segment or varlen.count * heads > loader.multiprocessors else _SPLIT).get(padded, Tiling())
 
 
 def scan_heads(
     plan: Plan[CudaDevice], kernel: str, varlen: VarlenBatch, inputs: dict[str, Operand], outputs: list[Operand],
-    states: States, *, backwards: bool = False, interval: int = 1 << 30,
+    states: States, *, backwards: bool = False, interval: int = 0, segment: int = 0,
 ) -> None:  # fmt: skip
-    """The first input goes along the values, and the others along the keys. `states` holds Operands.
+    """`states` holds Operands, and `interval` is the tokens between its checkpoints.
 
-    `interval` is the tokens between its checkpoints.
+    If a `segment` has tokens, each of those is scanned by itself, and has its own entry of the states.
     """
     loader, dtype = plan.device.loader, states.first.dtype
     _, heads, size, _ = states.first.shape
-    padded = max(ceil_power(size), _LEAST_HEAD)
-    tiling, row_bytes = tiling_for(loader, varlen, heads, padded, dtype), padded * dtype.itemsize
+    count, padded = varlen.chunks(segment) if segment else varlen.count, padded_size(size)
+    tiling, row_bytes = tiling_for(loader, varlen, heads, padded, dtype, segment), padded * dtype.itemsize
     key_lanes, columns, values = padded // tiling.keys, padded // tiling.splits, tiling.values
     value_lanes, threads, spec = WARP // key_lanes, key_lanes * columns // values, real_spec(loader, dtype, 4)
     # Neighbours have the same keys, which halves what shared memory must deliver. Keys come in fours, bank by bank.
@@ -74,20 +79,22 @@ def scan_heads(
         splits=Const(tiling.splits),
         columns=Const(columns),
         tokens=Const(chunk),
-        steps=tuple(map(Const, range(chunk)[:: -1 if backwards else 1])) if tiling.unrolled else None,
+        steps=tuple(map(Const, range(tiling.unrolled))) or None,
         backwards=Const(backwards),
-        interval=Const(interval),
+        interval=Const(interval if states.checkpoints else _NEVER),
         buffer_bytes=Const(len(inputs) * chunk * row_bytes),
     )
 
     def head_input(number: int, name: str) -> HeadInput:
-        vec = 4 if number else min(values, 4)
+        by_value = name in ("v", "grad")
+        vec, reader = (min(values, 4), "by_value") if by_value else (4, "by_key")
         written, read = (
             shared(number * chunk * row_bytes, row_bytes, spec._replace(vec=each), dtype) for each in (loaded, vec)
         )
-        terms, steps = (key_terms, fours) if number else (value_terms, range(0, values, vec))
+        terms, steps = (value_terms, range(0, values, vec)) if by_value else (key_terms, fours)
         own = Share(read, layout([], terms, ((0, step) for step in steps)))
-        return HeadInput(by_head(inputs[name], spec, loaded, padded), written, own, transform_of(name))
+        source = by_head(inputs[name], spec, loaded, padded)
+        return HeadInput(source, written, own, Function(f"templates.heads.{reader}"), transform_of(name))
 
     def output(number: int, operand: Operand) -> Share:
         vec = widest_vec(min(values, 4), size, operand)
@@ -99,21 +106,29 @@ def scan_heads(
         places = ((four + key, j) for four in fours for key in range(4) for j in range(0, values, vec))
         return Share(matrix(operand, spec._replace(vec=vec), (padded, padded)), layout(key_terms, value_terms, places))
 
-    batch = batch_of(spec, varlen, varlen.table, varlen.count, heads, threads)
+    batch = batch_of(spec, varlen, varlen.table, count, heads, threads)
+    first, last, checkpoints = (operand and state(operand) for operand in states[:3])
     tree = (
         batch,
+        Segments(varlen.count, segment) if segment else None,
         head,
         Function(f"kernels.time_mix.{kernel}"),
         tuple(head_input(*entry) for entry in enumerate(inputs)),
-        States(*(operand and state(operand) for operand in states)),
+        States(first, last, checkpoints, states.diagonal),
         tuple(output(*entry) for entry in enumerate(outputs)),
     )
     resident = max((1 << 16) * 4 // (tiling.registers * threads * dtype.itemsize), 1)
     blocks, nbytes = batch.count * tiling.splits, 2 * head.buffer_bytes.value
-    if tiling.splits > 1 and blocks <= loader.multiprocessors and loader.capability >= HOPPER:
-        nbytes = shared_room(loader.capability)  # Or PDL would start two blocks on each multiprocessor that is idle.
+    if segment or tiling != Tiling():
+        nbytes = spread(loader, blocks, nbytes)
     call = calling("templates.heads.run_heads", tree, early=[states.first])
     launch(plan, call, Block(threads, resident, nbytes), blocks)
+
+
+def spread(loader: Loader, blocks: int, nbytes: int) -> int:
+    """Enough shared memory to spread blocks evenly. PDL would crowd them onto the first idle multiprocessors."""
+    each = ceil_div(blocks, loader.multiprocessors)
+    return max(shared_room(HOPPER) // each, nbytes) if loader.capability == HOPPER and each <= _CROWD else nbytes
 
 
 def by_head(operand: Operand, spec: AccessSpec, vec: int, width: int) -> Matrix:

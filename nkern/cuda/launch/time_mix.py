@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nkern.cuda.launch.heads import scan_heads
 from nkern.cuda.launch.layouts import matrix
+from nkern.cuda.launch.segments import Scans
 from nkern.cuda.launch.sequences import CHANNEL_THREADS, batch_of, by_thread, real_spec
 from nkern.cuda.params.layout import Matrix
 from nkern.cuda.params.scan import CHUNK, States
@@ -20,7 +20,7 @@ def prepare(plan: Plan[CudaDevice], scan: TimeMixTask) -> None:
         scan_channels(plan, "time_mix_v4", scan, inputs, by_channel(plan, scan.y))
     else:
         states, values_first = States(scan.state, scan.state, None), {"v": scan.inputs["v"]} | scan.inputs
-        scan_heads(plan, f"time_mix_v{scan.version}", scan.varlen, values_first, [scan.y], states)
+        Scans(plan, scan).scan("time_mix", values_first, [scan.y], states)
 
 
 def scan_channels(

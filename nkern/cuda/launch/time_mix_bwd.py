@@ -1,7 +1,7 @@
 """The launches of the time mixes' gradients: with heads, two scans and then the template of chunks."""
 
 from nkern.cuda.launch.chunks import memory_for, over_chunks
-from nkern.cuda.launch.heads import scan_heads
+from nkern.cuda.launch.segments import Scans
 from nkern.cuda.launch.time_mix import by_channel, scan_channels
 from nkern.cuda.params.scan import CHUNK, Share, States
 from nkern.cuda.runtime.kernel import CudaDevice
@@ -26,13 +26,12 @@ def _heads(plan: Plan[CudaDevice], task: TimeMixBwdTask) -> None:
     z, d_z = ([plan.scratch(v.shape, task.arithmetic)] if version == 7 else [] for _ in range(2))
     values = [v, *z, task.grad, *d_z]
     memory = memory_for(plan.device.loader, task.arithmetic, values)
-    shape, interval = (varlen.chunks(memory.interval), *task.state.shape[1:]), memory.interval
+    shape, scans = (varlen.chunks(memory.interval), *task.state.shape[1:]), Scans(plan, task, memory.interval)
     checkpoints = [plan.scratch(shape, task.arithmetic) for _ in range(2)]
 
-    inputs, states = {"v": v} | task.state_inputs, States(task.state, None, checkpoints[0])
-    scan_heads(plan, f"state_v{version}", varlen, inputs, z, states, interval=interval)
+    scans.scan("state", {"v": v} | task.state_inputs, z, States(task.state, None, checkpoints[0]))
     inputs = {"grad": task.grad} | {name: operand for name, operand in task.inputs.items() if name != "v"}
     outputs = [task.gradients["v"], *d_z]
     states = States(task.d_state, task.d_state, checkpoints[1])
-    scan_heads(plan, f"d_state_v{version}", varlen, inputs, outputs, states, backwards=True, interval=interval)
+    scans.scan("d_state", inputs, outputs, states, backwards=True)
     over_chunks(plan, task, memory, checkpoints)

@@ -41,6 +41,8 @@ class HeadInput(NamedTuple):
     written: Any
     read: Any
     """A Share: what a thread reads of a row."""
+    reader: Any
+    """The function that reads it, along the keys or along the values."""
     transform: Any
 
 
@@ -58,10 +60,32 @@ class Head(NamedTuple):
     tokens: Any
     """Of a chunk."""
     steps: Any
-    """A whole chunk's tokens in their turn, if the loop over them is unrolled."""
+    """0, 1, ...: the tokens in one turn of the loop over a chunk, if that is unrolled."""
     backwards: Any
     interval: Any
     """The tokens from one checkpoint to the next."""
+    buffer_bytes: Any
+
+
+class Segments(NamedTuple):
+    """So many sequences, cut into segments of so many tokens. Those are numbered as `VarlenBatch.chunks` says."""
+
+    sequences: Any
+    tokens: Any
+
+
+class Join(NamedTuple):
+    """How blocks carry states through segments of so many `tokens`."""
+
+    tokens: Any
+    groups: Any
+    """A Radix: of a state's columns, each for one block."""
+    backwards: Any
+    written: Any
+    read: Any
+    """Shares of a block's columns, which are the rows of a buffer in shared memory."""
+    columns: Any
+    """A Tag of how many those are."""
     buffer_bytes: Any
 
 
@@ -71,6 +95,8 @@ class States(NamedTuple):
     first: Any
     last: Any
     checkpoints: Any
+    diagonal: Any = None
+    """If given, it starts from this times the identity, and `first` is not read."""
 
 
 class Chunks(NamedTuple):

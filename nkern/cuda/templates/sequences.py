@@ -42,6 +42,14 @@ def first_chunk(batch: SequenceWork, table: Matrix | None, sequence: int, size: 
 @cuda.jit(device=True, forceinline=True)
 def chunk_tokens(batch: SequenceWork, sequences: int, chunk: int, size: int) -> tuple[int, int]:
     """The first token of a chunk, and the end of its sequence. An unused number has no tokens."""
+    sequence, earlier = chunk_place(batch, sequences, chunk, size)
+    start = entry(batch.table, sequence, 0, sequence * batch.length.size)
+    return start + earlier * size, start + entry(batch.table, sequence, 1, batch.length.size)
+
+
+@cuda.jit(device=True, forceinline=True)
+def chunk_place(batch: SequenceWork, sequences: int, chunk: int, size: int) -> tuple[int, int]:
+    """A chunk's sequence, and how many of its chunks come before."""
     sequence, beyond = 0, sequences
     while beyond - sequence > 1:
         middle = sequence + beyond >> 1
@@ -49,6 +57,4 @@ def chunk_tokens(batch: SequenceWork, sequences: int, chunk: int, size: int) -> 
             sequence = middle
         else:
             beyond = middle
-    start = entry(batch.table, sequence, 0, sequence * batch.length.size)
-    skipped = (chunk - first_chunk(batch, batch.table, sequence, size)) * size
-    return start + skipped, start + entry(batch.table, sequence, 1, batch.length.size)
+    return sequence, chunk - first_chunk(batch, batch.table, sequence, size)
