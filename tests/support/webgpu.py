@@ -18,9 +18,13 @@ def normal(*shape, dtype=F32):
 def workgroup_bytes(variant):
     """wgpu does not check this limit."""
     text = pipelines.wgsl_of(variant)
-    constants = {name: int(value) for name, value in re.findall(r"const (\w+) = (\d+)u;", text)}
+    constants = dict(re.findall(r"const (\w+) = (.*);", text))
+
+    def value(expression):
+        expression = re.sub(r"\b[A-Za-z]\w+", lambda name: str(value(constants[name[0]])), expression)
+        return eval(re.sub(r"(\d)u", r"\1", expression).replace("/", "//"))
+
     total = 0
-    for element, length in re.findall(r"var<workgroup> \w+: array<(\w+), (.*)>;", text):
-        terms = (constants.get(term) or int(term.removesuffix("u")) for term in length.split(" * "))
-        total += {"f32": 4, "vec2f": 8, "vec4f": 16}[element] * math.prod(terms)
+    for element, lengths in re.findall(r"var<workgroup> \w+: (?:array<)+(\w+), (.*)>;", text):
+        total += {"f32": 4, "vec2f": 8, "vec2u": 8, "vec4f": 16}[element] * math.prod(map(value, lengths.split(">, ")))
     return total

@@ -44,7 +44,7 @@ fn nearest_quad(i: u32, size: u32) -> u32 {
 #for count in [(tile.height if name == "x" else tile.width) // 4]
 #for turns in [-(-count * tile.size_k // 4 // tile.threads)]
 // By term, and then by quad of rows.
-const ${name}_LANES = THREAD_GRID.${"x" if name == "x" else "y"};
+const ${name}_LANES = ${tile.threads_down if name == "x" else tile.threads_across}u;
 var<workgroup> ${name}_tile: array<array<array<vec4f, ${name}_LANES>, ${count}u / ${name}_LANES>, TILE_K>;
 var<private> ${name}_fetched: array<${name}_Stored, ${4 * turns}u>;
 
