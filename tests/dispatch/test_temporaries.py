@@ -13,8 +13,8 @@ from tests.support.targets import HARDWARE
 
 
 def lean(target, thorough):
-    """CUDA allows a few MiB of partial sums whatever the input's size."""
-    rows = 32768 if target == "cuda" else 2048
+    """CUDA allows 4 MiB of partials for each sum, whatever the input's size."""
+    rows = 65536 if target == "cuda" else 2048
     return [
         case
         for layout in (packed, pitched) * (target in HARDWARE)

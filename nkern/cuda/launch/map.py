@@ -28,7 +28,8 @@ def prepare(plan: Plan[CudaDevice], task: MapTask) -> None:
         if tiles.vec > 1 and not tiles.height
         else None
     )
-    call = calling("templates.map.run_map", (body, tail, kernel_of(task), arguments.extras(task)), waits=False)
+    tree = body, tail, kernel_of(task), arguments.extras(task)
+    call = calling("templates.map.run_map", tree, waits=not body.waits.value)
     launch(plan, call, Block(tiles.threads, tiles.min_blocks_per_sm), body.blocks + (tail.blocks if tail else 0))
 
 

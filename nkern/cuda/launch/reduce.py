@@ -26,9 +26,6 @@ def prepare(plan: Plan[CudaDevice], whole: ReduceTask) -> None:
         reductions.append(ColumnReduction(sweep, blocks, splits, Tag(spec), Tag(spec._replace(vec=1))))
         blocks += sweep.blocks
         shared_bytes = max(shared_bytes, tiles.threads * tiles.vec * task.arithmetic.itemsize)
-    call = calling(
-        "templates.map.run_reductions",
-        (tuple(reductions), Function(f"kernels.{task.kernel}"), arguments.extras(task)),
-        waits=False,
-    )
+    tree = tuple(reductions), Function(f"kernels.{task.kernel}"), arguments.extras(task)
+    call = calling("templates.map.run_reductions", tree, waits=not sweep.waits.value)
     launch(plan, call, Block(tiles.threads, shared_bytes=shared_bytes), blocks)
