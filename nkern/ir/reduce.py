@@ -62,7 +62,8 @@ def _last_step(plan: Plan, x: Operand, y: Operand, kernel: str, scalars: dict[st
         return MapTask(kernel, first.shape, {"x": first}, {"y": result}, scalars)
 
     rows, *columns = x.shape
-    limit = min(plan.device.reduce_depth, max(_REACH // max(abs(x.strides[0]), 1), 2))
+    reach = min(_REACH, plan.device.max_binding_size or _REACH)
+    limit = min(plan.device.reduce_depth, max(reach // max(abs(x.strides[0]), 1), 2))
     if rows <= limit:
         if y.dtype != x.dtype:
             # More rows would need the kernel that keeps its dtype, and a new row count must not compile.
