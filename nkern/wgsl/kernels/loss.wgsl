@@ -60,7 +60,7 @@ fn cross_entropy() {
     if (may_hold(label)) {
       hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
     }
-    store_d_logits(j, if_counted(is_counted, capped_grad(capped(load_logits(j)), mass_of(capped(load_logits(j)), peak) * share - floor - hit)));
+    store_d_logits(j, if_counted(is_counted, capped_grad(load_logits(j), mass_of(capped(load_logits(j)), peak) * share - floor - hit)));
   }
 }
 
@@ -77,10 +77,10 @@ fn capped(x: vec4f) -> vec4f {
   #end
 }
 
-fn capped_grad(z: vec4f, g: vec4f) -> vec4f {
+// From the logit itself: near the cap, `1 - tanh**2` would cancel.
+fn capped_grad(x: vec4f, g: vec4f) -> vec4f {
   #if "softcap" in numbers
-  let t = clamped(z, task.softcap) / task.softcap;
-  return g * ((1.0 - t) * (1.0 + t));
+  return tanh_grad(x * (1.0 / task.softcap), g);
   #else
   return g;
   #end
