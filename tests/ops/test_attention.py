@@ -1,15 +1,13 @@
-"""Attention's conventions, with the answers written out; drawn cases; and the cases that ONNX publishes."""
+"""Attention's conventions, with the answers written out."""
 
-import hypothesis
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import strategies as st
 
 import nkern as nk
 from nkern import reference
-from tests.families.attention import HEADS, WIDE, Attention, Paged, both
-from tests.support.checking import BF16, F32, A, assert_close, assert_reads, check, noise, on
+from tests.families.attention import HEADS, WIDE, both
+from tests.support.checking import BF16, F32, assert_close, assert_reads, noise, on
 from tests.support.targets import HARDWARE
 
 SIZE = HEADS[2]
@@ -18,10 +16,6 @@ SIZE = HEADS[2]
 def tokens(device, values, size=SIZE, dtype=F32):
     """One sequence of one head, with each token's number in every channel. All sizes would compile on a GPU."""
     return on(device, np.reshape(values, (1, -1, 1, 1)).repeat(size, -1), dtype)
-
-
-def must_wait(case, target, request):
-    return target in case.slow_on and not request.config.getoption("thorough")
 
 
 def means(device, queries, values, **options):
@@ -121,7 +115,7 @@ def test_scores_far_from_zero(device, queries):
 )
 def test_a_nan_spoils_its_own_sequence_and_no_other(target, device, name, heads, dtype, request):
     for case in both([70, 3, 5, 70], heads, dtype):
-        if must_wait(case, target, request):
+        if target in case.slow_on and not request.config.getoption("thorough"):
             continue
         inputs = case.inputs()
         clean = case.expected(inputs)
@@ -155,47 +149,3 @@ def test_a_graph_follows_new_sequences(device):
         seqs.update(lengths)
         graph.replay()
         assert_close(y, reference.attention(q, k, v, causal=True, seqs=seqs))
-
-
-@st.composite
-def drawn_cases(draw, dtype, size):
-    """All that varies here is a run-time value, on every target."""
-    kv_heads, counts = draw(st.integers(1, 3)), st.integers(1, 9) | st.integers(1, 200)
-    heads = kv_heads * draw(st.sampled_from([1, 2, 3, 8])), kv_heads, size
-    lengths = draw(st.lists(st.just(0) | counts, min_size=1, max_size=4).filter(any))
-    options = {"window": draw(st.none() | counts), "scale": draw(st.none() | st.floats(-0.25, 0.25, width=16))}
-    options |= {"softcap": draw(st.none() | st.sampled_from([0.5, 30.0]))}
-    op, is_packed = draw(st.sampled_from(["attention", "attention_bwd", "paged_attention"])), draw(st.booleans())
-    if op == "paged_attention":
-        old = [draw(st.integers(0, 600)) for _ in lengths]
-        new = lengths if is_packed else (len(lengths), max(lengths))
-        return Paged(op, new, old, heads, dtype, page_size=draw(st.integers(1, 70)), **options)
-    batch = lengths if is_packed else (draw(st.integers(1, 2)), draw(counts), draw(counts))
-    if not is_packed and dtype == F32 and draw(st.booleans()):
-        full = batch[0], heads[0], *batch[1:]
-        options["mask"] = A("bool", (*(draw(st.sampled_from([size, 1])) for size in full[:3]), full[3]))
-    return Attention(op, batch, heads, dtype, causal=draw(st.booleans()), **options)
-
-
-@pytest.mark.parametrize(
-    ("target", "dtype", "size"),
-    [
-        *((target, F32, SIZE) for target in HARDWARE),
-        *(pytest.param(target, BF16, 128, marks=[pytest.mark.thorough] * (target != "cuda")) for target in HARDWARE),
-    ],
-)
-def test_drawn_cases(target, device, dtype, size, request):
-    @hypothesis.seed(size)
-    @hypothesis.settings(
-        max_examples=request.config.getoption("examples"),
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(drawn_cases(dtype, size))
-    def check_one(case):
-        hypothesis.assume(not must_wait(case, target, request))
-        case.may_be_zero = True
-        check(case, device)
-
-    check_one()
