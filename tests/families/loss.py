@@ -68,6 +68,8 @@ class Loss(Case, family="loss"):
             return [shift * share if self.options.get("reduction") == "none" else (shift * share).sum()]
         slopes = reference.cross_entropy_bwd(inputs["grad"], logits, target, **self.options)
         rounding = np.minimum(np.abs(slopes), unit * np.maximum(np.abs(slopes), float(info.tiny)))  # Subnormals too.
+        if cap := self.options.get("softcap"):  # The cap's slope moves with its logit.
+            logits, rounding = cap * np.tanh(logits / cap), rounding + np.abs(slopes) * shift[..., None] / cap
         errors = (np.abs(inputs["grad"]) * share * shift)[..., None] * reference.softmax(logits) + rounding
         return _through_linear(errors, inputs)
 

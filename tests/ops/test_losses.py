@@ -157,3 +157,10 @@ def test_onnxs_cases_without_class_weights(device, case):
     options["reduction"] = options.get("reduction", b"mean").decode()
     logits = np.ascontiguousarray(np.moveaxis(logits, 1, -1))
     assert_close(nk.cross_entropy(on(device, logits), on(device, target, "int64"), **options), want)
+
+
+def test_the_gradient_is_accurate_where_the_cap_is_nearly_flat(device):
+    logits, target, grad = np.linspace(-50, 50, 600, dtype=F32).reshape(3, 200), np.array([0, 7, 99]), np.ones((), F32)
+    found = nk.cross_entropy_bwd(*(nk.asarray(x, device=device) for x in (grad, logits, target)), **EVERYTHING)
+    expected = reference.cross_entropy_bwd(grad, logits, target, **EVERYTHING)
+    np.testing.assert_allclose(nk.to_numpy(found)[0], expected[0], rtol=1e-4)

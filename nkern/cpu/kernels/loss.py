@@ -4,7 +4,7 @@ import math
 
 from numba import njit
 
-from nkern.cpu.kernels.activation import tanh
+from nkern.cpu.kernels.activation import tanh, tanh_grad
 from nkern.cpu.params.rows import Line, Row, Vector
 from nkern.cpu.primitives.maths import exp_of_negative, log
 from nkern.cpu.primitives.memory import first_lanes, load, load_index, load_or, prefetch, store
@@ -72,11 +72,11 @@ def cross_entropy(
         share, floor = weight * (1 + 2 * z_loss * lse) / mass, weight * smoothing * row.reciprocal
         for j in columns(row):
             prefetch(logits, j)
-            z = _capped(load(logits, j), softcap)
-            d_z = exp_of_negative(z - peak) * share - floor
+            x = load(logits, j)
+            d_z = exp_of_negative(_capped(x, softcap) - peak) * share - floor
             if j <= label < j + row.grid.lanes:
                 d_z -= _one_hot(row, label - j) * weight * (1 - smoothing)
-            store(d_logits, j, _capped_grad(z, d_z, softcap))
+            store(d_logits, j, _capped_grad(x, d_z, softcap))
 
 
 @njit(**INLINE)
@@ -91,8 +91,5 @@ def _capped(x: Vector, softcap: Vector | None) -> Vector:
 
 
 @njit(**INLINE)
-def _capped_grad(z: Vector, g: Vector, softcap: Vector | None) -> Vector:
-    if softcap is None:
-        return g
-    t = clamp_min(z * (1 / softcap), -1.0)
-    return g * ((1 - t) * (1 + t))
+def _capped_grad(x: Vector, g: Vector, softcap: Vector | None) -> Vector:
+    return g if softcap is None else tanh_grad(x * (1 / softcap), g)

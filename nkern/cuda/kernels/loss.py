@@ -4,7 +4,7 @@ import math
 
 from numba import cuda
 
-from nkern.cuda.kernels.activation import tanh
+from nkern.cuda.kernels.activation import tanh, tanh_grad
 from nkern.cuda.params.views import Cursor, Row, Tile
 from nkern.cuda.primitives.maths import exp, greater, log, plus
 from nkern.cuda.primitives.memory import load, load_index, load_or, store, zeros
@@ -43,7 +43,8 @@ def cross_entropy(
     softcap: Tile | None,
     z_loss: Tile,
 ) -> None:
-    z = _capped(load(logits), softcap)
+    x = load(logits)
+    z = _capped(x, softcap)
     label, is_counted = load_index_once(row, labels), load_once(row, counted, 1.0) > 0
     weight = load_once(row, grad, 1.0) / load_once(row, count, 1.0)
 
@@ -69,7 +70,7 @@ def cross_entropy(
     d_z = masses * share - weight * smoothing * row.group.reciprocal
     if position >= 0:
         d_z = where(positions(z) == position, d_z - weight * (1 - smoothing), d_z)
-    store(d_logits, where(is_counted, _capped_grad(z, d_z, softcap), 0.0))
+    store(d_logits, where(is_counted, _capped_grad(x, d_z, softcap), 0.0))
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -78,8 +79,5 @@ def _capped(x: Tile, softcap: Tile | None) -> Tile:
 
 
 @cuda.jit(device=True, forceinline=True)
-def _capped_grad(z: Tile, g: Tile, softcap: Tile | None) -> Tile:
-    if softcap is None:
-        return g
-    t = clamp_min(z * (1 / softcap), -1.0)
-    return g * ((1 - t) * (1 + t))
+def _capped_grad(x: Tile, g: Tile, softcap: Tile | None) -> Tile:
+    return g if softcap is None else tanh_grad(x * (1 / softcap), g)
