@@ -104,8 +104,9 @@ class Trace:
             return f"({''.join(f'{self._source(item)}, ' for item in value)})"
         if type(value) in (int, bool, type(None)):
             return f"({value})"
-        self._constants.setdefault(id(value), value := concrete(value))
-        return f"c{[id(each) for each in self._constants.values()].index(id(value))}"
+        value = concrete(value)  # Only the id of what is kept cannot be used again.
+        self._constants[id(value)] = value
+        return f"c{list(self._constants).index(id(value))}"
 
 
 def _function(signature: str, body: Iterable[str]) -> list[str]:

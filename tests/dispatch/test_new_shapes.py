@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern.core import registry
+from nkern.core import registry, symbolic
 from nkern.cpu.runtime import kernel as cpu_kernel
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
@@ -155,3 +155,12 @@ def test_each_call_has_its_own_scalar(device):
     found = np.array([nk.to_numpy(y)[0] for y in [nk.mul(x, number) for number in numbers]])
     np.testing.assert_array_equal(found, expected)
     assert device == "webgpu" or np.signbit(found[:2]).tolist() == [False, True]
+
+
+def test_a_trace_tells_apart_tuples_that_python_makes_in_the_same_memory():
+    trace = symbolic.Trace()
+    sizes, _ = trace.roots((3, 5), ())
+    pinned, free = sizes[0], sizes[1]
+    symbolic.concrete(pinned)
+    values = [symbolic.apply(sum, (pinned, extra), free) for extra in range(20)]
+    assert trace.compile(values)((3, 100))(()) == [103 + extra for extra in range(20)]
