@@ -1,5 +1,6 @@
 """Timers for the devices on which torch can run beside nkern, on the same memory."""
 
+import gc
 import time
 from functools import cache, partial
 
@@ -89,6 +90,7 @@ class CudaTimer(CpuTimer):
 
     def peak_bytes(self, call: Call) -> int:
         """Beyond what is allocated already."""
+        gc.collect()  # What it freed during the call would hide as much of the peak.
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         call()
