@@ -1,6 +1,5 @@
 """Small seeded models from transformers."""
 
-import contextlib
 import copy
 import importlib
 
@@ -113,9 +112,9 @@ def learned(model, device="cpu", call=None, **arguments):
     given = batch() | arguments
     model.train().zero_grad()
     torch.manual_seed(0)
-    # The fused float32 attention of CUDA has errors of its own, in the gradients that cancel.
+    # torch's fused float32 attention has errors of its own, in the gradients that cancel.
     backends = importlib.import_module("torch.nn.attention")
-    with backends.sdpa_kernel(backends.SDPBackend.MATH) if device != "cpu" else contextlib.nullcontext():
+    with backends.sdpa_kernel(backends.SDPBackend.MATH):
         loss = (model if call is None else call)(
             **{name: x.to(device) if torch.is_tensor(x) else x for name, x in given.items()}
         ).loss
