@@ -215,9 +215,8 @@ def _partials(task: RowTask, tiles: Tiling, tuning: Tuning, max_binding_size: in
     if not task.summing:
         return 0
     rows = task.rows // task.period
-    threads = tuning.summing_threads // (
-        2 if 2 * tiles.quads > 3 * tuning.row_quads else 1
-    )  # Those have more registers.
+    has_many_registers = 2 * tiles.quads > 3 * tuning.row_quads
+    threads = tuning.summing_threads // (2 if has_many_registers else 1)
     filling = ceil_div(threads, tiles.threads_per_row * tiles.splits * task.period)
     fitting = max_binding_size // 2 // (task.period * task.width * FLOAT32.itemsize)
     allowed = task.most_partials * 15 // (16 * task.period)  # The rest is for the results of the first reduction.
