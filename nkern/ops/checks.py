@@ -39,9 +39,13 @@ def same_dtype(plan: Plan, first: Operand, other: Operand | None) -> None:
     has_dtype(plan, other, (first.dtype,), f" like {first.name}")
 
 
+def misshapen(plan: Plan, operand: Operand, expected: str) -> ShapeError:
+    return ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {expected}")
+
+
 def has_shape(plan: Plan, operand: Operand | None, shape: Shape, reason: str) -> None:
     if operand and operand.shape != shape:
-        raise ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {shape} {reason}")
+        raise misshapen(plan, operand, f"{shape} {reason}")
 
 
 def same_shape(plan: Plan, first: Operand, *rest: Operand | None) -> None:
@@ -51,15 +55,12 @@ def same_shape(plan: Plan, first: Operand, *rest: Operand | None) -> None:
 
 def has_rank(plan: Plan, operand: Operand, least: int) -> None:
     if len(operand.shape) < least:
-        raise ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {least} or more axes")
+        raise misshapen(plan, operand, f"{least} or more axes")
 
 
 def broadcast(plan: Plan, first: Operand, other: Operand) -> Shape:
     if not broadcastable(first.shape, other.shape):
-        raise ShapeError(
-            f"{plan.op}: {other.name} has shape {other.shape}, "
-            f"expected one that broadcasts with {first.name}'s {first.shape}"
-        )
+        raise misshapen(plan, other, f"one that broadcasts with {first.name}'s {first.shape}")
     return strides.broadcast(first.shape, other.shape)
 
 
@@ -90,6 +91,12 @@ def integer(plan: Plan, name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral):
         raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer")
     return int(value)
+
+
+def count_or_none(plan: Plan, name: str, value: Any) -> int | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1):
+        raise ValueError(f"{plan.op}: {name} is {value!r}, expected an integer of at least 1, or None")
+    return None if value is None else int(value)
 
 
 def boolean(plan: Plan, name: str, value: Any) -> None:

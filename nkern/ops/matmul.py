@@ -10,7 +10,7 @@ from nkern.core import strides
 from nkern.core.dtypes import FLOAT32, DType, DTypeLike
 from nkern.core.strides import Shape
 from nkern.dispatch.op import Op
-from nkern.errors import DTypeError, ShapeError, gradient_lost
+from nkern.errors import DTypeError, gradient_lost
 from nkern.ir.formats import QUANTIZED, Format, Weight
 from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
@@ -27,7 +27,7 @@ __all__ = ["linear", "matmul"]
 def _plan_dense(plan: Plan, *options: Any, x: Operand, weight: Operand, **rest: Any) -> None:
     checks.floats(plan, x, weight)
     if len(weight.shape) != 2:
-        raise ShapeError(f"linear: weight has shape {weight.shape}, expected 2 axes")
+        raise checks.misshapen(plan, weight, "2 axes")
     _plan_linear(plan, x, Weight.dense(weight.batched()), *options, **rest)
 
 
@@ -54,7 +54,7 @@ def _plan_linear(
     columns, depth = weight.shape
     shape = (*x.shape[:-1], columns)
     if x.shape[-1] != depth:
-        raise ShapeError(f"linear: x has shape {x.shape}, expected K = {depth} last for weight of shape {weight.shape}")
+        raise checks.misshapen(plan, x, f"K = {depth} last for weight of shape {weight.shape}")
     checks.has_shape(plan, bias, (columns,), f"for weight of shape {weight.shape}")
     checks.has_shape(plan, residual, shape, "like the result")
     checks.one_of(plan, "activation", activation, (None, *EPILOGUES))
@@ -73,11 +73,9 @@ def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) ->
     checks.has_rank(plan, b, 2)
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if b.shape[-2] != depth:
-        raise ShapeError(f"matmul: b has shape {b.shape}, expected K = {depth} rows for a of shape {a.shape}")
+        raise checks.misshapen(plan, b, f"K = {depth} rows for a of shape {a.shape}")
     if not checks.broadcastable(a.shape[:-2], b.shape[:-2]):
-        raise ShapeError(
-            f"matmul: b has shape {b.shape}, expected batch axes that broadcast with those of a, of shape {a.shape}"
-        )
+        raise checks.misshapen(plan, b, f"batch axes that broadcast with those of a, of shape {a.shape}")
     batch = strides.broadcast(a.shape[:-2], b.shape[:-2])
     y = checks.result_as(plan, a.view((*batch, rows, columns), ()), out_dtype, in_place=False)
     if y.size:

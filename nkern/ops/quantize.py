@@ -56,7 +56,7 @@ def _start(plan: Plan, form: Format, weight: Operand, block_size: int) -> list[O
     """The working copy, and then the format's parts."""
     checks.floats(plan, weight)
     if len(weight.shape) != 2:
-        raise ShapeError(f"{plan.op}: weight has shape {weight.shape}, expected 2 axes")
+        raise checks.misshapen(plan, weight, "2 axes")
     shapes = form.shapes(weight.shape[0], weight.shape[1], block_size)
     parts = [plan.result(shape, part.dtype, (part.dtype,)) for part, shape in shapes.items()]
     work = plan.scratch(weight.shape, FLOAT32)

@@ -7,7 +7,6 @@ from typing import Any
 from nkern.arrays.adapters import AnyArray
 from nkern.core import dtypes
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.schema import Gradients, Wanted, like
@@ -58,22 +57,18 @@ def _check(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Operand,
     checks.same_shape(plan, cos, sin)
     tokens, width = x.shape[:-2], x.shape[-1]
     if 2 * cos.shape[-1] > width:
-        raise _misshapen(plan, cos, f"at most {width // 2} columns, for heads of {width}")
+        raise checks.misshapen(plan, cos, f"at most {width // 2} columns, for heads of {width}")
     if positions:
         checks.has_dtype(plan, positions, (dtypes.INT32, dtypes.INT64))
         if len(cos.shape) > 2:
-            raise _misshapen(plan, cos, "2 axes, as positions picks its rows")
+            raise checks.misshapen(plan, cos, "2 axes, as positions picks its rows")
         if not checks.broadcasts_to(positions.shape, tokens):
-            raise _misshapen(plan, positions, f"one that broadcasts to {tokens}")
+            raise checks.misshapen(plan, positions, f"one that broadcasts to {tokens}")
     elif len(cos.shape) == 2:
         if cos.shape[0] < tokens[-1]:
-            raise _misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens")
+            raise checks.misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens")
     elif cos.shape[-2] != tokens[-1] or not checks.broadcasts_to(cos.shape[:-1], tokens):
-        raise _misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens, and rows that broadcast to {tokens}")
-
-
-def _misshapen(plan: Plan, operand: Operand, expected: str) -> ShapeError:
-    return ShapeError(f"{plan.op}: {operand.name} has shape {operand.shape}, expected {expected}")
+        raise checks.misshapen(plan, cos, f"a row for each of {tokens[-1]} tokens, and rows that broadcast to {tokens}")
 
 
 def _table(plan: Plan, table: Operand, x: Operand, positions: Operand | None) -> Operand:

@@ -1,6 +1,5 @@
 """Drawing tokens from logits."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from nkern.arrays.adapters import AnyArray
 from nkern.core import strides
 from nkern.core.dtypes import INT32
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.sampling import SampleTask
@@ -28,14 +26,11 @@ def _plan_sample(
     checks.has_rank(plan, logits, 1)
     *shape, vocabulary = logits.shape
     if not 0 < vocabulary <= _MOST_TOKENS:
-        raise ShapeError(f"sample: logits has shape {logits.shape}, expected 1 to {_MOST_TOKENS} tokens in a row")
+        raise checks.misshapen(plan, logits, f"1 to {_MOST_TOKENS} tokens in a row")
     checks.has_shape(plan, uniform, tuple(shape), f"for logits of shape {logits.shape}")
-    temperature, share = checks.finite(plan, "temperature", temperature, least=0), checks.finite(plan, "top_p", top_p)
-    if not 0 <= share <= 1:
-        raise ValueError(f"sample: top_p is {top_p!r}, expected 0 to 1")
-    if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, numbers.Integral) or top_k < 1):
-        raise ValueError(f"sample: top_k is {top_k!r}, expected an integer of at least 1, or None")
-    count, min_p = int(top_k) if top_k and top_k < vocabulary else 0, checks.finite(plan, "min_p", min_p, 0, 1)
+    temperature = checks.finite(plan, "temperature", temperature, least=0)
+    top_p, min_p = checks.finite(plan, "top_p", top_p, 0, 1), checks.finite(plan, "min_p", min_p, 0, 1)
+    top_k = checks.count_or_none(plan, "top_k", top_k)
     tokens = plan.result(tuple(shape), INT32, (INT32,), in_place=False)
     if not (rows := tokens.size):
         return
@@ -51,7 +46,7 @@ def _plan_sample(
     tiny = float(np.finfo(plan.arithmetic).tiny)
     temperature = min(temperature, 0.25 / tiny) if temperature > tiny else 0.0  # A GPU may flush what is subnormal.
     logits = logits.view((rows, vocabulary), (*pitches, logits.dtype.itemsize))
-    plan.add(SampleTask(logits, draws, chosen, temperature, share, count, min_p))
+    plan.add(SampleTask(logits, draws, chosen, temperature, top_p, top_k if top_k and top_k < vocabulary else 0, min_p))
 
 
 _OPTIONS = {"temperature": float, "top_p": float, "top_k": int | None, "min_p": float}

@@ -5,7 +5,6 @@ from typing import Any
 
 from nkern.arrays.adapters import AnyArray
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import run_rows
@@ -28,8 +27,8 @@ def _along(plan: Plan, axis: Any, x: Operand, task: RowTask) -> None:
 def _plan_softmax(plan: Plan, axis: Any, scale: Any, *, x: Operand, mask: Operand | None) -> None:
     checks.floats(plan, x, mask)
     scalars = {"scale": checks.finite(plan, "scale", scale)}
-    if mask and checks.broadcast(plan, x, mask) != x.shape:
-        raise ShapeError(f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to {x.shape}")
+    if mask and not checks.broadcasts_to(mask.shape, x.shape):
+        raise checks.misshapen(plan, mask, f"one that broadcasts to {x.shape}")
     inputs: Operands = {"x": x, "mask": mask and mask.broadcast(x.shape)}
     outputs: Operands = {"y": checks.result_like(plan, x)}
     _along(plan, axis, x, RowTask("softmax.softmax", x.shape, inputs, outputs, scalars, passes=2))

@@ -92,7 +92,11 @@ MISTAKES = [
     (lambda g: nk.sample(g.ints, g.x[:, 0]), DTypeError, "sample: logits is int32, expected"),
     (lambda g: nk.sample(g.x, g.x[:, 0], out=g.out[:, 0]), DTypeError, "sample: out is float32, expected int32"),
     (lambda g: nk.sample(g.x, g.x[:, 0], temperature=-1), ValueError, "sample: temperature is -1, expected a finite"),
-    (lambda g: nk.sample(g.x, g.x[:, 0], top_p=1.5), ValueError, "sample: top_p is 1.5, expected 0 to 1"),
+    (
+        lambda g: nk.sample(g.x, g.x[:, 0], top_p=1.5),
+        ValueError,
+        "sample: top_p is 1.5, expected a finite number from 0 to 1",
+    ),
     (lambda g: nk.sample(g.x, g.x[:, 0], top_p=np.nan), ValueError, "sample: top_p is nan, expected"),
     (lambda g: nk.sample(g.x, g.x[:, 0], top_k=0), ValueError, "sample: top_k is 0, expected an integer of at least"),
     (lambda g: nk.sample(g.x, g.x[:, 0], top_k=2.5), ValueError, "sample: top_k is 2.5, expected an integer"),

@@ -1,7 +1,6 @@
 """The planners of `nkern.ops.attention`. A dense batch has no `sequences`."""
 
 import math
-import numbers
 from dataclasses import replace
 from typing import Any
 
@@ -132,9 +131,9 @@ class _Batch:
     def check_axes(self, x: Operand) -> None:
         if len(x.shape) != 4 - self.is_packed:
             expected = "(A, H, D) with seqs" if self.is_packed else "(B, T, H, D), or (A, H, D) with seqs"
-            raise ShapeError(f"{self.plan.op}: {x.name} has shape {x.shape}, expected {expected}")
+            raise checks.misshapen(self.plan, x, expected)
         if x.shape[-3] >= UNBOUNDED:
-            raise ShapeError(f"{self.plan.op}: {x.name} has shape {x.shape}, expected fewer than {UNBOUNDED} tokens")
+            raise checks.misshapen(self.plan, x, f"fewer than {UNBOUNDED} tokens")
 
     def dense(self, x: Operand) -> Operand:
         return x.view((1, *x.shape), (0, *x.strides)) if self.is_packed else x
@@ -186,26 +185,22 @@ def _check_heads(plan: Plan, q: Operand, k: Operand, v: Operand) -> None:
 
 def _check_head_size(plan: Plan, x: Operand) -> None:
     if not 1 <= x.shape[-1] <= LARGEST_HEAD:
-        raise ShapeError(f"{plan.op}: {x.name} has shape {x.shape}, expected heads of 1 to {LARGEST_HEAD} channels")
+        raise checks.misshapen(plan, x, f"heads of 1 to {LARGEST_HEAD} channels")
 
 
 def _checked_mask(plan: Plan, q: Operand, k: Operand, mask: Operand) -> Operand:
     checks.has_dtype(plan, mask, (BOOL, UINT8, *checks.compatible_dtypes(q.dtype)), f" because q is {q.dtype}")
     shape = (q.shape[0], q.shape[2], q.shape[1], k.shape[1])
     if not checks.broadcasts_to(mask.shape, shape):
-        raise ShapeError(
-            f"{plan.op}: mask has shape {mask.shape}, expected one that broadcasts to (B, H, Tq, Tk) = {shape}"
-        )
+        raise checks.misshapen(plan, mask, f"one that broadcasts to (B, H, Tq, Tk) = {shape}")
     return mask.stored().broadcast(shape)
 
 
 def _scores(plan: Plan, q: Operand, mask: Maybe, causal: Any, scale: Any, window: Any, softcap: Any) -> Scores:
     checks.boolean(plan, "causal", causal)
-    if window is not None and (isinstance(window, bool) or not isinstance(window, numbers.Integral) or window < 1):
-        raise ValueError(f"{plan.op}: window is {window!r}, expected an integer of at least 1, or None")
-    softcap = checks.softcap(plan, softcap)
+    window, softcap = checks.count_or_none(plan, "window", window), checks.softcap(plan, softcap)
     scale = int(q.shape[-1]) ** -0.5 if scale is None else checks.finite(plan, "scale", scale)
-    reach = UNBOUNDED if window is None else min(int(window) - 1, UNBOUNDED)
+    reach = UNBOUNDED if window is None else min(window - 1, UNBOUNDED)
     return Scores(scale, softcap, reach, 0 if causal else reach, mask)
 
 
@@ -217,14 +212,12 @@ def _checked_pages(
     checks.same_dtype(plan, k_pages, v_pages)
     for pages in k_pages, v_pages:
         if len(pages.shape) != 4 or not math.prod(pages.shape[:3]):
-            expected = "(pages, page_size, Hkv, D), none of them 0"
-            raise ShapeError(f"{plan.op}: {pages.name} has shape {pages.shape}, expected {expected}")
+            raise checks.misshapen(plan, pages, "(pages, page_size, Hkv, D), none of them 0")
     checks.has_shape(plan, v_pages, _widened(k_pages, v_pages), f"for k_pages of shape {k_pages.shape}")
     for indices in table, lengths:
         checks.has_dtype(plan, indices, (INT32, INT64))
     if len(table.shape) != 2 or not 0 < table.shape[1] * k_pages.shape[1] < UNBOUNDED:
-        expected = f"(slots, most pages), with room for 1 to {UNBOUNDED - 1} tokens in a slot"
-        raise ShapeError(f"{plan.op}: page_table has shape {table.shape}, expected {expected}")
+        raise checks.misshapen(plan, table, f"(slots, most pages), with room for 1 to {UNBOUNDED - 1} tokens in a slot")
     checks.has_shape(plan, lengths, table.shape[:1], f"for page_table of shape {table.shape}")
     if batch.count > table.shape[0]:
         raise ShapeError(f"{plan.op}: slot {batch.count - 1} is out of range for page_table of shape {table.shape}")

@@ -5,7 +5,6 @@ from typing import Any
 
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div
-from nkern.errors import ShapeError
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
@@ -69,9 +68,7 @@ class _Head:
         checks.floats(plan, x, weight, bias)
         checks.has_rank(plan, x, 1)
         if len(weight.shape) != 2 or weight.shape[1] != x.shape[-1]:
-            raise ShapeError(
-                f"{plan.op}: weight has shape {weight.shape}, expected (V, {x.shape[-1]}) for x of shape {x.shape}"
-            )
+            raise checks.misshapen(plan, weight, f"(V, {x.shape[-1]}) for x of shape {x.shape}")
         checks.has_shape(plan, bias, weight.shape[:1], f"for weight of shape {weight.shape}")
         return cls(plan, Tokens.checked(plan, options[: len(OPTIONS)], x, weight.shape[0], target), x, weight, bias)
 

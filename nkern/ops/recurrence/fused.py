@@ -9,7 +9,6 @@ from typing import Any
 
 from nkern.arrays.adapters import AnyArray
 from nkern.dispatch.op import Op
-from nkern.errors import ShapeError
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.reduce import run_rows
@@ -22,12 +21,12 @@ def _stacked(stack: Operand, axis: int = 1) -> Operand:
     return replace(stack.stepping(axis), parameter=axis == 0)
 
 
-def _check_heads(plan: Plan, x: Operand, parameters: Operand, count: int, **stacks: tuple[Operand, int]) -> None:
+def _check_heads(plan: Plan, x: Operand, parameters: Operand, count: int, *stacks: tuple[Operand, int]) -> None:
     if len(x.shape) != 3 or x.shape[2] > LARGEST_HEAD:
-        raise ShapeError(f"{plan.op}: {x.name} has shape {x.shape}, expected (T, H, N) with N at most {LARGEST_HEAD}")
+        raise checks.misshapen(plan, x, f"(T, H, N) with N at most {LARGEST_HEAD}")
     reason = f"for {x.name} of shape {x.shape}"
     checks.has_shape(plan, parameters, (count, *x.shape[1:]), reason)
-    for stack, depth in stacks.values():
+    for stack, depth in stacks:
         checks.has_shape(plan, stack, (x.shape[0], depth, *x.shape[1:]), reason)
 
 
@@ -39,14 +38,14 @@ def _plan_negative_exp(plan: Plan, *, x: Operand) -> None:
 def _plan_activations(plan: Plan, *, x: Operand) -> None:
     checks.floats(plan, x)
     if len(x.shape) != 3 or x.shape[1] != 4:
-        raise ShapeError(f"{plan.op}: x has shape {x.shape}, expected (T, 4, R)")
+        raise checks.misshapen(plan, x, "(T, 4, R)")
     y = _stacked(checks.result_like(plan, x))
     plan.map(MapTask("rwkv.v7_activations", y.shape, {"x": _stacked(x)}, {"y": y}), keep_rows=True)
 
 
 def _plan_inputs(plan: Plan, *, rkv: Operand, adapted: Operand, first_v: Operand, parameters: Operand) -> None:
     checks.floats(plan, rkv, adapted, first_v, parameters)
-    _check_heads(plan, first_v, parameters, 5, rkv=(rkv, 3), adapted=(adapted, 4))
+    _check_heads(plan, first_v, parameters, 5, (rkv, 3), (adapted, 4))
     kvab = plan.result(adapted.shape, rkv.dtype, (rkv.dtype,))
     log_decay = plan.result(first_v.shape, plan.arithmetic, (plan.arithmetic,))
     inputs: Operands = {"rkv": _stacked(rkv), "adapted": _stacked(adapted), "first_v": first_v}
@@ -62,7 +61,7 @@ def _plan_output(
 ) -> None:
     checks.floats(plan, x, r, kvab, gate, parameters)
     checks.same_shape(plan, x, r, gate)
-    _check_heads(plan, x, parameters, 3, kvab=(kvab, 4))
+    _check_heads(plan, x, parameters, 3, (kvab, 4))
     scalars = {"eps": checks.finite(plan, "eps", eps, least=0)}
     inputs: Operands = {"x": x, "r": r, "kvab": _stacked(kvab), "gate": gate, "parameters": _stacked(parameters, 0)}
     run_rows(plan, RowTask("rwkv.v7_output", x.shape, inputs, {"y": checks.result_like(plan, r)}, scalars, passes=2))

@@ -115,7 +115,7 @@ def _checked_time_mix(
     batch = _Batch(plan, r, "C" if version == 4 else "H, N", table, marks)
     channels = r.shape[batch.axes :]
     if version > 4 and channels[1] > LARGEST_HEAD:
-        raise ShapeError(f"{plan.op}: r has shape {r.shape}, expected heads of at most {LARGEST_HEAD}")
+        raise checks.misshapen(plan, r, f"heads of at most {LARGEST_HEAD}")
     for name, operand in inputs.items():
         constant = name == "first" or (name == "log_decay" and version < 6)
         checks.has_shape(plan, operand, channels if constant else r.shape, f"for r of shape {r.shape}")
@@ -168,7 +168,7 @@ class _Batch:
         self.plan, self.axes = plan, 1 if table else 2
         if len(x.shape) != self.axes + len(channels.split(",")):
             expected = f"(A, {channels}) with seqs" if table else f"(B, T, {channels}), or (A, {channels}) with seqs"
-            raise ShapeError(f"{plan.op}: {x.name} has shape {x.shape}, expected {expected}")
+            raise checks.misshapen(plan, x, expected)
         if not (table and marks):
             self.varlen = VarlenBatch(x.shape[0], x.shape[0] * x.shape[1])
             return
@@ -182,8 +182,7 @@ class _Batch:
         plan = self.plan
         checks.has_dtype(plan, state, (plan.arithmetic,))
         if state.shape[1:] != entry:
-            expected = ", ".join(map(str, entry))
-            raise ShapeError(f"{plan.op}: state has shape {state.shape}, expected (slots, {expected})")
+            raise checks.misshapen(plan, state, f"(slots, {', '.join(map(str, entry))})")
         if not self.varlen.table and state.shape[0] < self.varlen.count:
             raise ShapeError(
                 f"{plan.op}: slot {self.varlen.count - 1} is out of range for state of shape {state.shape}"
