@@ -124,6 +124,15 @@ class Plan(Generic[_D]):
         self._write_backs.append((stand_in, operand))
         return stand_in
 
+    def with_contiguous_rows(self, operand: Operand, *, updated: bool = False) -> Operand:
+        """`operand` if its last axis is contiguous, and otherwise a copy, which goes back if it is `updated`."""
+        if found := operand.contiguous_rows():
+            return found
+        if not updated:
+            return self.contiguous_input(operand)
+        self.copy(operand, stand_in := self.contiguous_output(operand))
+        return stand_in
+
     def copy(self, x: Operand, y: Operand) -> None:
         self.map(MapTask("movement.copy", y.shape, {"x": x.stored()}, {"y": y.stored()}))
 

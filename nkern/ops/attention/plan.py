@@ -93,8 +93,8 @@ def paged(
         plan.moves(pages, min(batch.count * page_table.shape[1], paging.pages))
     if q.size:
         guard_pages(plan, paging, q, sequences, scores.before)
-        operands = batch.read(q), _readable(plan, k_pages), _readable(plan, v_pages), batch.written(y)
-        plan.add(AttentionTask(*operands, scores, sequences, None, paging))
+        k_pages, v_pages = map(plan.with_contiguous_rows, (k_pages, v_pages))
+        plan.add(AttentionTask(batch.read(q), k_pages, v_pages, batch.written(y), scores, sequences, None, paging))
 
 
 def append(
@@ -113,8 +113,8 @@ def append(
     plan.moves(v_pages, 0)
     if math.prod(k.shape[:-2]):
         guard_pages(plan, paging, k, sequences, None)
-        pools = _updatable(plan, k_pages), _updatable(plan, v_pages)
-        plan.add(AppendTask(batch.read(k), batch.read(v), *pools, paging, sequences))
+        k_pages, v_pages = (plan.with_contiguous_rows(pages, updated=True) for pages in (k_pages, v_pages))
+        plan.add(AppendTask(batch.read(k), batch.read(v), k_pages, v_pages, paging, sequences))
 
 
 class _Batch:
@@ -139,21 +139,10 @@ class _Batch:
         return x.view((1, *x.shape), (0, *x.strides)) if self.is_packed else x
 
     def read(self, x: Operand) -> Operand:
-        return self.dense(_readable(self.plan, x))
+        return self.dense(self.plan.with_contiguous_rows(x))
 
     def written(self, y: Operand) -> Operand:
         return self.dense(y.contiguous_rows() or self.plan.contiguous_output(y))
-
-
-def _readable(plan: Plan, x: Operand) -> Operand:
-    return x.contiguous_rows() or plan.contiguous_input(x)
-
-
-def _updatable(plan: Plan, pages: Operand) -> Operand:
-    if found := pages.contiguous_rows():
-        return found
-    plan.copy(pages, stand_in := plan.contiguous_output(pages))
-    return stand_in
 
 
 def _widened(q: Operand, v: Operand) -> Shape:

@@ -37,8 +37,9 @@ def shift_bwd(
         d_state = _successor(plan, state, grad_state)
         if x.size:
             inputs = {operand.name: batch.read(operand.broadcast(x.shape)) for operand in (grad, x, mix)}
-            outputs = {"d_x": found["x"], "d_mix": found["mix"], "d_state": batch.kept(d_state, True)}
-            plan.add(ShiftBwdTask(batch.varlen, inputs | {"state": batch.kept(state, False)}, outputs))
+            d_state, state = plan.with_contiguous_rows(d_state, updated=True), plan.with_contiguous_rows(state)
+            outputs = {"d_x": found["x"], "d_mix": found["mix"], "d_state": d_state}
+            plan.add(ShiftBwdTask(batch.varlen, inputs | {"state": state}, outputs))
 
 
 def shifts(plan: Plan, *, x: Operand, mixes: Operand, state: Operand, table: Maybe, marks: Maybe) -> None:
@@ -70,7 +71,8 @@ def time_mix(
     state = _successor(plan, state, state) if use == "returned" else state
     if y.size:
         by_token = {name: batch.read(operand.broadcast(y.shape)) for name, operand in inputs.items()}
-        plan.add(TimeMixTask(_KERNELS[version], batch.varlen, by_token, batch.kept(state, True), batch.written(y)))
+        state = plan.with_contiguous_rows(state, updated=True)
+        plan.add(TimeMixTask(_KERNELS[version], batch.varlen, by_token, state, batch.written(y)))
 
 
 def time_mix_bwd(
@@ -85,7 +87,8 @@ def time_mix_bwd(
         d_state = None if version == 4 else _successor(plan, state, grad_state)
         if grad.size:
             by_token = {name: batch.read(operand.broadcast(grad.shape)) for name, operand in inputs.items()}
-            grad, state, d_state = batch.read(grad), batch.kept(state, False), d_state and batch.kept(d_state, True)
+            grad, state = batch.read(grad), plan.with_contiguous_rows(state)
+            d_state = d_state and plan.with_contiguous_rows(d_state, updated=True)
             plan.add(TimeMixBwdTask(_KERNELS[version], batch.varlen, grad, by_token, state, found, d_state))
 
 
@@ -157,8 +160,8 @@ def _gradients(batch: "_Batch", shape: Shape, inputs: dict[str, Operand]) -> Ite
 
 def _shift(batch: "_Batch", x: Operand, state: Operand, mix: Maybe, y: Maybe, update: bool) -> None:
     if x.size and (y is None or y.size):
-        operands = batch.read(x), batch.kept(state, update), mix and batch.read(mix, 1), y and batch.written(y, 1)
-        batch.plan.add(ShiftTask(batch.varlen, *operands, update))
+        x, state = batch.read(x), batch.plan.with_contiguous_rows(state, updated=update)
+        batch.plan.add(ShiftTask(batch.varlen, x, state, mix and batch.read(mix, 1), y and batch.written(y, 1), update))
 
 
 class _Batch:
@@ -197,15 +200,6 @@ class _Batch:
 
     def written(self, operand: Operand, first: int = 0) -> Operand:
         return self._by_token(operand, first) or self.written(self.plan.contiguous_output(operand), first)
-
-    def kept(self, state: Operand, written: bool) -> Operand:
-        """`state` with a contiguous last axis."""
-        if found := state.contiguous_rows():
-            return found
-        if not written:
-            return self.plan.contiguous_input(state)
-        self.plan.copy(state, stand_in := self.plan.contiguous_output(state))
-        return stand_in
 
     def _by_token(self, operand: Operand, first: int) -> Maybe:
         tokens = operand.flattened(first, first + self.axes)
