@@ -186,9 +186,6 @@ class BlockMatrix(Quantized):
         return matrix
 
 
-KINDS = frozenset({Int8Matrix, NF4Matrix, BlockMatrix})
-
-
 def check_parts(form: Format, prefix: str, parts: dict[str, Strided], sizes: tuple[int, int, int]) -> None:
     for (name, dtype, _), shape in form.shapes(*sizes).items():
         if parts[name].dtype != dtype:

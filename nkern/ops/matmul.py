@@ -16,7 +16,7 @@ from nkern.ir.matmul import MatmulTask, one_matrix, run_matmul
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.schema import Axes, Gradients, ShapeDtype, Wanted, shaped
-from nkern.matrices import KINDS, Quantized
+from nkern.matrices import Quantized
 from nkern.ops import checks, quantize
 from nkern.ops.activation import EPILOGUES
 from nkern.ops.gradients import as_matrix, cast, summed_to, unrounded, widened
@@ -210,7 +210,7 @@ def linear(
     >>> nk.linear(np.array([1.0, 2.0]), np.array([[1.0, 1.0], [1.0, -1.0]]), np.array([0.5, 0.5]), activation="relu")
     array([3.5, 0. ])
     """
-    if type(weight) not in KINDS:
+    if not isinstance(weight, Quantized):
         return _DENSE.run((x, weight, bias, residual), (activation, out_dtype), out)
     if adapters.is_tensor(x) and any(adapters.is_watched(array) for array in (x, bias, residual)):
         from nkern.interop.torch.matrices import tensors_of

@@ -20,7 +20,7 @@ from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
 from nkern.ir.schema import Axes, shaped
 from nkern.ir.task import MapTask
-from nkern.matrices import KINDS, Quantized
+from nkern.matrices import Quantized
 from nkern.ops import checks, quantize
 
 __all__ = ["copy", "take"]
@@ -47,10 +47,8 @@ def _plan_take_quantized(form: Format, plan: Plan, sizes: Any, *, indices: Opera
 
     def gathered(part: Operand) -> Operand:
         plan.moves(part, indices.size)
-        few, rows = (
-            plan.scratch((indices.size, *part.shape[1:]), part.dtype),
-            part if part.shape[1:] else part.unsqueezed(),
-        )
+        few = plan.scratch((indices.size, *part.shape[1:]), part.dtype)
+        rows = part if part.shape[1:] else part.unsqueezed()
         extent = (*indices.shape, rows.shape[1])
         _gather(plan, rows, indices, few.view(extent, strides.packed(extent, part.dtype.itemsize)))
         return few
@@ -62,10 +60,7 @@ def _plan_take_quantized(form: Format, plan: Plan, sizes: Any, *, indices: Opera
 
 
 def _gather(plan: Plan, table: Operand, indices: Operand, y: Operand) -> None:
-    inputs: Operands = {
-        "indices": indices.unsqueezed(),
-        "table": table.stepping(0, indexed=True),
-    }
+    inputs: Operands = {"indices": indices.unsqueezed(), "table": table.stepping(0, indexed=True)}
     kernel = "movement.take_codes" if table.dtype == dtypes.UINT8 else "movement.take"  # Bytes have no NaN.
     plan.map(MapTask(kernel, y.shape, inputs, {"y": y}), keep_rows=True)
 
@@ -122,8 +117,8 @@ def take(table: AnyArray | Quantized, indices: AnyArray, *, out: AnyArray = None
         return _TAKE.run((table, indices), (), out)
     device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
     if device is None or (device.name == "cpu" and not hooks.is_recording(device)):
-        indices = _checked_indices(table.codes if type(table) in KINDS else table, indices)
-    if type(table) in KINDS:
+        indices = _checked_indices(table.codes if isinstance(table, Quantized) else table, indices)
+    if isinstance(table, Quantized):
         return _TAKE_QUANTIZED[table.format].run((*table._arrays, indices), (table._sizes,), out)
     return _TAKE.run((table, indices), (), out)
 

@@ -21,7 +21,7 @@ from nkern.ir.plan import Plan
 from nkern.ir.reduce import clear, reduce_columns, run_rows
 from nkern.ir.schema import Axes, ShapeDtype
 from nkern.ir.task import MapTask, RowTask
-from nkern.matrices import KINDS, BlockMatrix, Int8Matrix, NF4Matrix, Quantized, check_parts, checked_block_size
+from nkern.matrices import BlockMatrix, Int8Matrix, NF4Matrix, Quantized, check_parts, checked_block_size
 from nkern.ops import checks
 
 __all__ = ["dequantize", "quantize", "quantize_int8", "quantize_nf4"]
@@ -234,7 +234,7 @@ def dequantize(matrix: Quantized, *, dtype: DTypeLike = None, out: AnyArray = No
     array([[1., 2.],
            [3., 5.]], dtype=float16)
     """
-    if type(matrix) not in KINDS:
+    if not isinstance(matrix, Quantized):
         raise TypeError(f"dequantize: matrix is {kind_of(matrix)}, expected a quantised matrix")
     return DEQUANTIZE[matrix.format].run(matrix._arrays, (matrix._sizes, dtype), out)
 

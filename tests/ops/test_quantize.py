@@ -126,3 +126,14 @@ def test_pickles_copies_and_a_second_run_have_the_same_bits(device, form):
     for twin in (pickle.loads(pickle.dumps(matrix)), copy.deepcopy(matrix), form.quantize(weight)):
         assert twin.device == device and twin.codes is not matrix.codes
         assert_same_matrix(twin, matrix)
+
+
+def test_ops_take_a_subclass_of_a_matrix():
+    class Tagged(nk.NF4Matrix):
+        pass
+
+    matrix, x = nk.quantize_nf4(noise((4, 64))), noise((2, 64))
+    tagged, weights = Tagged(matrix.codes, matrix.absmax, matrix.shape), reference.dequantize(matrix)
+    assert_close(nk.linear(x, tagged), reference.linear(x, matrix), slack=linear_slack(x, matrix))
+    assert_close(nk.dequantize(tagged), weights)
+    assert_close(nk.take(tagged, [3, 0]), weights[[3, 0]])
