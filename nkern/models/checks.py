@@ -11,8 +11,8 @@ import numpy as np
 import nkern as nk
 from nkern.arrays import adapters
 from nkern.core import hooks
+from nkern.core.scalars import as_float, is_number
 from nkern.errors import kind_of
-from nkern.ops.checks import as_float, is_number
 
 
 def not_recording(op: str) -> None:
@@ -40,11 +40,15 @@ def number(subject: str, value: Any, most: float = math.inf, least: float = 0) -
     return float(value)
 
 
-def integers(subject: str, given: Any) -> list[int]:
+def _list_of(kind: str, subject: str, given: Any) -> list[Any]:
     items = nk.to_numpy(given).tolist() if adapters.is_array(given) else given
     if isinstance(items, str) or not isinstance(items, Iterable):
-        raise TypeError(f"{subject} is {kind_of(items)}, expected a list of integers")
-    items = list(items)
+        raise TypeError(f"{subject} is {kind_of(items)}, expected a list of {kind}")
+    return list(items)
+
+
+def integers(subject: str, given: Any) -> list[int]:
+    items = _list_of("integers", subject, given)
     for item in dict(zip(map(type, items), items)).values():  # One of each type.
         if not isinstance(item, int | np.integer):
             raise TypeError(f"{subject} holds {kind_of(item)}, expected integers")
@@ -59,9 +63,7 @@ def tokens(subject: str, given: Any, vocabulary: int) -> np.ndarray:
 
 
 def prompts(subject: str, given: Any, vocabulary: int, may_be_empty: bool) -> list[np.ndarray]:
-    given = nk.to_numpy(given).tolist() if adapters.is_array(given) else given
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise TypeError(f"{subject} is {kind_of(given)}, expected a list of lists of tokens")
+    given = _list_of("lists of tokens", subject, given)
     found = [tokens(f"{subject}[{index}]", prompt, vocabulary) for index, prompt in enumerate(given)]
     if not may_be_empty and 0 in (lengths := list(map(len, found))):
         raise ValueError(f"{subject}[{lengths.index(0)}] is empty, expected a last token to predict from")

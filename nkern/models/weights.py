@@ -11,9 +11,8 @@ from tqdm import tqdm
 
 import nkern as nk
 from nkern.core import registry
-from nkern.core.dtypes import FLOAT32, DType, DTypeLike, as_dtype, listed
+from nkern.core.dtypes import FLOAT32, DType, DTypeLike, as_dtype
 from nkern.core.strides import Shape
-from nkern.errors import DTypeError
 from nkern.models import checks, moves
 from nkern.models.arena import Arena
 from nkern.models.files.tensors import Kept, Tensors
@@ -140,9 +139,7 @@ def checked_options(device: str, dtype: DTypeLike, quantize: str | None) -> tupl
 
 
 def matrix_dtype(spec: DTypeLike, subject: str) -> DType:
-    if (dtype := as_dtype(spec, subject)) not in compatible_dtypes(FLOAT32):
-        raise DTypeError(f"{subject} is {dtype}, expected {listed(compatible_dtypes(FLOAT32))}")
-    return dtype
+    return as_dtype(spec, subject, compatible_dtypes(FLOAT32))
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized
     path = os.fsdecode(path)
     if not isinstance(matrices, Mapping):
         raise TypeError(f"save_matrices: matrices is {kind_of(matrices)}, expected a dict of quantised matrices")
-    index, tensors = {}, {}
+    index, tensors = {}, dict[str, np.ndarray]()
     for name, matrix in matrices.items():
         if not isinstance(name, str):
             raise TypeError(f"save_matrices: a name is {kind_of(name)}, expected a str")
@@ -48,8 +48,7 @@ def save_matrices(path: str | os.PathLike[str], matrices: Mapping[str, Quantized
             raise TypeError(f"save_matrices: {name!r} is {kind_of(matrix)}, expected a quantised matrix")
         key = name.encode(_ESCAPES).decode()
         index[key] = description(matrix)
-        for part, array in zip(matrix._format.parts, matrix._arrays):
-            tensors[f"{key}.{part.name}"] = np.ascontiguousarray(transfer.to_numpy(array))
+        tensors |= tensors_of(key, matrix)
     listing = json.dumps(index)
     checksum = _checksum(tensors.values(), zlib.crc32(listing.encode()))
     metadata = {_VERSION_KEY: _VERSION, _INDEX_KEY: listing, _CHECKSUM_KEY: f"{checksum:08x}"}
@@ -118,6 +117,11 @@ def _checksum(tensors: Iterable[np.ndarray], checksum: int) -> int:
 def description(matrix: Quantized) -> dict[str, Any]:
     blocks = {"block_size": matrix._sizes[2]} if isinstance(matrix, NF4Matrix) else {}
     return {"format": matrix.format, "shape": list(matrix.shape), **blocks}
+
+
+def tensors_of(key: str, matrix: Quantized) -> dict[str, np.ndarray]:
+    parts = zip(matrix._format.parts, matrix._arrays)
+    return {f"{key}.{part.name}": np.ascontiguousarray(transfer.to_numpy(array)) for part, array in parts}
 
 
 def _index(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:

@@ -27,10 +27,9 @@ def write(path: str, source: Source, kept: Kept) -> None:
         key = "+".join(names)
         if isinstance(tensor, Quantized):
             matrices[key] = matrix_files.description(tensor)
-            parts = zip(QUANTIZED[tensor.format].parts, tensor._arrays)
-            tensors |= {f"{key}.{part.name}": _on_host(array) for part, array in parts}
+            tensors |= matrix_files.tensors_of(key, tensor)
         else:
-            tensors[key] = _on_host(tensor)
+            tensors[key] = np.ascontiguousarray(nk.to_numpy(tensor))
     index = {"kind": source.kind, "settings": source.settings, "dtype": source.dtype, "shapes": kept.shapes}
     checksums = {name: _checksum(tensor) for name, tensor in tensors.items()}
     listing = json.dumps(index | {"matrices": matrices, "crc32": checksums})
@@ -68,10 +67,6 @@ class _Saved(Joined):
         entry = self._matrices[key := "+".join(run)]
         parts = [self[f"{key}.{part.name}"] for part in QUANTIZED[entry["format"]].parts]
         return matrix_files.assembled(entry, parts)
-
-
-def _on_host(array: Any) -> np.ndarray:
-    return np.ascontiguousarray(nk.to_numpy(array))
 
 
 def _checksum(tensor: np.ndarray) -> int:

@@ -1,7 +1,8 @@
 """From the settings of transformers to a model's sizes, and the names and shapes of the tensors that it must have."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,12 @@ from nkern.models.transformer.families import FAMILIES, SHARED, Family
 from nkern.models.transformer.settings import Settings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
-ACTIVATIONS = ("silu", "swish", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu")
+_GELU_TANH = functools.partial(nk.gelu_mul, approximate="tanh")
+GATES: dict[str, Callable[..., nk.Array]] = {
+    "silu": nk.silu_mul, "swish": nk.silu_mul, "gelu": nk.gelu_mul, "gelu_pytorch_tanh": _GELU_TANH,
+    "gelu_new": _GELU_TANH, "relu": nk.relu_mul,
+}  # fmt: skip
+"""By the name of their activation."""
 HEAD, DIVISORS = "lm_head.weight", "rope_freqs.weight"
 
 _MOST_LAYERS = 10_000
@@ -117,7 +123,7 @@ def config_of(given: Settings) -> Config:
         window=settings.count("sliding_window") if SLIDING in kinds else None,
         ropes=ropes,
         eps=settings.number("rms_norm_eps"),
-        activation=settings.choice(family.activation_key, ACTIVATIONS),
+        activation=settings.choice(family.activation_key, GATES),
         scale=settings.number("query_pre_attn_scalar") ** -0.5 if settings.has("query_pre_attn_scalar") else None,
         softcap=settings.number("final_logit_softcapping") if settings.has("final_logit_softcapping") else None,
         biased=biased + ("gate", "up", "down") * settings.flag("mlp_bias"),

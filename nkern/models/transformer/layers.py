@@ -1,7 +1,5 @@
 """A transformer's layers, on tokens that are packed as rows. The residual stream is float32."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,14 +8,8 @@ import nkern as nk
 from nkern.core.dtypes import FLOAT32, DType
 from nkern.models import moves
 from nkern.models.transformer.batch import Batch
-from nkern.models.transformer.config import SLIDING, Config
+from nkern.models.transformer.config import GATES, SLIDING, Config
 from nkern.models.weights import Weights
-
-_GELU_TANH = functools.partial(nk.gelu_mul, approximate="tanh")
-_GATES: dict[str, Callable[..., nk.Array]] = {
-    "silu": nk.silu_mul, "swish": nk.silu_mul, "gelu": nk.gelu_mul, "gelu_pytorch_tanh": _GELU_TANH,
-    "gelu_new": _GELU_TANH, "relu": nk.relu_mul,
-}  # fmt: skip
 
 
 class Norm:
@@ -83,7 +75,7 @@ class Layer:
     def __init__(self, weights: Weights, config: Config, layer: int, dtype: DType) -> None:
         """`dtype` is that of the products' inputs."""
         attention, mlp = weights.under("self_attn"), weights.under("mlp")
-        self._dtype, self._hidden, self._gate = dtype, config.hidden, _GATES[config.activation]
+        self._dtype, self._hidden, self._gate = dtype, config.hidden, GATES[config.activation]
         self._norms: list[Any] = [name and Norm(weights, config, name) for name in config.norms]
         self._attention, self._output = Attention(attention, config, layer), Projection(attention, "o")
         self._up, self._down = Projection(mlp, "gate", "up"), Projection(mlp, "down")

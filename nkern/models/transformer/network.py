@@ -7,13 +7,12 @@ import numpy as np
 import nkern as nk
 from nkern.core import registry
 from nkern.core.dtypes import FLOAT32
+from nkern.ir.formats import GGML
 from nkern.models import network
 from nkern.models.transformer.batch import Batch, Ropes
 from nkern.models.transformer.config import DIVISORS, FULL, HEAD, Config
 from nkern.models.transformer.layers import Layer, Norm
 from nkern.models.weights import Weights
-
-_Q8_BLOCK = 32
 
 
 class Network(network.Network):
@@ -29,7 +28,8 @@ class Network(network.Network):
         self._inputs = self.dtype if self.has_tensor_cores else FLOAT32
         # The largest tensors go first, while there is most room for the copy that reading one takes. Fewer than eight
         # bits would cost more accuracy in them than anywhere else.
-        tables = replace(weights, quantize="q8_0" if weights.quantize and config.width % _Q8_BLOCK == 0 else None)
+        has_whole_blocks = config.width % GGML["q8_0"].block_size == 0
+        tables = replace(weights, quantize="q8_0" if weights.quantize and has_whole_blocks else None)
         self._embedding = tables.matrix("model.embed_tokens.weight")
         self._head = self._embedding if config.tied else tables.matrix(HEAD)
         self._last_norm = Norm(weights, config, "model.norm")
