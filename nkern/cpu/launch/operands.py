@@ -1,4 +1,4 @@
-"""A matmul's matrices, weights and scratch, as its kernels take them."""
+"""Matrices, weights, sequences and scratch, as kernels take them. Maps and row kernels have views.py."""
 
 from nkern.core import strides, symbolic
 from nkern.core.dtypes import DType, arithmetic

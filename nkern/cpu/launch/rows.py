@@ -53,17 +53,7 @@ def prepare(plan: Plan, task: RowTask) -> int:
     )
     sums = tuple(line_of(task, total, lanes) if total and task.writing else None for total in task.sum_rows())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), grid_of(task, lanes, share)
-    tree = (
-        grid,
-        splitting,
-        task.period,
-        phases,
-        reciprocal,
-        kernel_of(task),
-        operands,
-        sums,
-        arguments.extras(task),
-    )
+    tree = grid, splitting, task.period, phases, reciprocal, kernel_of(task), operands, sums, arguments.extras(task)
     launch(plan, "templates.rows.run_rows", tree, lanes, partials * phases * pieces)
     return partials
 
@@ -81,15 +71,7 @@ def _prepare_across(plan: Plan, task: RowTask) -> None:
 
     operands = tuple(x and line(x) for x in (task.operands | task.sums).values())
     reciprocal, grid = Real(1 / task.width, task.arithmetic), grid_of(task, 1, share)
-    tree = (
-        grid,
-        _unsplit(task, 1),
-        bands,
-        reciprocal,
-        kernel_of(task),
-        operands,
-        arguments.extras(task),
-    )
+    tree = grid, _unsplit(task, 1), bands, reciprocal, kernel_of(task), operands, arguments.extras(task)
     launch(plan, "templates.rows.run_across", tree, lanes, ceil_div(bands.count, share))
 
 

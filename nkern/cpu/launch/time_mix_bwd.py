@@ -30,7 +30,7 @@ def prepare(plan: Plan, task: TimeMixBwdTask) -> None:
         rows=cut.rows,
         states=scratch(cut.chunks, (CHECKPOINT + 2) * cut.rows),
         tokens=scratch(cut.chunks, (CHECKPOINT + 1) * token_rows),
-        token_rows=tuple(map(Const, range(token_rows))),
+        token_rows=operands.unrolled(token_rows),
         checkpoints=scratch(min(cut.chunks, cut.heads.count), task.varlen.chunks(CHECKPOINT) * cut.rows),
         register=(Const(narrow), Tag(AccessSpec(real, "contiguous", narrow, real, padded=True))),
     )

@@ -1,8 +1,9 @@
-"""What the launches of maps and of rows share: a task's operands and axes, as the tuples that kernels take."""
+"""A task's rows cut into chunks, and a map's or a row kernel's operands and axes as the tuples that it takes."""
 
 from nkern.core import strides
 from nkern.cpu.params import host
 from nkern.cpu.params.rows import AccessSpec, Grid, Line
+from nkern.cpu.runtime import threads
 from nkern.ir.operand import Operand
 from nkern.ir.task import GridTask
 from nkern.jit.arguments import Address, Const, Tag, padded
@@ -15,6 +16,12 @@ VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once
 
 def chunks_for(size: int) -> int:
     return min(max(size // CHUNK, 1), MOST_CHUNKS)
+
+
+def rows_by_thread(rows: int, width: int, lanes: int, shares: int) -> tuple[Grid, int]:
+    """A grid for so many shares of work, with a chunk for each thread, and how many chunks that is."""
+    share = strides.ceil_div(rows, threads.worth(shares))
+    return Grid(rows, width, None, Const(lanes), share), strides.ceil_div(rows, share)
 
 
 def grid_of(task: GridTask, lanes: int, share: int) -> Grid:
