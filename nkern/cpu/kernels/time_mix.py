@@ -12,7 +12,7 @@ from nkern.cpu.kernels.activation import sigmoid, sigmoid_grad
 from nkern.cpu.params.rows import Line, Vector
 from nkern.cpu.params.scan import Head, Replayed
 from nkern.cpu.primitives.maths import exp
-from nkern.cpu.primitives.memory import fetch, load, prefetch, reals_at, store
+from nkern.cpu.primitives.memory import LINE_BYTES, fetch, load, prefetch, reals_at, store
 from nkern.cpu.primitives.registers import lane_sums
 from nkern.cpu.primitives.vector import INLINE, clamp_min, filled, fma, lane_sum, static_map, where
 from nkern.cpu.templates.sequences import down
@@ -265,7 +265,7 @@ def _read(line: Line, t: int, j: int) -> Vector:
 @njit(**INLINE)
 def _fetch_following(head: Head, state: Line, i: int, j: int) -> None:
     """In decoding each state comes from memory. A pass over this one fetches the next, in the order that it lies."""
-    for offset in range(0, head.lanes * state.step, 64):
+    for offset in range(0, head.lanes * state.step, LINE_BYTES):
         fetch(head.following + (j * head.size + i * head.lanes) * state.step + offset)
 
 
