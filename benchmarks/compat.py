@@ -3,14 +3,30 @@
 import contextlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 import nkern as nk
+from benchmarks import ROOT
 from nkern.bench.timer import Call
+
+_LACK = re.compile(r"(module|named|from) 'nkern\b|unexpected keyword argument")
+
+
+@contextlib.contextmanager
+def skipping_what_is_lacking() -> Iterator[None]:
+    """Another commit may lack an op, a format or an option. In the working tree that would be a benchmark's mistake."""
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        if Path(nk.__file__).resolve().parents[1] == ROOT or not _LACK.search(str(error)):
+            raise
+        raise NotImplementedError(f"this commit is too old: {error}") from None
 
 
 def _device(name: str) -> Any:
@@ -75,3 +91,18 @@ def model(
     from nkern.models.loading import built
 
     return built(Source("the seeded model", kind, settings, lambda: Given(tensors)), device, dtype, quantize)
+
+
+def model_step(name: str) -> tuple[Call, Call]:
+    """One of the fused steps of `nkern.ops.recurrence.fused`, and its reference. This needs a later commit."""
+    from nkern.ops.recurrence import fused
+    from nkern.reference import rwkv
+
+    return getattr(fused, name), getattr(rwkv, name)
+
+
+def token_shifts() -> Call:
+    """The models' shift by several mixes at once."""
+    from nkern.ops.recurrence import token_shifts
+
+    return token_shifts

@@ -5,19 +5,12 @@ from functools import partial
 import nkern as nk
 from benchmarks.attention import Dense, Paged, Sizes
 
-from .base import DEVICES, DTYPES, Job, Weighed, unit
+from .base import DEVICES, DTYPES, Job, Product, Weighed
 
 _GROUP = 4
 
 
-class _Attention(Weighed):
-    def setup(self, device: str, *parameters: object) -> None:
-        if not hasattr(nk, "attention"):
-            raise NotImplementedError("this commit has no attention")
-        super().setup(device, *parameters)
-
-
-class Prompt(_Attention):
+class Prompt(Product):
     """One causal sequence, with grouped heads."""
 
     params = (DEVICES, DTYPES, [64, 128], ["attention", "attention_bwd"])
@@ -36,12 +29,8 @@ class Prompt(_Attention):
             flops = problem.flops(backward=True) - flops
         self.job = Job(partial(call, out=call()), call, dtype, flops=flops)
 
-    @unit("GFLOP/s")
-    def track_flops(self, *parameters: object) -> float:
-        return self.job.flops / self.timer.wall_time(self.job.call) / 1e9
 
-
-class Decoding(_Attention):
+class Decoding(Weighed):
     """A token for each of a batch of sequences, or for one long one."""
 
     params = (DEVICES, DTYPES, ["batch", "long"], ["paged_attention", "append_kv"])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import nkern as nk
+from benchmarks import compat
 from nkern.bench.timer import Call, bytes_moved
 
 from .timer import timer_of
@@ -42,7 +43,8 @@ class Benchmark(ABC):
             self.timer = timer_of(device, **self._pace)
         except nk.DeviceError as error:
             raise NotImplementedError(str(error)) from None  # To asv, this means "skip".
-        self.prepare(*parameters)
+        with compat.skipping_what_is_lacking():
+            self.prepare(*parameters)
 
     @abstractmethod
     def prepare(self, *parameters: Any) -> None:
@@ -86,3 +88,11 @@ class Weighed(Timed):
     @unit("bytes")
     def track_peak_memory(self, *parameters: object) -> float:
         return self.timer.peak_bytes(self.job.allocating)
+
+
+class Product(Weighed):
+    """Its job's arithmetic matters too."""
+
+    @unit("GFLOP/s")
+    def track_flops(self, *parameters: object) -> float:
+        return self.job.flops / self.timer.wall_time(self.job.call) / 1e9

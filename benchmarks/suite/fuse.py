@@ -2,7 +2,6 @@
 
 import functools
 
-import nkern as nk
 from benchmarks import fused
 from nkern.bench.problem import Problem
 
@@ -16,7 +15,5 @@ class Fused(Weighed):
     param_names = ("device", "dtype", "function")
 
     def prepare(self, dtype: str, function: str) -> None:
-        if not hasattr(nk, "fuse"):
-            raise NotImplementedError("this commit has no fuse")
         call = fused.checked(_problem(self.timer, *self.timer.shape, dtype), function)
         self.job = Job(functools.partial(call, out=call()), call, dtype)

@@ -11,7 +11,7 @@ from nkern import reference
 from nkern.bench.matmul import GGML, QUANTISED, Layer, Weights
 from nkern.bench.problem import require_close
 
-from .base import DEVICES, DTYPES, Job, Timed, Weighed, unit
+from .base import DEVICES, DTYPES, Job, Product, Weighed
 
 _ROUNDING_ERROR = {"float32": 1e-4, "bfloat16": 1e-2}
 _QUANTISING_ERROR = {"int8": 0.02, "nf4": 0.12, "q8_0": 0.01, "q4_0": 0.11}
@@ -22,13 +22,7 @@ _DECODERS = ("int8", "nf4", "q4_0", "q8_0", "q4_k", "q6_k")  # Between them they
 _weights = functools.lru_cache(1)(Weights)
 
 
-class _Matmul(Timed):
-    @unit("GFLOP/s")
-    def track_flops(self, *parameters: object) -> float:
-        return self.job.flops / self.timer.wall_time(self.job.call) / 1e9
-
-
-class Linear(_Matmul, Weighed):
+class Linear(Product):
     """A row count for each kind of kernel, by a weight that is never in the cache. "fused" has a whole epilogue."""
 
     params = (DEVICES, ["float32", "float16", "fused", *_DECODERS], [1, 8, 32, "many"], ["linear"])
@@ -43,7 +37,7 @@ class Linear(_Matmul, Weighed):
         self.job = Job(layer.checked()[0], allocating, dtype, flops=layer.flops)
 
 
-class Attention(_Matmul, Weighed):
+class Attention(Product):
     """Queries by 512 keys, in 12 heads of 64, as views of one projection."""
 
     params = (DEVICES, DTYPES, [1, 512], ["matmul"])

@@ -1,4 +1,4 @@
-"""The steps of a recurrent model: token shifts, time mixes, their gradients, and sampling."""
+"""The steps of a recurrent model: token shifts, time mixes, their gradients, fused steps and sampling."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nkern as nk
+from benchmarks import compat
+from benchmarks.models import HEAD_SIZE
 from nkern import reference
-from nkern.bench.problem import require_close, tolerance_of
+from nkern.bench.problem import as_tuple, require_close, tolerance_of
 from nkern.bench.timer import Timer
 
 from .base import DEVICES, DTYPES, Job, Weighed
 
-_HEAD_SIZE = 64
 _DISTINCT_ROWS = 7
 _CHECKED_TOKENS = 8
 
@@ -32,13 +33,20 @@ _FORMS = {
     "token_shift": _Form(("r",), ("first",)),
     "channel_mix": _Form(("r", "v", "v")),
 }
+_STACKS: dict[str, tuple[list[tuple[int, ...]], int, dict[str, float]]] = {
+    "negative_exp": ([()], 0, {}),
+    "v7_activations": ([(4,)], 0, {}),
+    "v7_inputs": ([(3,), (4,), ()], 5, {}),
+    "v7_output": ([(), (), (4,), ()], 3, {"eps": 64e-5}),
+}
+"""For each fused step: how deep each input's stack is, that of its parameters, and its options."""
 
 
 def _tables(width: int, dtype: str) -> dict[str, np.ndarray]:
     """A few rows of each input, with which a state stays bounded however often the op is repeated."""
     random, shape = np.random.default_rng(0), (_DISTINCT_ROWS, width)
     r, k, v, w, direction = random.standard_normal((5, *shape))
-    direction /= _HEAD_SIZE
+    direction /= HEAD_SIZE
     drawn = {"r": r, "k": k, "v": v, "log_decay": -np.exp(w), "a": -direction, "b": direction}
     return {name: table.astype(dtype) for name, table in (drawn | {"first": random.random(shape)}).items()}
 
@@ -46,13 +54,13 @@ def _tables(width: int, dtype: str) -> dict[str, np.ndarray]:
 def _new_state(op: str, slots: int, entry: tuple[int, ...]) -> np.ndarray:
     if op == "time_mix_v4":
         return np.tile(np.array([[0], [0], [-1e30]], np.float32), (slots, 1, *entry))
-    return np.zeros((slots, *entry, _HEAD_SIZE) if _FORMS[op].has_heads else (slots, *entry), np.float32)
+    return np.zeros((slots, *entry, HEAD_SIZE) if _FORMS[op].has_heads else (slots, *entry), np.float32)
 
 
 def _arrays(timer: Timer, op: str, batch: tuple[int, int], width: int, dtype: str) -> tuple[list[Any], list[Any]]:
     """The op's arrays on the device, and on the host those of the last sequence's first tokens."""
     form = _FORMS[op]
-    entry = (width // _HEAD_SIZE, _HEAD_SIZE) if form.has_heads else (width,)
+    entry = (width // HEAD_SIZE, HEAD_SIZE) if form.has_heads else (width,)
     tables, picks = _tables(width, dtype), np.random.default_rng(0).integers(_DISTINCT_ROWS, size=batch)
     inputs = {name: timer.gather(tables[name], picks).reshape(*batch, *entry) for name in form.inputs}
     constants, state = [tables[name][0].reshape(entry) for name in form.constants], _new_state(op, batch[0], entry)
@@ -84,8 +92,6 @@ class RecurrenceGradient(Weighed):
 
     def prepare(self, dtype: str, op: str) -> None:
         timer, forward, (rows, width) = self.timer, op.removesuffix("_bwd"), self.timer.shape
-        if not hasattr(nk, op):
-            raise NotImplementedError(f"this commit has no {op}")
         arrays, opening = _arrays(timer, forward, (2, rows // 16), width, dtype)
         grad = np.zeros(arrays[0].shape, dtype)
         grad[-1:, :_CHECKED_TOKENS] = opening[0]
@@ -97,6 +103,42 @@ class RecurrenceGradient(Weighed):
         for found, want in zip(results, expected[: len(_FORMS[forward].inputs)]):
             require_close(timer.fetch(found[-1:, :_CHECKED_TOKENS]), want, tolerance_of(dtype))
         self.job = Job(partial(call, out=results), call, dtype)
+
+
+class TokenShifts(Weighed):
+    """Of a prompt, by RWKV-7's six mixes at once."""
+
+    params = (DEVICES, DTYPES, ["token_shifts"])
+    param_names = ("device", "dtype", "op")
+
+    def prepare(self, dtype: str, op: str) -> None:
+        timer, (rows, width) = self.timer, self.timer.shape
+        (x, _, state), (opening, _, before) = _arrays(timer, "token_shift", (1, rows // 8), width, dtype)
+        mixes = _tables(width, dtype)["first"][:6]
+        expected = np.stack([reference.token_shift(opening, mix, before)[0] for mix in mixes])
+        call = partial(compat.token_shifts(), x, timer.put(mixes), state)
+        require_close(timer.fetch(call()[:, :, :_CHECKED_TOKENS]), expected, tolerance_of(dtype))
+        self.job = Job(call, call, dtype)
+
+
+class ModelStep(Weighed):
+    """The fused steps of RWKV-6 and RWKV-7, on a prompt."""
+
+    params = (DEVICES, DTYPES, list(_STACKS))
+    param_names = ("device", "dtype", "op")
+
+    def prepare(self, dtype: str, op: str) -> None:
+        timer, (rows, width), random = self.timer, self.timer.shape, np.random.default_rng(0)
+        (step, exact), (stacks, parameters, options) = compat.model_step(op), _STACKS[op]
+        heads, picks = (width // HEAD_SIZE, HEAD_SIZE), random.integers(_DISTINCT_ROWS, size=rows // 8)
+        entry = heads if parameters else (width,)
+        tables = [random.standard_normal((_DISTINCT_ROWS, *stack, *entry)).astype(dtype) for stack in stacks]
+        constants = [random.random((parameters, *heads), np.float32)] if parameters else []
+        inputs = [timer.gather(x.reshape(len(x), -1), picks).reshape(-1, *x.shape[1:]) for x in tables]
+        call = partial(step, *inputs, *map(timer.put, constants), **options)
+        for found, expected in zip(as_tuple(call()), as_tuple(exact(*tables, *constants, **options)), strict=True):
+            require_close(timer.fetch(found[:_CHECKED_TOKENS]), expected[picks[:_CHECKED_TOKENS]], tolerance_of(dtype))
+        self.job = Job(call, call, dtype)
 
 
 class Sampling(Weighed):

@@ -22,8 +22,11 @@ from benchmarks.worker import Outcome, Worker
 from nkern import reference
 from nkern.bench.matmul import QUANTISED
 from nkern.bench.problem import WrongResult
+from tests.support.cases import EVERY_OP
+from tests.support.targets import HARDWARE
 
-PUBLIC_OPS = [name for name in nk.__all__ if name.islower() and hasattr(reference, name)]
+NAMES = {case.op for case in EVERY_OP}
+"""Those of the whole registry, as tests/ops/test_cases.py sees to."""
 IMPORT = Case("startup.Import.track_time", ("cpu",))
 RELU, TANH = (Case("ops.Large.track_time", ("cpu", "float32", op)) for op in ("relu", "tanh"))
 LIMIT = 1.15
@@ -59,12 +62,12 @@ def append(tree, source):
 @pytest.mark.parametrize("figure", ["track_time", "track_share_of_a_copy", "track_peak_memory"])
 def test_every_op_has_a_benchmark_on_every_target_in_several_dtypes(figure):
     named = [dict(zip(cases.class_of(case).param_names, case.parameters)) for case in cases.matching([figure])]
-    dtypes = {(op, target): set() for op in PUBLIC_OPS for target in DEVICES}
+    dtypes = {(op, target): set() for op in NAMES for target in DEVICES}
     for case in named:
         op = "dequantize" if case.get("op") in [f"dequantize_{form}" for form in QUANTISED] else case.get("op")
-        if op in PUBLIC_OPS and "dtype" in case:
+        if op in NAMES and "dtype" in case:
             dtypes[op, case["device"]].add(case["dtype"])
-    assert len(PUBLIC_OPS) > 50
+    assert len(NAMES) > 50
     assert [pair for pair, found in dtypes.items() if len(found) < 2] == []
 
 
@@ -72,14 +75,14 @@ def test_the_quick_check_reaches_every_benchmark_and_op():
     every, sample = cases.matching(), cases.sampled("cpu", widely=True)
     assert set(sample) < set(every)
     assert {case.benchmark for case in sample} == {case.benchmark for case in every}
-    assert set(PUBLIC_OPS) & {case.parameters[-1] for case in every} <= {case.parameters[-1] for case in sample}
+    assert NAMES & {case.parameters[-1] for case in every} <= {case.parameters[-1] for case in sample}
 
 
 def test_a_pattern_picks_one_op():
     assert {case.parameters[-1] for case in cases.matching([r"\brms_norm\b"])} == {"rms_norm"}
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_peak_memory_counts_an_ops_results(device):
     timer = SuiteTimer(device)
     x = timer.put(np.ones((256, 200), np.float32))
@@ -113,6 +116,15 @@ def test_a_new_op_gets_its_workloads_and_a_tree_keeps_no_yardstick_of_its_own(tr
             outcome = worker.run(quick(RELU._replace(parameters=("cpu", "float32", op))))
             assert not outcome.failed, outcome.note
             assert outcome.skipped != runs
+
+
+def test_what_another_tree_lacks_is_skipped_and_what_it_gets_wrong_is_not(tree):
+    append(tree, "del rope\n__all__ = []\n")
+    append(tree, "group_norm = lambda x, num_groups, weight, bias: None\nblend = lambda *arrays: len(0)\n")
+    with Worker(tree) as worker:
+        for op, lacks in [("rope", True), ("group_norm_channels_last", True), ("blend", False)]:
+            outcome = worker.run(quick(RELU._replace(parameters=("cpu", "float32", op))))
+            assert (outcome.skipped, outcome.failed) == (lacks, not lacks), outcome.note
 
 
 def test_the_yardstick_imports_only_the_public_api():
