@@ -2,9 +2,12 @@
 
 import gc
 import os
+from unittest import mock
 
 import pytest
 
+from nkern.core import registry
+from nkern.dispatch.op import Op
 from tests.support import targets
 
 pytest.register_assert_rewrite("tests.support.checking", "tests.support.variants.judging")
@@ -81,3 +84,29 @@ def _frozen_heap():
 def device(target, request):
     with targets.entered(target, request.node) as name:
         yield name
+
+
+@pytest.fixture
+def new_programs():
+    with targets.planning_afresh() as programs:
+        yield programs
+
+
+@pytest.fixture
+def temporaries(device, new_programs, monkeypatch):
+    """The size of each allocation that an op makes. A program keeps the allocator that it was planned with."""
+    sizes, hardware, run = [], registry.resolve(device), Op.run
+    allocate = hardware.allocate
+
+    def watched(*call):
+        with mock.patch.object(hardware, "allocate", lambda size, *rest: sizes.append(size) or allocate(size, *rest)):
+            return run(*call)
+
+    monkeypatch.setattr(Op, "run", watched)
+    return sizes
+
+
+@pytest.fixture
+def short_chunks(new_programs, monkeypatch):
+    """For `linear_cross_entropy`: of 16 rows of 200 float32 logits, or 32 of 16-bit ones."""
+    monkeypatch.setattr("nkern.ops.loss.chunks._MOST_BYTES", 16 << 10)

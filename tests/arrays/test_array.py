@@ -11,6 +11,7 @@ import pytest
 import nkern as nk
 from nkern.core.dtypes import STORED
 from tests.support.checking import BF16, F16, F32, F64, noise, on
+from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.quick
 
@@ -189,14 +190,14 @@ def test_dlpack_shares_unless_asked_to_copy():
     assert np.shares_memory(shared, host) and not np.shares_memory(copied, host)
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_devices_lists_those_that_work(device):
     assert device in nk.devices()
     nk.synchronize(device)
     nk.synchronize()
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_elements_compare_and_become_numbers(device):
     t = nk.asarray([0, 7], device=device)
     assert t[0] == 0 and t[1] != 0 and t[1] == t[1] and not t[0] == 7  # noqa: SIM201

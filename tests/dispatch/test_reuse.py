@@ -1,17 +1,13 @@
-"""Kernels serve every row count, and only so many programs are kept."""
+"""Kernels serve every row count."""
 
 import pytest
 
 import nkern as nk
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.support import children
-from tests.support.checking import assert_close, on
 from tests.support.targets import HARDWARE
 
 
 def kernels_built_for_each_row_count(device):
-    import nkern as nk
     from nkern.core import cache
 
     if device == "webgpu":
@@ -40,10 +36,3 @@ def test_a_new_row_count_never_recompiles(device):
     first, *later = children.run(kernels_built_for_each_row_count, device)
     assert first >= 5
     assert not any(later), later
-
-
-def test_programs_for_endless_shapes_are_forgotten(monkeypatch):
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache(8))
-    for size in range(2, 40):
-        assert_close(nk.relu(on("cpu", range(size))), range(size))
-        assert len(dispatch._programs) <= 8

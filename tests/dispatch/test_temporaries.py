@@ -4,7 +4,6 @@ import pytest
 
 import nkern as nk
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
 from tests.families.matmul import Linear
 from tests.support.checking import BF16, F16, F32, A, Case, check, noise, on
 from tests.support.layouts import packed, pitched
@@ -27,23 +26,6 @@ def lean(target, thorough):
             Case("softmax", (3, 2**20), F32, layout),
         )
     ]
-
-
-@pytest.fixture
-def temporaries(device, monkeypatch):
-    """The size of each allocation made while an op runs."""
-    sizes, hardware, run = [], registry.resolve(device), dispatch.Op.run
-    allocate = hardware.allocate
-
-    def watched(*call):
-        with monkeypatch.context() as patch:
-            patch.setattr(
-                hardware, "allocate", lambda nbytes, *rest: (sizes.append(nbytes), allocate(nbytes, *rest))[1]
-            )
-            return run(*call)
-
-    monkeypatch.setattr(dispatch.Op, "run", watched)
-    return sizes
 
 
 @pytest.mark.listed.with_args(lean)

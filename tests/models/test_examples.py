@@ -2,7 +2,6 @@
 
 import functools
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -12,13 +11,14 @@ import nkern as nk
 from examples import gpt2
 from nkern import reference
 from nkern.core import registry
+from tests.support import ROOT
+from tests.support.targets import HARDWARE
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-pytestmark = pytest.mark.on("cpu", "webgpu", "cuda")
+pytestmark = pytest.mark.on(*HARDWARE)
 
-ROOT = Path(__file__).parents[2]
 TOLERANCE = 1e-3
 PROMPT = "Alan Turing theorized that computers would one day become"
 SMALL = {"n_layer": 2, "n_head": 3, "n_embd": 60, "n_positions": 48, "vocab_size": 211}

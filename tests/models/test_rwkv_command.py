@@ -12,6 +12,7 @@ import pytest
 from nkern.cli import main
 from nkern.models.text import vocabularies
 from tests.support.rwkv_checkpoints import checkpoint, model_of, saved
+from tests.support.transformers_models import byte_tokenizer
 
 TEXT = "naïve 日本語 🙂 the theme"
 WORDS = [" the", " them", "日", "' \\", "\u2028"]
@@ -37,11 +38,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def described(tmp_path):
-    tokenizers = pytest.importorskip("tokenizers")
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({piece: i for i, piece in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = byte_tokenizer()
     tokenizer.save(str(path := tmp_path / "tokenizer.json"))
     return path, tokenizer
 

@@ -14,17 +14,8 @@ from nkern import rwkv
 from nkern.models.files.checkpoints import Checkpoint
 from nkern.models.rwkv.config import Config
 from tests.support import children
-from tests.support.rwkv_checkpoints import (
-    HEAD_SIZE,
-    VERSIONS,
-    checkpoint,
-    error_of,
-    from_tensors,
-    model_of,
-    prompts,
-    saved,
-    tuned,
-)
+from tests.support.models import error_of, growth_while_loading, prompts
+from tests.support.rwkv_checkpoints import HEAD_SIZE, VERSIONS, checkpoint, from_tensors, model_of, saved, tuned
 
 PROMPTS = prompts(21, 5, 14)
 
@@ -240,20 +231,6 @@ def test_a_terminal_shows_the_progress(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := type("Terminal", (io.StringIO,), {"isatty": lambda _: True})())
     from_tensors(checkpoint("4"), "cpu")
     assert "Loading:   0%|" in terminal.getvalue()
-
-
-def growth_while_loading(small, large):
-    from pathlib import Path
-
-    from nkern import rwkv
-
-    def kilobytes(field):
-        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
-
-    rwkv.load(small)
-    before = kilobytes("VmRSS")
-    rwkv.load(large)
-    return 1024 * (kilobytes("VmHWM") - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -14,17 +14,8 @@ import pytest
 
 import nkern as nk
 from nkern import rwkv
-from tests.support.rwkv_checkpoints import (
-    LAYERS,
-    VERSIONS,
-    checkpoint,
-    error_of,
-    from_tensors,
-    model_of,
-    prompts,
-    saved,
-    tuned,
-)
+from tests.support.models import error_of, prompts
+from tests.support.rwkv_checkpoints import LAYERS, VERSIONS, checkpoint, from_tensors, model_of, saved, tuned
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)

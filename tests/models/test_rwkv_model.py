@@ -4,14 +4,15 @@ import gc
 import itertools
 import pickle
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern.models.network import Network
-from tests.support.rwkv_checkpoints import VOCABULARY, alone, assert_same_state, error_of, model_of, prompts
+from tests.support import DATA
+from tests.support.models import VOCABULARY, alone, assert_same_state, error_of, prompts
+from tests.support.rwkv_checkpoints import model_of
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)
@@ -59,7 +60,7 @@ def test_a_state_saved_by_the_first_release_goes_on(device, version):
     """Each has read 11 tokens of the first prompt."""
     model = model_of(version, device)
     state = model.new_state(1)
-    with np.load(Path(__file__).parents[1] / "data" / "rwkv-states.npz") as stored:
+    with np.load(DATA / "rwkv-states.npz") as stored:
         state.set(0, stored[version])
     assert error_of(model.forward([PROMPTS[0][11:]], state), model.forward(PROMPTS[:1])) < 1e-4
 

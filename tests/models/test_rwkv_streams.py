@@ -10,17 +10,8 @@ from nkern import rwkv
 from nkern.core import registry
 from nkern.models import memory
 from nkern.models.rwkv import layers
-from tests.support.interrupts import interrupted_at
-from tests.support.rwkv_checkpoints import (
-    alone,
-    assert_same_state,
-    checkpoint,
-    error_of,
-    from_tensors,
-    model_of,
-    prompts,
-    saved,
-)
+from tests.support.models import alone, assert_same_state, error_of, interrupted_at, prompts
+from tests.support.rwkv_checkpoints import checkpoint, from_tensors, model_of, saved
 from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.on(*HARDWARE)

@@ -4,7 +4,7 @@ import pytest
 
 from nkern import models
 from nkern.cli import main
-from tests.support.rwkv_checkpoints import error_of
+from tests.support.models import error_of
 
 pytestmark = pytest.mark.thorough
 

@@ -10,11 +10,10 @@ import pytest
 import safetensors
 from safetensors.numpy import save_file
 
-import nkern as nk
 from nkern import models, rwkv
 from tests.support import children, gguf_models, rwkv_checkpoints
 from tests.support.gguf_models import CHANGES, contents, gguf_of
-from tests.support.rwkv_checkpoints import error_of, prompts
+from tests.support.models import error_of, growth_while_loading, prompts
 from tests.support.targets import HARDWARE
 from tests.support.transformers_models import (
     FAMILIES,
@@ -224,14 +223,6 @@ def test_the_rows_of_a_llamas_keys_are_permuted_as_the_converter_does():
     assert np.array_equal(stored, original[[0, 2, 1, 3, 4, 6, 5, 7]])
 
 
-def test_stored_frequency_factors():
-    cos, sin = nk.rope_tables(9, 2, divisors=[8.0])
-    np.testing.assert_allclose([cos[8].item(), sin[8].item()], [0.540302, 0.841471], atol=1e-6)
-    for divisors, message in [([1.0, 2.0], r"has shape \(2,\), expected \(1,\)"), ([0.0], "holds 0.0")]:
-        with pytest.raises(ValueError, match=f"rope_tables: divisors {message}"):
-            nk.rope_tables(9, 2, divisors=divisors)
-
-
 @pytest.mark.parametrize("target", [*HARDWARE[::2], pytest.param("webgpu", marks=pytest.mark.thorough)])
 def test_a_gguf_file_of_mixed_formats(device, tmp_path):
     tensors, metadata = contents("qwen2")
@@ -314,20 +305,6 @@ def test_a_saved_model_that_is_damaged_or_newer(tmp_path):
         path.write_bytes(whole.replace(old, new))
         with pytest.raises(ValueError, match=message):
             models.load(path)
-
-
-def growth_while_loading(small, large):
-    from pathlib import Path
-
-    from nkern import models
-
-    def kilobytes(field):
-        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
-
-    models.load(small)
-    before = kilobytes("VmRSS")
-    models.load(large)
-    return 1024 * (kilobytes("VmHWM") - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

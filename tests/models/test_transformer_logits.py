@@ -5,7 +5,7 @@ import pytest
 
 import nkern as nk
 from nkern.models.transformer.network import Network
-from tests.support.rwkv_checkpoints import error_of, prompts
+from tests.support.models import error_of, prompts
 from tests.support.targets import HARDWARE
 from tests.support.transformers_models import FAMILIES, from_tensors, model_of, peer_logits, settings_of, tensors_of
 

@@ -11,8 +11,7 @@ import pytest
 import nkern as nk
 from nkern.models.transformer import layers, pages
 from tests.support import children
-from tests.support.interrupts import interrupted_at
-from tests.support.rwkv_checkpoints import alone, assert_same_state, error_of, prompts
+from tests.support.models import alone, assert_same_state, error_of, interrupted_at, prompts
 from tests.support.targets import HARDWARE
 from tests.support.transformers_models import (
     CONTEXT,
@@ -208,7 +207,7 @@ def compilations_after_the_first_token(device, folder):
     import sys
 
     from nkern import models
-    from tests.support.rwkv_checkpoints import prompts
+    from tests.support.models import prompts
 
     compilers, seen = {"_entry", "machine_code", "create_shader_module"}, []
     options = {"temperature": 1, "top_k": 200, "frequency_penalty": 0.1, "seed": 0, "stop_tokens": [1]}

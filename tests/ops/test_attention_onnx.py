@@ -1,28 +1,14 @@
 """The cases that the `onnx` package publishes for its Attention operator, where they map to ours."""
 
-import functools
-import warnings
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import nkern as nk
 from tests.support.checking import F32, on
-
-onnx = pytest.importorskip("onnx")
+from tests.support.onnx_cases import onnx_cases
 
 _INPUTS = "q", "k", "v", "mask", "past_key", "past_value", "lengths"
-
-
-@functools.cache
-def published():
-    """Its way to collect cases would make those of every operator."""
-    with warnings.catch_warnings(action="ignore"):
-        from onnx.backend.test.case import node
-        from onnx.backend.test.case.node import attention  # noqa: F401
-
-    return [case for case in node._NodeTestCases if [each.op_type for each in case.model.graph.node] == ["Attention"]]
 
 
 def attended(device, arrays, attributes):
@@ -52,10 +38,9 @@ def attended(device, arrays, attributes):
 @pytest.mark.parametrize("target", ["cpu", "cuda", pytest.param("webgpu", marks=pytest.mark.thorough)])
 def test_the_published_results(device):
     checked = 0
-    for case in published():
-        [node], [(inputs, (want, *_))] = case.model.graph.node, case.data_sets
-        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        arrays = dict(zip((name for name, given in zip(_INPUTS, node.input) if given), inputs))
+    for case in onnx_cases("Attention"):
+        arrays = {_INPUTS[place]: x for place, x in zip(case.places, case.inputs)}
+        attributes, want = case.attributes, case.outputs[0]
         is_lopsided = attributes.get("right_window_size", -1) >= 0
         has_spare_queries = attributes.get("is_causal") and arrays["q"].shape[-2] > arrays["k"].shape[-2]
         if not (is_lopsided or has_spare_queries):

@@ -26,16 +26,10 @@ from tests.support.fused import (
     scaled_sum,
     softmax,
 )
+from tests.support.targets import HARDWARE
 
 _DRAWN = {"cpu": (1, 60), "webgpu": (8, 300), "cuda": (8, 60), "simulator": (0, 30)}
 """How many, by default and with --thorough."""
-EVERY_TARGET = ("cpu", "webgpu", "cuda")
-
-
-def launches(call):
-    with nk.profile() as profile:
-        call()
-    return [event.name for event in profile.events]
 
 
 @pytest.mark.listed.with_args(lambda target, thorough: range(_DRAWN[target][thorough]))
@@ -202,7 +196,7 @@ def assert_each_close(function, arguments, device):
 
 PRECISIONS = pytest.mark.parametrize(
     ("target", "dtype"),
-    [*((each, F32) for each in EVERY_TARGET), ("cuda", F64), pytest.param("cpu", F64, marks=pytest.mark.thorough)],
+    [*((each, F32) for each in HARDWARE), ("cuda", F64), pytest.param("cpu", F64, marks=pytest.mark.thorough)],
 )
 
 
@@ -266,7 +260,7 @@ def test_outs_may_be_the_inputs(device):
             assert_close(got, want)
 
 
-@pytest.mark.on(*EVERY_TARGET)
+@pytest.mark.on(*HARDWARE)
 def test_it_records_in_a_graph_and_gives_the_same_bits(device):
     x, gate, weight, eps = placed(gated_arguments(), device)
     with nk.capture(device) as graph:
@@ -275,4 +269,6 @@ def test_it_records_in_a_graph_and_gives_the_same_bits(device):
     graph.replay()
     assert y.tolist() == gated_norm(gate, gate, weight, eps).tolist()
     assert d_weight.tolist() == gated_norm.bwd(gate, gate, gate, weight, eps)[2].tolist()
-    assert launches(lambda: gated_norm(x, gate, weight, eps)) == ["gated_norm"]
+    with nk.profile() as profile:
+        gated_norm(x, gate, weight, eps)
+    assert [event.name for event in profile.events] == ["gated_norm"]

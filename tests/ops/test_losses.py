@@ -7,10 +7,6 @@ import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
-from nkern.ops.loss import chunks
 from tests.families.loss import EVERYTHING, LINEAR_LOSSES, Loss
 from tests.support.checking import BF16, F32, A, assert_close, assert_reads, check, noise, on
 from tests.support.onnx_cases import onnx_cases
@@ -112,13 +108,6 @@ def test_shapes_that_do_not_fit_are_refused():
         nk.cross_entropy(x[:, :0], target)
 
 
-@pytest.fixture
-def short_chunks(monkeypatch):
-    """Of 16 rows of 200 float32 logits, or 32 of 16-bit ones."""
-    monkeypatch.setattr(chunks, "_MOST_BYTES", 16 << 10)
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
-
-
 @pytest.mark.parametrize(
     "case",
     [
@@ -132,17 +121,15 @@ def test_many_chunks(device, short_chunks, case):
     check(case, device)
 
 
-def test_scratch_for_logits_and_weights_does_not_grow_with_the_rows(device, short_chunks, monkeypatch):
-    hardware, sizes, totals = registry.resolve(device), [], []
-    allocate = hardware.allocate
+def test_scratch_for_logits_and_weights_does_not_grow_with_the_rows(device, short_chunks, temporaries):
+    totals = []
     for rows in (48, 480):
         arrays = [on(device, noise(shape)) for shape in ((), (rows, 200), (200, 200))]
         out = on(device, noise((rows, 200))), on(device, noise((200, 200))), on(device, noise(200))
         target, bias = on(device, np.zeros(rows), "int64"), on(device, noise(200))
-        with monkeypatch.context() as patch:
-            patch.setattr(hardware, "allocate", lambda nbytes, *rest: sizes.append(nbytes) or allocate(nbytes, *rest))
-            nk.linear_cross_entropy_bwd(*arrays, target, bias, out=out)
-        totals.append(sum(sizes) - sum(totals))
+        temporaries.clear()
+        nk.linear_cross_entropy_bwd(*arrays, target, bias, out=out)
+        totals.append(sum(temporaries))
     assert totals[0] > 16 * 800
     assert totals[1] - totals[0] == 4 * (480 - 48)  # Whether each token counts.
 

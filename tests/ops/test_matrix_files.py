@@ -8,18 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
+from safetensors.numpy import load_file, save_file
 
 import nkern as nk
 from nkern import reference
-from tests.support import children
+from tests.support import DATA, children
 from tests.support.checking import BF16, F16, F32, noise, on
 from tests.support.matrices import INT8, Format, assert_same_matrix
+from tests.support.targets import HARDWARE
 
-safetensors = pytest.importorskip("safetensors")
-
-from safetensors.numpy import load_file, save_file  # noqa: E402
-
-VERSION_1 = Path(__file__).parents[1] / "data" / "matrices-v1.safetensors"
+VERSION_1 = DATA / "matrices-v1.safetensors"
 VERSION_2 = VERSION_1.with_stem("matrices-v2")
 
 
@@ -56,7 +55,7 @@ def test_a_file_of_each_version_opens(stored):
     np.testing.assert_allclose(nf4, [[0.88142, -2, 0.643721, 4, 0], [3, 0.238741, -1.050146, 2, -8]], atol=1e-6)
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_a_round_trip_from_and_to_each_device(device, path):
     weight = on(device, noise((67, 131)))
     matrices = {"z": INT8.quantize(weight), "a": Format(7).quantize(weight), "none": INT8.quantize(weight[:0])}

@@ -6,8 +6,6 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.runtime import source
 from tests.families.activation import ACTIVATIONS
 from tests.support.cases import EVERY_OP
@@ -173,14 +171,13 @@ def test_a_row_whose_squares_overflow_is_nan_and_never_zeros(device, case):
 
 
 @pytest.mark.on("webgpu")
-def test_no_shader_needs_exp_to_take_or_give_an_infinity(device, monkeypatch):
+def test_no_shader_needs_exp_to_take_or_give_an_infinity(device, monkeypatch, new_programs):
     """Metal's fast math promises nothing there, so here it gives a wrong number."""
     careless = "fn careless(x: vec4f) -> vec4f { return select(vec4f(7.0), exp(x), is_tame(x) & (x < vec4f(88.5))); }"
     tame = "fn is_tame(x: vec4f) -> vec4<bool> { return (bitcast<vec4u>(x) << vec4u(1u)) < vec4u(0xff000000u); }"
     render = source.render
     monkeypatch.setattr(source, "render", lambda *of: render(*of).replace("exp(", "careless(") + careless + tame)
     monkeypatch.setattr(registry.resolve(device).runtime, "pipelines", {})
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     for op, option in CURVES:
         test_activations_take_their_limits(device, op, option, F32)
     x, mask = on(device, [[1, 1, -np.inf, 5], [1, 2, 3, 4]]), on(device, [[0, 0, 0, -np.inf], [-np.inf] * 4])

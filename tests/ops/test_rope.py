@@ -134,3 +134,11 @@ def test_bad_arguments(change, error, message):
 def test_bad_tables(change, message):
     with pytest.raises(ValueError, match=f"rope_tables: {message}"):
         nk.rope_tables(**{"length": 4, "dim": 8} | change)
+
+
+def test_divisors_slow_each_frequency():
+    cos, sin = nk.rope_tables(9, 2, divisors=[8.0])
+    np.testing.assert_allclose([cos[8].item(), sin[8].item()], [0.540302, 0.841471], atol=1e-6)
+    for divisors, message in [([1.0, 2.0], r"has shape \(2,\), expected \(1,\)"), ([0.0], "holds 0.0")]:
+        with pytest.raises(ValueError, match=f"rope_tables: divisors {message}"):
+            nk.rope_tables(9, 2, divisors=divisors)

@@ -12,6 +12,7 @@ from nkern import DTypeError, Sequences, ShapeError, reference
 from tests.support import libraries
 from tests.support.checking import F16, F32, assert_close, noise, on
 from tests.support.layouts import Placed, same_rows
+from tests.support.targets import HARDWARE
 
 pytestmark = pytest.mark.quick
 
@@ -178,7 +179,7 @@ def test_another_librarys_state_is_updated_in_place(target, device, name):
         assert_close(library.read(got), want)
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_a_state_may_lie_between_the_rows_of_an_input(device):
     values = noise((4, 12))
     fused = on(device, values)

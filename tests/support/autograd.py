@@ -10,6 +10,12 @@ TRACED = [case for case in EVERY_OP + OPTIONS if case.schema and case.schema.sha
 CASES = [case for case in TRACED if case.schema.vjp and case.dtype == F32]
 TWINNED = [case for case in CASES if case.twin()]
 ONE_OF_EACH_KIND = ("silu_mul", "fused_add_rms_norm", "softmax")
+BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
+
+
+def compiled(function, backend="aot_eager", **options):
+    """As one graph, or with no `backend` the function itself."""
+    return torch.compile(function, fullgraph=True, backend=backend, **options) if backend else function
 
 
 def sampled(cases):

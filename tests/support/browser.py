@@ -20,10 +20,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.runtime.gpu import WebGpu
 from tests.support.browser_limits import LIMITS
+from tests.support.targets import planning_afresh
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
@@ -73,7 +72,7 @@ def as_webgpu(validates=True):
         gpu = WebGpu(SimpleNamespace(info=info, request_device_sync=lambda **_: device, **granted))
         with (
             mock.patch.dict(registry._opened, {("webgpu", 0): gpu}),
-            mock.patch.object(dispatch, "_programs", ProgramCache()),
+            planning_afresh(),
         ):
             yield gpu
 

@@ -13,7 +13,7 @@ import nkern as nk
 from nkern.core.strides import ceil_div
 from nkern.ir import formats
 from tests.support.checking import F16, F32, A, Case
-from tests.support.layouts import bits
+from tests.support.layouts import before_a_closed_page, bits
 
 
 @dataclass(frozen=True)
@@ -164,3 +164,9 @@ def assert_same_matrix(found, wanted):
     assert (found.format, found._sizes) == (wanted.format, wanted._sizes)
     for part, other in zip(fetched(found), fetched(wanted), strict=True):
         assert part.dtype == other.dtype and np.array_equal(bits(part), bits(other))
+
+
+def assert_reads_nothing_past(x, weight, moved):
+    """`moved` is `weight`, with each of its arrays `before_a_closed_page`."""
+    y = nk.linear(x, weight)
+    assert y.any() and np.array_equal(nk.linear(before_a_closed_page(x), moved), y)

@@ -1,6 +1,7 @@
 """The cases that the `onnx` package ships for its operators, with other people's answers."""
 
 import importlib
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ onnx = pytest.importorskip("onnx")
 class OnnxCase(NamedTuple):
     name: str
     inputs: list
+    places: list
+    """Of the inputs, among all that the operator may have."""
     attributes: dict
     outputs: list
 
@@ -22,13 +25,14 @@ class OnnxCase(NamedTuple):
 def onnx_cases(operator, module=None):
     """Importing an operator's module makes its cases. `collect_testcases` would spend seconds on all the rest."""
     np.random.seed(0)
-    importlib.import_module(f"onnx.backend.test.case.node.{module or operator.lower()}")
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module(f"onnx.backend.test.case.node.{module or operator.lower()}")
     found = []
     for case in importlib.import_module("onnx.backend.test.case.node")._NodeTestCases:
         if [node.op_type for node in case.model.graph.node] == [operator]:
-            attributes = {
-                each.name: onnx.helper.get_attribute_value(each) for each in case.model.graph.node[0].attribute
-            }
-            found += [OnnxCase(case.name, inputs, attributes, outputs) for inputs, outputs in case.data_sets]
+            (node,) = case.model.graph.node
+            attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+            places = [place for place, name in enumerate(node.input) if name]
+            found += [OnnxCase(case.name, inputs, places, attributes, outputs) for inputs, outputs in case.data_sets]
     assert found
     return found

@@ -11,8 +11,7 @@ import numpy as np
 import nkern
 from nkern.core import registry
 from nkern.cpu.params import host
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
+from tests.support.targets import planning_afresh
 
 _PACKAGE = Path(nkern.__file__).parent
 _NAME = r"templates(?:\.\w+){2,}"
@@ -56,15 +55,16 @@ def only_planning(target):
 
         loader = mock.Mock(capability=90, multiprocessors=132, kernel=lambda signature, block: note(signature))
         idle = standing_in(HostGpu(loader))
-    with idle, mock.patch.object(dispatch, "_programs", ProgramCache()):
+    with idle, planning_afresh():
         yield registry.resolve(target).name, found
+
+
+def unchecked_scales():
+    """Where nothing runs, a quantiser would check scales that nothing has written."""
+    return mock.patch("nkern.ops.quantize._refuse_non_finite")
 
 
 def planned_only(check, *arguments):
     """Runs a check up to its first look at results, which nothing has written."""
-    with (
-        contextlib.suppress(AssertionError),
-        np.errstate(all="ignore"),
-        mock.patch("nkern.ops.quantize._refuse_non_finite"),
-    ):
+    with contextlib.suppress(AssertionError), np.errstate(all="ignore"), unchecked_scales():
         check(*arguments)

@@ -1,10 +1,15 @@
 """Compiles the CUDA kernels that a case takes, with no GPU."""
 
+import re
 from types import SimpleNamespace
-from unittest import mock
+
+import pytest
+
+pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
 import nkern as nk
 from nkern.cuda.runtime import compiler
+from tests.support.planning import unchecked_scales
 from tests.targets.cuda.simulator import HostGpu, standing_in
 
 
@@ -29,8 +34,12 @@ class Compiler:
 def compiled(case, capability):
     """The PTX of each kernel that `case` takes."""
     loader = Compiler(capability)
-    # A quantiser would read scales that nothing has written.
-    with standing_in(HostGpu(loader)), mock.patch("nkern.ops.quantize._refuse_non_finite"):
+    with standing_in(HostGpu(loader)), unchecked_scales():
         arrays = {name: nk.asarray(values, device="cuda") for name, values in case.inputs().items()}
         case.run(arrays)
     return loader.listings
+
+
+def assert_in_registers(ptx):
+    """No array has gone to local memory, and every function is inlined."""
+    assert not re.search(r"\.local\b|\bcall\b", ptx)

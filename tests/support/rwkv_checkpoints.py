@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-import nkern as nk
 from nkern.models.files.tensors import Given, Source
 from nkern.models.rwkv.model import built
+from tests.support.models import VOCABULARY
 
 VERSIONS = ("4", "5.0", "5.1", "5.2", "6", "7")
 """5.0 has one decay a head and no gate, 5.1 adds the gate, and 5.2 has a decay for each channel."""
 
-LAYERS, VOCABULARY, HEADS, HEAD_SIZE, HIDDEN, RANK = 3, 256, 4, 16, 256, 32
+LAYERS, HEADS, HEAD_SIZE, HIDDEN, RANK = 3, 4, 16, 256, 32
 WIDTH = HEADS * HEAD_SIZE
 
 
@@ -83,11 +83,6 @@ def tuned(version):
     return checkpoint(version) | {f"blocks.{layer}.att.time_state": state for layer, state in enumerate(states)}
 
 
-def prompts(*lengths, seed=0):
-    rng = np.random.default_rng(seed)
-    return [rng.integers(VOCABULARY, size=length).tolist() for length in lengths]
-
-
 def saved(tensors, path):
     """As a .safetensors or a .pth file, by `path`."""
     if path.suffix != ".pth":
@@ -106,21 +101,3 @@ def from_tensors(tensors, device, dtype=None, quantize=None, **settings):
 @functools.cache
 def model_of(version, device, dtype=None, quantize=None):
     return from_tensors(checkpoint(version), device, dtype, quantize)
-
-
-def alone(model, tokens):
-    """The logits after each of `tokens`, and the state after the last."""
-    state = model.new_state(1)
-    return nk.to_numpy(model.forward([tokens], state, all_logits=True)), state.get(0)
-
-
-def assert_same_state(got, want):
-    assert want.any()
-    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4 * np.abs(want[want > -1e29]).max())
-
-
-def error_of(got, want):
-    """The largest difference, as a share of the largest logit."""
-    got, want = nk.to_numpy(got), nk.to_numpy(want)
-    assert (got.shape, got.dtype) == (want.shape, np.float32)
-    return np.abs(got - want).max() / np.abs(want).max()

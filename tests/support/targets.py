@@ -11,6 +11,7 @@ import pytest
 
 import nkern as nk
 from nkern.core import registry
+from nkern.cuda.params.hardware import HOPPER
 from nkern.dispatch import op as dispatch
 from nkern.dispatch.cache import ProgramCache
 
@@ -48,12 +49,28 @@ def entered(target, test):
         yield device.name
 
 
+def planning_afresh(*most):
+    """An empty cache of programs, so that what a test has changed reaches new plans, and no plan outlives it."""
+    return mock.patch.object(dispatch, "_programs", ProgramCache(*most))
+
+
+@contextlib.contextmanager
+def as_capability(device, capability):
+    """Have a CUDA device take the kernels of another GPU, or skip the test. The simulator can stand in for any."""
+    loader = registry.resolve(device).loader
+    is_unable = loader.capability != HOPPER if capability == HOPPER else loader.capability < capability
+    if is_unable and not getattr(loader, "is_simulated", False):
+        pytest.skip(f"this GPU cannot run the kernels of sm_{capability}")
+    with mock.patch.object(loader, "capability", capability), planning_afresh():
+        yield
+
+
 @contextlib.contextmanager
 def as_older(device, capability):
     """Have a CUDA device take the kernels of an older GPU, assembled for its own."""
     loader = registry.resolve(device).loader
     older = mock.patch.object(loader, "capability", min(capability, loader.capability))
-    with older, mock.patch.object(dispatch, "_programs", ProgramCache()):
+    with older, planning_afresh():
         yield
 
 

@@ -9,8 +9,9 @@ from safetensors.numpy import save_file
 
 from nkern.models import loading
 from nkern.models.files.tensors import Given, Source
+from tests.support.models import VOCABULARY
 
-LAYERS, VOCABULARY, WIDTH, HEADS, KV_HEADS, HEAD_SIZE, HIDDEN, CONTEXT, WINDOW = 2, 256, 64, 4, 2, 16, 128, 700, 24
+LAYERS, WIDTH, HEADS, KV_HEADS, HEAD_SIZE, HIDDEN, CONTEXT, WINDOW = 2, 64, 4, 2, 16, 128, 700, 24
 
 _SIZES = {
     "num_hidden_layers": LAYERS, "vocab_size": VOCABULARY, "hidden_size": WIDTH, "num_attention_heads": HEADS,
@@ -89,7 +90,7 @@ def folder_of(path, family="llama", **files):
 def byte_tokenizer(*special):
     """Its last tokens are the special ones, in place of bytes that UTF-8 never has."""
     tokenizers = pytest.importorskip("tokenizers")
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet(), key=lambda piece: "õ" <= piece <= "ÿ")
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet(), key=lambda piece: ("õ" <= piece <= "ÿ", piece))
     pieces = [*alphabet[: VOCABULARY - len(special)], *special]
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -3,16 +3,9 @@
 import math
 import re
 
-import numpy as np
-
 from nkern.wgsl.runtime import pipelines
-from tests.support.checking import F32
 
 WINDOW = 1 << 17
-
-
-def normal(*shape, dtype=F32):
-    return np.random.default_rng(shape).normal(0.5, 2, shape).astype(dtype)
 
 
 def workgroup_bytes(variant):
@@ -28,3 +21,7 @@ def workgroup_bytes(variant):
     for element, lengths in re.findall(r"var<workgroup> \w+: (?:array<)+(\w+), (.*)>;", text):
         total += {"f32": 4, "vec2f": 8, "vec2u": 8, "vec4f": 16}[element] * math.prod(map(value, lengths.split(">, ")))
     return total
+
+
+def assert_cut_into_windows(bindings):
+    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK

@@ -11,8 +11,6 @@ import numpy as np
 
 import nkern as nk
 from nkern import reference
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.params import tuning
 from nkern.wgsl.runtime import memory
 from nkern.wgsl.runtime.pipelines import binding_types
@@ -25,7 +23,8 @@ from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, A, assert_close, check_twice, noise, spelled
 from tests.support.layouts import Placed, packed, ragged
 from tests.support.matrices import INT8, NF4, Format
-from tests.support.planning import planned_only
+from tests.support.planning import planned_only, unchecked_scales
+from tests.support.targets import planning_afresh
 
 _FLOATS = (F32, F16, BF16)
 _DTYPES = (*_FLOATS, "uint8", "int32", "int64")
@@ -65,7 +64,7 @@ def planned(gpu):
 
 @contextlib.contextmanager
 def tuned(gpu, chosen):
-    with mock.patch.object(gpu, "tuning", chosen), mock.patch.object(dispatch, "_programs", ProgramCache()):
+    with mock.patch.object(gpu, "tuning", chosen), planning_afresh():
         yield
 
 
@@ -114,7 +113,7 @@ def _case(case):
 
     def call():
         arrays = {name: blank(case.arrays[name], x) for name, x in inputs().items()}
-        with mock.patch("nkern.ops.quantize._refuse_non_finite"):  # It would read scales that nothing has written.
+        with unchecked_scales():
             specs = zip(chain(case.outs, repeat(A())), case.run(arrays))
         if "out" not in case.parameters:
             return

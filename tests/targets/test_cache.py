@@ -9,7 +9,7 @@ import pytest
 import nkern as nk
 from nkern.core import cache
 from nkern.jit.arguments import Function, Signature
-from tests.support import children
+from tests.support import ROOT, children
 
 pytestmark = pytest.mark.on("cpu", "cuda")
 
@@ -139,7 +139,7 @@ def package(tmp_path):
 
 
 def test_editing_one_kernel_recompiles_no_other(target, device, package, tmp_path):
-    path = os.pathsep.join([str(package.parent), str(children.ROOT), *sys.path])
+    path = os.pathsep.join([str(package.parent), str(ROOT), *sys.path])
     environment = {"NKERN_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": path, "PYTHONSAFEPATH": 1}
     assert children.run(run_ops, device, ("relu", "softmax"), **environment) == 2
     with (package / target / "kernels" / "activation.py").open("a") as file:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from numba import types
 
-import nkern as nk
 from nkern.arrays import libraries
 from nkern.core import registry
 from nkern.cpu import compat as numba_compat
@@ -90,9 +89,9 @@ def test_torch_names_its_current_stream():
         assert compat.current_stream(0) == stream.cuda_stream
 
 
-def test_wgpu_gives_its_native_handles():
-    if "webgpu" not in nk.devices():
-        pytest.skip("no WebGPU adapter")
+@pytest.mark.on("webgpu")
+def test_wgpu_gives_its_native_handles_and_its_clocks_tick(device):
     from nkern.wgsl.runtime import compat
 
-    assert compat._handle(registry.resolve("webgpu").runtime.gpu.queue) is not None
+    gpu = registry.resolve(device).runtime.gpu
+    assert compat._handle(gpu.queue) is not None and compat.tick_seconds(gpu) > 0

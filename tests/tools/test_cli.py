@@ -1,38 +1,17 @@
-"""The `nkern` command, and the checks that keep a benchmark from timing a wrong result."""
+"""The `nkern` command."""
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference
-from nkern.bench.matmul import Layer, Weights
-from nkern.bench.problem import Problem, WrongResult
-from nkern.bench.timer import Timer, bytes_moved
-from nkern.bench.workloads import WORKLOADS
+from nkern.bench.timer import Timer
 from nkern.cli import bench, main
 from nkern.core import registry
-from tests.support import children
-from tests.support.checking import ops_of
-
-ROOT = Path(__file__).parents[2]
-
-
-class PlainTimer(Timer):
-    """Makes inputs without compiling anything."""
-
-    uncached_bytes = 2**16
-
-    def gather(self, host, rows):
-        return host[rows]
-
-
-@pytest.fixture(scope="module")
-def problem():
-    return Problem(PlainTimer("cpu"), rows=150, width=1024, dtype="float32")
+from tests.support import ROOT, children
+from tests.support.targets import HARDWARE
 
 
 @pytest.fixture
@@ -86,14 +65,14 @@ def info_on(device, fault):
     return next(line.split(maxsplit=1)[1] for line in output.getvalue().splitlines() if line.startswith(f"  {device} "))
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_info_lists_a_device_only_if_it_compiles_now(device):
     assert nk.to_numpy(nk.add(nk.asarray([1, 2], dtype="float32", device=device), 2)).tolist() == [3, 4]  # Now cached.
     assert children.run(info_on, device, None) == registry.resolve(device).describe()
     assert children.run(info_on, device, "no luck") == "missing: a kernel fails with RuntimeError: no luck"
 
 
-@pytest.mark.on("cpu", "webgpu", "cuda")
+@pytest.mark.on(*HARDWARE)
 def test_bench_prints_a_line_for_each_op(device, short_bench, capsys):
     assert main(["bench", "--device", device, "--dtype", "float32"]) == 0
     output, progress = capsys.readouterr()
@@ -131,44 +110,3 @@ def test_the_command_imports_no_other_array_library():
     loaded = python("-c", "import sys, nkern.cli; print(*sys.modules)").split()
     assert "nkern.cli.bench" in loaded
     assert not {"torch", "jax", "cupy"} & set(loaded)
-
-
-def test_every_op_has_a_workload():
-    ops = {name for name in nk.__all__ if hasattr(reference, name) and name.islower()}
-    assert len(ops) > 40
-    # These have shapes of their own, and benchmarks/suite times them.
-    matmuls = {"linear", "matmul", "quantize_int8", "quantize_nf4", "dequantize"}
-    model_steps = {"sample", *ops_of("recurrence")}
-    assert ops - WORKLOADS.keys() == matmuls | model_steps | set(ops_of("loss", "attention"))
-
-
-@pytest.mark.parametrize(("form", "fused"), [("float32", False), ("float32", True), ("int8", False), ("nf4", True)])
-def test_a_layers_check_passes_the_whole_reference_and_nothing_else(form, fused):
-    weights = Weights(PlainTimer("cpu"), (50, 100), form)
-    layer = Layer(weights, 70, "float32", fused=fused)
-    assert len({id(next(weights.turns)) for _ in range(100)}) * weights.nbytes >= PlainTimer.uncached_bytes
-    y = reference.linear(layer.x, weights.copies[-1], **layer.epilogue._asdict())
-    layer.check(y)
-    for wrong in (y.astype(np.float16), y[::-1], y[:, ::-1], np.concatenate([y[:-1], 0 * y[-1:]])):
-        with pytest.raises(WrongResult):
-            layer.check(wrong)
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_the_check_passes_the_whole_reference_and_nothing_else(problem, name):
-    """The check works from a few distinct rows; here the reference is given all of them."""
-    workload = WORKLOADS[name]
-    results = workload.call(reference, problem.inputs(workload))
-    results = results if isinstance(results, tuple) else (results,)
-    problem.check(workload, results)
-    for spoiled in range(len(results)):
-        for wrong in (0.0, np.nan):
-            copies = tuple(result.copy() for result in results)
-            copies[spoiled][-1] = wrong
-            with pytest.raises(WrongResult):
-                problem.check(workload, copies)
-
-
-@pytest.mark.parametrize(("name", "passes"), [("rms_norm_pitched", 1), ("fused_add_rms_norm_bwd", 4), ("gelu_bwd", 3)])
-def test_a_workload_is_given_all_its_arrays_and_their_bytes_are_counted(problem, name, passes):
-    assert bytes_moved(problem.checked(WORKLOADS[name])) == pytest.approx(passes * 150 * 1024 * 4, rel=0.01)

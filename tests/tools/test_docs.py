@@ -3,14 +3,13 @@
 import doctest
 import re
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TEXTS = {name: page.read_text("utf-8") for name, page in PAGES.items()}
 EXAMPLES = {

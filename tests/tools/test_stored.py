@@ -2,18 +2,17 @@
 
 import inspect
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern import reference
+from tests.support import DATA
 from tests.support.checking import assert_close
 
 pytestmark = pytest.mark.quick
 
-DATA = Path(__file__).parents[1] / "data"
 WEIGHT = np.array([[1, 0, 1, 2], [0, -4, 2, 1]], np.float32)
 
 

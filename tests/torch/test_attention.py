@@ -8,7 +8,7 @@ import pytest
 import nkern as nk
 from nkern import reference
 from tests.support import children
-from tests.support.autograd import tensor
+from tests.support.autograd import compiled, tensor
 from tests.support.checking import assert_close, noise
 from tests.support.language_models import seeded
 from tests.support.torch_twins import torch
@@ -20,11 +20,6 @@ pytestmark = pytest.mark.on("cpu", "cuda")
 
 def heads(*rows):
     return [noise((*rows, count, 64), seed=seed) / 2 for seed, count in enumerate((4, 2, 2, 4))]
-
-
-def compiled(function):
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, backend="aot_eager")
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])

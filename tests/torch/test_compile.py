@@ -4,16 +4,11 @@ import pytest
 
 import nkern as nk
 from tests.support import children
-from tests.support.autograd import TWINNED, assert_same_gradients, sampled, tensor
+from tests.support.autograd import BACKENDS, TWINNED, assert_same_gradients, sampled, tensor
 from tests.support.checking import assert_close, noise
 from tests.support.torch_twins import TORCH, torch
 
 pytestmark = pytest.mark.on("cpu", "cuda")
-
-
-@pytest.fixture(autouse=True)
-def _nothing_compiled():
-    torch.compiler.reset()
 
 
 def block(ops, x, weight, matrix):
@@ -28,7 +23,7 @@ def test_each_op_traces_whole(device, case):
     assert_same_gradients(case, device, compiled)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_one_graph_serves_every_number_of_rows(device, backend):
     ops = {name: getattr(nk, name) for name in nk.__all__}
     compiled = torch.compile(block, fullgraph=True, dynamic=True, backend=backend)

@@ -1,15 +1,11 @@
-"""Fine-tuning alone and under torchrun, and ops on a Dask cluster. Every process is on this machine's loopback."""
+"""Fine-tuning alone and under torchrun. Every process is on this machine's loopback."""
 
-import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-import nkern as nk
-from nkern import reference
-from tests.support.checking import assert_close, noise
 from tests.support.language_models import seeded, transformers
 
 finetune = pytest.importorskip("examples.finetune")
@@ -50,22 +46,3 @@ def test_two_processes_learn_what_one_does(tmp_path, capsys):
 def test_a_real_model_follows_the_unpatched_curve(model, capsys):
     finetune.main(["--model", model])
     curves(capsys.readouterr().out)
-
-
-def test_ops_and_matrices_pickle():
-    for name in nk.__all__:
-        assert pickle.loads(pickle.dumps(getattr(nk, name))) is getattr(nk, name)
-    matrix = nk.quantize_int8(noise((20, 200)))
-    assert np.array_equal(nk.to_numpy(pickle.loads(pickle.dumps(matrix)).codes), nk.to_numpy(matrix.codes))
-
-
-def test_ops_run_on_a_dask_cluster():
-    dask_array, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
-    x, weight = noise((12, 200)), noise((20, 200), seed=1)
-    blocks = dask_array.from_array(x, chunks=(3, -1))
-    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
-        y = dask_array.map_blocks(nk.softmax, blocks).compute()
-        products = blocks.map_blocks(nk.linear, weight=weight, chunks=(3, 20), dtype=x.dtype).compute()
-    assert_close(y, reference.softmax(x))
-    assert_close(products, reference.linear(x, weight))

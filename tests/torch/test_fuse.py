@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from tests.support.autograd import tensor
+from tests.support.autograd import BACKENDS, compiled, tensor
 from tests.support.checking import assert_close, noise
 from tests.support.fused import differences, expected, gated_arguments, gated_norm, scaled_sum
 from tests.support.torch_twins import torch
@@ -13,22 +13,11 @@ make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
 pytestmark = pytest.mark.on("cpu", "cuda")
 
-BACKENDS = [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
 
-
-@pytest.fixture(autouse=True)
-def _nothing_compiled():
-    torch.compiler.reset()
-
-
-def compiled(function, backend):
-    return torch.compile(function, fullgraph=True, dynamic=True, backend=backend) if backend else function
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [None, *BACKENDS])
 def test_a_function_that_was_never_called(device, backend):
     fresh = nk.fuse(gated_norm.__wrapped__)
-    call = compiled(lambda x, gate, weight: fresh(x, gate, weight, eps=1e-6) * 2, backend)
+    call = compiled(lambda x, gate, weight: fresh(x, gate, weight, eps=1e-6) * 2, backend, dynamic=True)
     for rows in (3, 4):
         arguments, grad = gated_arguments((rows, 200)), noise((rows, 200), seed=9)
         leaves = [tensor(x, device) for x in arguments[:3]]
@@ -40,11 +29,11 @@ def test_a_function_that_was_never_called(device, backend):
             assert_close(got, want)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [None, *BACKENDS])
 def test_results_that_are_unused_or_bool_and_arrays_that_are_frozen(device, backend):
     three = nk.fuse(lambda x, y: (x > y, x * y, x + y))
     x, y = tensor(noise(9), device), tensor(noise(9, seed=1), device).detach()
-    above, product, _ = compiled(lambda x, y: three(x, y), backend)(x, y)
+    above, product, _ = compiled(lambda x, y: three(x, y), backend, dynamic=True)(x, y)
     product.sum().backward()
     assert torch.equal(above, x > y) and torch.equal(x.grad, y)
 

@@ -5,9 +5,6 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
-from nkern.ops.loss import chunks
 from tests.families.loss import Loss
 from tests.support.autograd import assert_same_gradients, leaves
 from tests.support.checking import BF16, F16, A, assert_close, assert_reads
@@ -39,11 +36,10 @@ def test_backward_twice_through_a_linear_layer(device):
 
 
 @pytest.mark.parametrize(("frozen", "expected"), [("", 3), ("weight", 2), ("x", 2), ("x weight", 1)])
-def test_it_multiplies_as_often_as_the_unfused_layer(device, monkeypatch, frozen, expected):
+def test_it_multiplies_as_often_as_the_unfused_layer(device, monkeypatch, frozen, expected, new_programs):
     launcher, products = registry.resolve(device).launcher("matmul"), []
     prepare = launcher.prepare
     monkeypatch.setattr(launcher, "prepare", lambda plan, task: products.append(task) or prepare(plan, task))
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     arrays = {name: x.detach() if name in frozen.split() else x for name, x in leaves(HEAD, device).items()}
     nk.linear_cross_entropy(**arrays).backward()
     assert len(products) == expected
@@ -52,9 +48,7 @@ def test_it_multiplies_as_often_as_the_unfused_layer(device, monkeypatch, frozen
             assert_close(arrays[name].grad, want)
 
 
-def test_a_tied_weight_over_many_chunks(device, monkeypatch):
-    monkeypatch.setattr(chunks, "_MOST_BYTES", 16 << 10)
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
+def test_a_tied_weight_over_many_chunks(device, short_chunks):
     case = Loss("linear_cross_entropy", (50, 200), classes=200)
     ours, theirs = leaves(case, device), leaves(case, "cpu", "float64")
     for function, arrays in ((nk.linear_cross_entropy, ours), (case.twin(), theirs)):
@@ -88,6 +82,5 @@ def test_autocast_and_a_scaled_loss(device, dtype, scale):
 
 @pytest.mark.parametrize("reduction", ["mean", pytest.param("none", marks=pytest.mark.thorough)])
 def test_it_traces_whole(device, reduction):
-    torch.compiler.reset()
     compiled = torch.compile(nk.linear_cross_entropy, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_same_gradients(Loss("linear_cross_entropy", (3, 200), classes=200, reduction=reduction), device, compiled)

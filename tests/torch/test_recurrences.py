@@ -8,18 +8,11 @@ import pytest
 import nkern as nk
 from nkern import reference
 from tests.families.recurrence import V4, V5, V6, V7, usual
-from tests.support.autograd import assert_same_gradients, gradients, leaves
+from tests.support.autograd import BACKENDS, assert_same_gradients, compiled, gradients, leaves
 from tests.support.checking import F64, as_tuple, assert_close
 from tests.support.torch_twins import torch
 
 pytestmark = pytest.mark.on("cpu", "cuda")
-
-BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.thorough)]
-
-
-def compiled(function, backend):
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, backend=backend) if backend else function
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,6 @@ def test_trainer_with_gradient_accumulation(device, fused_loss, tmp_path):
     ],
 )
 def test_torch_compile(device, kind, fused_loss, backend):
-    torch.compiler.reset()
     ours, theirs = both(seeded(kind), fused_loss)
     compiled = torch.compile(ours, fullgraph=True, backend=backend)
     ran = ops_run(lambda: assert_learns_the_same(ours, theirs, device, compiled, use_cache=False))

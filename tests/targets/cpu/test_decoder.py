@@ -58,17 +58,15 @@ def test_every_format(device, processor, name):
 
 
 def multiply_at_the_edge_of_memory(cases):
-    import numpy as np
 
-    import nkern as nk
     from tests.support.checking import noise
     from tests.support.layouts import before_a_closed_page
-    from tests.support.matrices import fetched, seeded
+    from tests.support.matrices import assert_reads_nothing_past, fetched, seeded
 
     for name, rows, size_k in cases:
         x, weight = noise((rows, size_k)), seeded(name, (67, size_k))
         moved = weight._with([*map(before_a_closed_page, fetched(weight))])
-        assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, weight))
+        assert_reads_nothing_past(x, weight, moved)
 
 
 @pytest.mark.skipif(platform.system() == "Windows", reason="needs mprotect")

@@ -67,12 +67,11 @@ def test_the_widest_tiles(device, tmp_path):
 
 
 def multiply_at_the_edge_of_memory():
-    import numpy as np
 
     import nkern as nk
     from tests.support.checking import BF16, noise
     from tests.support.layouts import before_a_closed_page
-    from tests.support.matrices import fetched
+    from tests.support.matrices import assert_reads_nothing_past, fetched
 
     dense = noise((67, 131))
     int8, nf4 = nk.quantize_int8(dense), nk.quantize_nf4(dense, 7)
@@ -84,10 +83,10 @@ def multiply_at_the_edge_of_memory():
     ]
     for x in (noise((3, 131)), noise((20, 131))):
         for weight, moved in weights:
-            assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, weight))
+            assert_reads_nothing_past(x, weight, moved)
     x, dense = x.astype(BF16), dense.astype(BF16)
     for moved in (before_a_closed_page(dense), before_a_closed_page(dense.T).T):
-        assert np.array_equal(nk.linear(before_a_closed_page(x), moved), nk.linear(x, dense))
+        assert_reads_nothing_past(x, dense, moved)
 
 
 @pytest.mark.skipif(platform.system() == "Windows", reason="needs mprotect")

@@ -9,36 +9,25 @@ from unittest import mock
 import pytest
 
 import nkern as nk
-from nkern.core import registry
 from nkern.cuda.launch import attention_tuning
 from nkern.cuda.params.hardware import HOPPER
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.families.attention import HEADS, LENGTHS, WIDE, Attention, Paged, both
 from tests.support.checking import BF16, F16, F64, A, assert_reads, check, on
 from tests.support.layouts import same_rows
+from tests.support.targets import as_capability
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
 from nkern.cuda.runtime.compiler import to_image
-from tests.support.ptx import compiled
-from tests.targets.cuda.simulator.loader import SimulatedLoader
+from tests.support.ptx import assert_in_registers, compiled
 
 CAPABILITIES = {"plain": 75, "mma": 80, "sm90": HOPPER}
 
 
 @contextlib.contextmanager
 def forced(device, kernel):
-    """For 16-bit heads that it can take. The simulator can stand in for any GPU."""
-    loader, capability = registry.resolve(device).loader, CAPABILITIES[kernel]
-    is_older = loader.capability != HOPPER if kernel == "sm90" else loader.capability < capability
-    if is_older and not isinstance(loader, SimulatedLoader):
-        pytest.skip(f"this GPU cannot run the {kernel} kernel")
-    with (
-        mock.patch.object(loader, "capability", capability),
-        mock.patch.object(attention_tuning, "LEAST_SM90_TOKENS", 1),
-        mock.patch.object(dispatch, "_programs", ProgramCache()),
-    ):
+    """For 16-bit heads that it can take."""
+    with as_capability(device, CAPABILITIES[kernel]), mock.patch.object(attention_tuning, "LEAST_SM90_TOKENS", 1):
         yield
 
 
@@ -112,7 +101,7 @@ def test_the_tensor_cores_multiply_and_no_sum_is_atomic(case, capability, instru
     for ptx in listings:
         assert instruction in ptx
         assert set(re.findall(r"\b(?:atom|red)\.\S+", ptx)) <= {"atom.global.inc.u32"}
-        assert not re.search(r"\.local\b|\bcall\b", ptx)
+        assert_in_registers(ptx)
 
 
 @pytest.mark.compiles

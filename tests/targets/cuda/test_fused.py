@@ -1,6 +1,5 @@
 """Fused functions' CUDA kernels, compiled with no GPU."""
 
-import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,10 +8,7 @@ import pytest
 import nkern as nk
 from tests.support.checking import BF16, F32, F64, noise
 from tests.support.fused import gated_norm, softmax
-
-pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
-
-from tests.support.ptx import compiled
+from tests.support.ptx import assert_in_registers, compiled
 
 pytestmark = pytest.mark.compiles
 
@@ -30,7 +26,8 @@ def listings(call, shape, dtype, capability=90):
 )
 def test_rows_stay_in_registers_and_move_sixteen_bytes_at_a_time(call):
     ptx = listings(call, (300, 4096), BF16)[0]
-    assert "st.global.v4.b32" in ptx and not re.search(r"\.local\b|\bcall\b", ptx)
+    assert "st.global.v4.b32" in ptx
+    assert_in_registers(ptx)
 
 
 @pytest.mark.parametrize(("dtype", "capability"), [(F32, 90), pytest.param(F64, 80, marks=pytest.mark.thorough)])

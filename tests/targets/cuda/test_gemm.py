@@ -8,11 +8,10 @@ import pytest
 from nkern.core import registry
 from nkern.cuda.launch import matmul_tuning
 from nkern.cuda.params.hardware import HOPPER
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.families.matmul import FUSED, Linear, Matmul
 from tests.support.checking import BF16, F16, F32, A, check
 from tests.support.layouts import column_major
+from tests.support.targets import as_capability
 
 SIZES = 420, 776, 320
 """Each of four blocks has several work tiles, and the last ones are ragged."""
@@ -42,9 +41,9 @@ TILED = [
 @contextlib.contextmanager
 def in_tiles(device, tile):
     with (
+        as_capability(device, HOPPER),
         mock.patch.object(registry.resolve(device).loader, "multiprocessors", 4),
         mock.patch.object(matmul_tuning, "_fastest_sm90", lambda *_: matmul_tuning.sm90_choice(*tile)),
-        mock.patch.object(dispatch, "_programs", ProgramCache()),
     ):
         yield
 
@@ -52,8 +51,6 @@ def in_tiles(device, tile):
 @pytest.mark.on("cuda")
 @pytest.mark.parametrize(("tile", "case"), TILED, ids=str)
 def test_each_kind_of_tile(device, tile, case):
-    if registry.resolve(device).loader.capability != HOPPER:
-        pytest.skip("not a Hopper GPU")
     with in_tiles(device, tile):
         check(case, device)
 
@@ -61,5 +58,5 @@ def test_each_kind_of_tile(device, tile, case):
 @pytest.mark.thorough
 @pytest.mark.on("simulator")
 def test_the_outlet_under_the_simulator(device):
-    with in_tiles(device, (64, 48)), mock.patch.object(registry.resolve(device).loader, "capability", HOPPER):
+    with in_tiles(device, (64, 48)):
         check(Linear((9, 56, 64), BF16, bias=A(), residual=A(F32)), device)

@@ -12,11 +12,8 @@ from tests.families.rope import LOOKED_UP, Q, Rope
 from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.matrices import GGML, INT8, NF4
+from tests.support.ptx import assert_in_registers, compiled
 from tests.support.targets import as_older
-
-pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
-
-from tests.support.ptx import compiled
 
 PATHS = [
     Case("layer_norm_bwd", (2, 32768), BF16),
@@ -52,7 +49,7 @@ def test_compiles_to_registers_and_no_calls(case, capability):
     for ptx in listings:
         assert f".target sm_{capability}" in ptx
         assert "st.global" in ptx or ".global.shared::cta" in ptx
-        assert not re.search(r"\.local\b|\bcall\b", ptx)
+        assert_in_registers(ptx)
 
 
 @pytest.mark.compiles
@@ -61,7 +58,7 @@ def test_rope_moves_sixteen_bytes_at_a_time_and_caches_its_tables(case):
     (ptx,) = compiled(case, 90)
     vectors = set(re.findall(r"(?:ld|st)\.global\S*\.v\d\S*", ptx))
     assert vectors == {"ld.global.v4.b32", "ld.global.nc.v4.b32", "st.global.v4.b32"}
-    assert not re.search(r"\.local\b|\bcall\b", ptx)
+    assert_in_registers(ptx)
 
 
 @pytest.mark.quick

@@ -11,13 +11,12 @@ import nkern as nk
 from nkern.core import registry
 from nkern.cuda.launch import clusters
 from nkern.cuda.runtime.kernel import CudaDevice
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.families.recurrence import LENGTHS, V5, V6, V7, Scan, bwd
 from tests.support.cases import cases_for
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.matrices import EVERY_FORMAT, INT8, NF4
-from tests.support.targets import as_older
+from tests.support.planning import unchecked_scales
+from tests.support.targets import as_older, planning_afresh
 
 SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 """The most that a block may ask for, by compute capability, from NVIDIA's programming guide."""
@@ -58,7 +57,7 @@ def planning(capability, largest_cluster=16):
     planner = Planner(capability, largest_cluster)
     with (
         mock.patch.dict(registry._opened, {("cuda", 0): planner}),
-        mock.patch.object(dispatch, "_programs", ProgramCache()),
+        planning_afresh(),
     ):
         yield planner.blocks
 
@@ -122,12 +121,11 @@ def test_every_kernel_fits_in_shared_memory(family, capability):
 
 
 @pytest.mark.thorough
-def test_every_listed_case_fits_in_shared_memory(monkeypatch):
-    monkeypatch.setattr("nkern.ops.quantize._refuse_non_finite", lambda *_: None)
+def test_every_listed_case_fits_in_shared_memory():
     for case in cases_for("cuda", thorough=True):
         inputs = case.inputs()
         for capability, kib in SHARED_KIB.items():
-            with planning(capability) as blocks:
+            with planning(capability) as blocks, unchecked_scales():
                 arrays = blanks(inputs)
                 case.run(arrays, arrays["residual"] if case.op == "linear" and "residual" in case.outs else None)
             assert all(block.shared_bytes <= kib << 10 for block in blocks), (case, capability)
@@ -148,9 +146,8 @@ def test_gradients_with_the_checkpoints_and_products_of_sm_75(device, dtype):
 
 
 @pytest.mark.on("simulator")
-def test_a_head_in_half_chunks(device, monkeypatch):
+def test_a_head_in_half_chunks(device, monkeypatch, new_programs):
     monkeypatch.setattr("nkern.cuda.launch.heads.shared_room", lambda capability: 0)
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     check(Scan(V7, [6], (1, 8), F64), device)
 
 
@@ -170,10 +167,9 @@ def test_a_cluster_is_no_larger_than_the_driver_allows(case):
 @pytest.mark.on("cuda")
 @pytest.mark.parametrize("allowed", [8, 1])
 @pytest.mark.parametrize("case", [*WIDE, Case("softmax", (2, 50257), F16)], ids=str)
-def test_wide_rows_in_smaller_clusters(device, monkeypatch, case, allowed):
+def test_wide_rows_in_smaller_clusters(device, monkeypatch, case, allowed, new_programs):
     ask = clusters._driver_allows
     monkeypatch.setattr(clusters, "_driver_allows", lambda loader, blocks: blocks <= allowed and ask(loader, blocks))
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     check(case, device)
 
 

@@ -9,8 +9,6 @@ import pytest
 import nkern as nk
 from nkern.cli import main
 from nkern.core import process, registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.support import children
 from tests.support.checking import Case
 
@@ -27,7 +25,7 @@ DONE = cu.CUresult.CUDA_SUCCESS
 
 
 @pytest.fixture
-def driver(monkeypatch):
+def driver(monkeypatch, new_programs):
     """A stand-in for the driver's functions, with one GPU. Its `attributes` may be changed before that is opened."""
     attributes = {"COMPUTE_CAPABILITY_MAJOR": 8, "COMPUTE_CAPABILITY_MINOR": 6, "MULTIPROCESSOR_COUNT": 8}
     fake = mock.Mock(attributes=attributes | {"MEMORY_POOLS_SUPPORTED": 1})
@@ -53,7 +51,6 @@ def driver(monkeypatch):
     monkeypatch.setattr(packages, "compiler", packages.compiler.__wrapped__)
     monkeypatch.setattr(registry, "_opened", {key: each for key, each in registry._opened.items() if key[0] != "cuda"})
     monkeypatch.setattr(registry, "TARGETS", {"cuda": registry.TARGETS["cuda"]})
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     yield fake
     gc.collect()  # Its memory must not go back to the real driver.
 

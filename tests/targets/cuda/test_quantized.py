@@ -1,37 +1,18 @@
 """Each of CUDA's kernels for quantised weights, whichever the GPU at hand would choose."""
 
-import contextlib
 from itertools import cycle, product
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import nkern as nk
 from nkern import reference
-from nkern.core import registry
 from nkern.cuda.params.hardware import HOPPER
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.families.matmul import FUSED, Linear
 from tests.support.checking import BF16, F16, F32, A, assert_close, check, check_twice, on
 from tests.support.layouts import shifted, stepped
 from tests.support.matrices import EVERY_FORMAT, GGML, INT8, NF4, Format, seeded
-
-pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
-
-from tests.targets.cuda.simulator.loader import SimulatedLoader
-
-
-@contextlib.contextmanager
-def as_capability(device, capability):
-    """The simulator can stand in for any GPU."""
-    loader = registry.resolve(device).loader
-    is_older = loader.capability != HOPPER if capability == HOPPER else loader.capability < capability
-    if is_older and not isinstance(loader, SimulatedLoader):
-        pytest.skip(f"this GPU cannot run the kernels of sm_{capability}")
-    with mock.patch.object(loader, "capability", capability), mock.patch.object(dispatch, "_programs", ProgramCache()):
-        yield
+from tests.support.targets import as_capability
 
 
 def ragged(form, turns):

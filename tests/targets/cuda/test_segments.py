@@ -1,17 +1,15 @@
 """The time mixes' scans, split along time whether or not the GPU at hand would choose that."""
 
-import re
 from unittest import mock
 
 import numpy as np
 import pytest
 
 from nkern.cuda.launch import segments
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.families.recurrence import V5, V6, V7, bwd, one_layer, usual
 from tests.support.checking import BF16, F32, A, check, check_twice
 from tests.support.layouts import ragged
+from tests.support.targets import planning_afresh
 
 TOKENS = 128
 LENGTHS = [3 * TOKENS + 5, 0, 2 * TOKENS, 1, TOKENS + 1]
@@ -21,7 +19,7 @@ SIZE = {"channels": (2, 64)}
 @pytest.fixture
 def split():
     with (
-        mock.patch.object(dispatch, "_programs", ProgramCache()),
+        planning_afresh(),
         mock.patch.object(segments, "segment_tokens", return_value=TOKENS) as tokens,
     ):
         yield tokens
@@ -92,12 +90,12 @@ def test_tiny_segments(device, split, case):
 @pytest.mark.compiles
 @pytest.mark.parametrize("capability", [75, 90])
 def test_compiles_to_registers_and_no_calls(split, capability):
-    pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
-    from tests.support.ptx import compiled
+    from tests.support.ptx import assert_in_registers, compiled
 
     listings = compiled(usual(V7, LENGTHS, **SIZE), capability)
     assert len(listings) == 4
-    assert not any(re.search(r"\.local\b|\bcall\b", ptx) for ptx in listings)
+    for ptx in listings:
+        assert_in_registers(ptx)
 
 
 @pytest.mark.parametrize(

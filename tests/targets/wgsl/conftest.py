@@ -3,15 +3,12 @@
 import pytest
 
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.support.webgpu import WINDOW
 
 
 @pytest.fixture
-def gpu(device, monkeypatch):
+def gpu(device, new_programs):
     """The Device itself. Plans made while a test has changed it are thrown away."""
-    monkeypatch.setattr(dispatch, "_programs", ProgramCache())
     return registry.resolve(device)
 
 

@@ -8,9 +8,9 @@ from nkern import reference
 from nkern.wgsl.runtime import pipelines
 from tests.families.rope import Rope
 from tests.support import fused
-from tests.support.checking import F16, F32, A, Case, assert_close, check
+from tests.support.checking import F16, F32, A, Case, assert_close, check, noise
 from tests.support.layouts import flipped, packed, shifted, stepped, transposed
-from tests.support.webgpu import WINDOW, normal
+from tests.support.webgpu import WINDOW, assert_cut_into_windows
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -48,7 +48,7 @@ def test_the_most_operands_fit_in_eight_buffers(device):
 )
 def test_arrays_larger_than_a_binding(device, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    assert_cut_into_windows(bindings)
 
 
 @pytest.mark.parametrize("shape", [(333, 200), (3, 70_001)], ids=str)
@@ -61,7 +61,7 @@ def test_a_fused_gradient_larger_than_a_binding(device, bindings, shape):
 
 
 def test_a_table_in_bands_still_gives_nan_out_of_range(device, bindings):
-    table, indices = normal(900, 200), np.array([899, -1, 0, 900, 1 << 32, 450])
+    table, indices = noise((900, 200)), np.array([899, -1, 0, 900, 1 << 32, 450])
     got = nk.take(nk.asarray(table, device=device), nk.asarray(indices, device=device))
     assert_close(nk.to_numpy(got), np.where(((indices >= 0) & (indices < 900))[:, None], table[indices % 900], np.nan))
 
@@ -70,7 +70,7 @@ def test_an_array_beyond_the_adapters_own_window(device, gpu):
     rows = gpu.max_binding_size // 4096 + 2
     if rows * 4096 > gpu.largest:
         pytest.skip("this adapter's buffers are no larger than its window")
-    x, ends = nk.zeros((rows, 1024), device=device), normal(2, 1024)
+    x, ends = nk.zeros((rows, 1024), device=device), noise((2, 1024))
     nk.copy(ends, out=x[:: rows - 1])
     nk.softmax(x, out=x)
     want = reference.softmax(np.concatenate([ends, np.zeros((2, 1024))]))

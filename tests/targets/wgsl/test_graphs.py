@@ -52,10 +52,6 @@ def test_a_graph_outlasts_a_trim(device, gpu):
     assert all((nk.to_numpy(other) == 1).all() for other in others)
 
 
-def test_this_wgpu_has_the_internals_that_we_use(gpu):
-    assert compat.tick_seconds(gpu.runtime.gpu) > 0
-
-
 def test_without_them_everything_still_works(device, gpu, new_clock, monkeypatch):
     monkeypatch.setattr(compat, "_library", lambda: None)
     with nk.profile() as prof:

@@ -15,7 +15,7 @@ from tests.families.quantize import Dequantize
 from tests.support.checking import BF16, F16, F32, A, check, noise
 from tests.support.layouts import flipped, heads, key_heads, pitched, ragged, shifted, stepped, transposed
 from tests.support.matrices import GGML, INT8, NF4, Format, assert_same_matrix
-from tests.support.webgpu import WINDOW, workgroup_bytes
+from tests.support.webgpu import WINDOW, assert_cut_into_windows, workgroup_bytes
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -102,7 +102,7 @@ def test_a_sum_too_long_for_one_threads_loop(device, gpu, monkeypatch, rows, col
 )
 def test_operands_larger_than_a_binding(device, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    assert_cut_into_windows(bindings)
 
 
 @pytest.mark.parametrize("form", [INT8, Format(7)], ids=["int8", "nf4"])
@@ -115,14 +115,10 @@ def test_quantising_in_small_bindings_changes_nothing(device, form, request):
     assert len(np.unique(nk.to_numpy(whole.codes))) > 200
 
 
-def test_partial_sums_take_bounded_scratch(device, gpu, monkeypatch):
-    sizes, allocate = [], gpu.allocate
+def test_partial_sums_take_bounded_scratch(device, temporaries, monkeypatch):
     monkeypatch.setattr(matmul, "_PARTIAL_BYTES", 1 << 14)
-    case = Linear((200, 300, 32), weight=INT8, **FUSED)
-    inputs, _ = check(case, device)
-    monkeypatch.setattr(gpu, "allocate", lambda nbytes, stream=0: sizes.append(nbytes) or allocate(nbytes))
-    case.run({name: placed.array for name, placed in inputs.items()}, inputs["residual"].array)
-    assert 0 < sum(sizes) <= 1 << 14
+    check(Linear((200, 300, 32), weight=INT8, out="residual", **FUSED), device)
+    assert 0 < sum(temporaries) <= 1 << 14
 
 
 def test_row_counts_share_a_handful_of_shaders(device, gpu, shaders):

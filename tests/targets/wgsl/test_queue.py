@@ -9,7 +9,6 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.core import registry
-from nkern.dispatch.cache import ProgramCache
 from nkern.wgsl.params import tuning, work
 from nkern.wgsl.runtime import adapter, compat, queue
 from tests.families.matmul import Linear, Matmul
@@ -19,6 +18,7 @@ from tests.support import children
 from tests.support.checking import F16, F32, A, assert_close, check, noise, on
 from tests.support.layouts import bits
 from tests.support.matrices import INT8, NF4
+from tests.support.targets import planning_afresh
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -59,12 +59,12 @@ def test_a_large_product_takes_several_submits(device, submits, case):
     assert len(submits) > 1 and max(submits) <= MOST
 
 
-def test_cutting_a_product_changes_no_bit(device, gpu, monkeypatch, request):
+def test_cutting_a_product_changes_no_bit(device, gpu, request):
     x, weight = on(device, noise((259, 333))), on(device, noise((331, 333), seed=1))
     whole = nk.to_numpy(nk.linear(x, weight))
     submits = request.getfixturevalue("submits")
-    monkeypatch.setattr("nkern.dispatch.op._programs", ProgramCache())
-    assert np.array_equal(bits(nk.to_numpy(nk.linear(x, weight))), bits(whole))
+    with planning_afresh():
+        assert np.array_equal(bits(nk.to_numpy(nk.linear(x, weight))), bits(whole))
     assert sum(submits) >= 259 * 331 * 333 > MOST >= max(submits)
 
 

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 import nkern as nk
-from nkern import reference
 from nkern.wgsl.launch import time_mix
 from nkern.wgsl.params import tuning
-from nkern.wgsl.runtime import adapter, pipelines
+from nkern.wgsl.runtime import adapter
 from tests.families.recurrence import V4, V5, V6, V7, Scan, bwd, usual
 from tests.families.sample import Sample
-from tests.support.checking import BF16, F16, F32, assert_close, check, noise, on
+from tests.support.checking import BF16, F16, F32, A, assert_close, check, noise, on
 from tests.support.layouts import flipped, packed, ragged, shifted
-from tests.support.webgpu import WINDOW, workgroup_bytes
+from tests.support.webgpu import assert_cut_into_windows, workgroup_bytes
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -55,7 +54,7 @@ def test_the_scans_of_a_hardware_adapter(device, gpu, monkeypatch, case):
 )
 def test_sequences_and_states_larger_than_a_binding(device, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    assert_cut_into_windows(bindings)
 
 
 @pytest.mark.parametrize(
@@ -70,18 +69,13 @@ def test_sequences_and_states_larger_than_a_binding(device, bindings, case):
 )
 def test_gradients_larger_than_a_binding(device, gpu, bindings, case):
     check(case, device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    assert_cut_into_windows(bindings)
     variants = [variant for variant in gpu.runtime.pipelines if variant.template in ("heads", "chunks")]
     assert max(map(workgroup_bytes, variants), default=0) <= adapter.WORKGROUP_BYTES
 
 
 def test_more_mixes_than_a_thread_holds(device):
-    from nkern.ops.recurrence import token_shifts
-
-    x, mixes, first_state = noise((2, 3, 8)), noise((9, 8), seed=1), noise((2, 8), seed=2)
-    got = token_shifts(on(device, x), on(device, mixes), state := on(device, first_state))
-    assert_close(got, [reference.token_shift(x, mix, first_state)[0] for mix in mixes])
-    assert_close(state, x[:, -1])
+    check(Scan("token_shifts", (2, 3), 8, mixes=A(shape=(9, 8))), device)
 
 
 def test_what_cannot_be_bound_is_refused(device, bindings):
@@ -150,7 +144,7 @@ def test_sampling_on_a_hardware_adapter(device, gpu, monkeypatch):
 
 def test_more_logits_than_a_binding(device, bindings):
     check(Sample((40, 2000), top_p=0.9), device)
-    assert WINDOW / 4 < max(bindings) <= WINDOW + pipelines.BINDING_SLACK
+    assert_cut_into_windows(bindings)
 
 
 @pytest.mark.thorough

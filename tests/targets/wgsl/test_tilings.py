@@ -6,9 +6,8 @@ import pytest
 import nkern as nk
 from nkern import reference
 from nkern.wgsl.params import tuning
-from tests.support.checking import BF16, F16, F32, A, Case, assert_close, check
+from tests.support.checking import BF16, F16, F32, A, Case, assert_close, check, noise
 from tests.support.layouts import bits, pitched, ragged, stepped
-from tests.support.webgpu import normal
 
 pytestmark = pytest.mark.on("webgpu")
 
@@ -42,7 +41,7 @@ def test_more_axes_than_a_vector_holds(device):
 
 
 def test_two_outputs_that_share_a_quad(device):
-    grad, a, b = (normal(5000, 3) + shift for shift in range(3))
+    grad, a, b = (noise((5000, 3)) + shift for shift in range(3))
     both = nk.zeros((5000, 8), device=device)
     nk.silu_mul_bwd(*(nk.asarray(x, device=device) for x in (grad, a, b)), out=(both[:, :3], both[:, 3:6]))
     assert_close(nk.to_numpy(both), np.hstack([*reference.silu_mul_bwd(grad, a, b), np.zeros((5000, 2))]))
@@ -67,7 +66,7 @@ def test_every_tie_between_two_halves_rounds_to_even(device, gpu, monkeypatch, b
 def test_a_new_row_count_compiles_nothing(device, gpu, op, width):
     counts = set()
     for rows in (1, 2, 7, 300):
-        x = normal(rows, width, dtype=F16)
+        x = noise((rows, width), F16)
         assert_close(nk.to_numpy(getattr(nk, op)(nk.asarray(x, device=device))), getattr(reference, op)(x))
         counts.add(len(gpu.runtime.pipelines))
     assert len(counts) == 1

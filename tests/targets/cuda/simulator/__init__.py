@@ -1,4 +1,4 @@
-"""Stand-ins for a GPU, on host memory: one runs the CUDA kernels' Python source, and one only compiles it."""
+"""A stand-in for a GPU, on host memory. Its loader decides what a launch does; the simulator's runs Python source."""
 
 import contextlib
 import sys

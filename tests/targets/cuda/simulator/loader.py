@@ -64,6 +64,7 @@ def _unpacked(signature, packed, *picked):
 class SimulatedLoader:
     capability = 80  # The simulator runs one block at a time, so it has no clusters.
     multiprocessors = 2
+    is_simulated = True
 
     def kernel(self, signature, block):
         return SimulatedKernel(block)
