@@ -62,6 +62,11 @@ def speed_up(figures: dict[str, Any], peer: str | None = None) -> float | None:
     return seconds and seconds / figures["seconds"]
 
 
+def share(figures: dict[str, Any]) -> float:
+    """Of a copy's bandwidth."""
+    return figures["bytes"] / figures["seconds"] / figures["copy rate"]
+
+
 def lowest_speed_up(results: Results) -> str:
     """A table's note, for cases of an op on rows."""
     found = {case: each for case, figures in results.items() if (each := speed_up(figures))}

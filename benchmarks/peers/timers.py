@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks import compat
-from nkern.bench.timer import Timer
+from nkern.bench.timer import Call, Timer
 
 
 @functools.cache
@@ -17,6 +17,14 @@ def timer_for(device: str, beside_blas: bool = False) -> Timer:
     from benchmarks.peers.torch_timers import BlasTimer, CpuTimer, CudaTimer
 
     return (CudaTimer if device == "cuda" else BlasTimer if beside_blas else CpuTimer)(device)
+
+
+@functools.cache
+def fastest_copy(timer: Timer) -> tuple[Call, int]:
+    """A copy too large for the caches, and the bytes that it reads and writes."""
+    row = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
+    x = timer.gather(row, np.zeros(timer.uncached_bytes // row.nbytes, np.int64))
+    return timer.fastest_copy(x), 2 * timer.uncached_bytes
 
 
 def copy_rate(device: str) -> float:

@@ -12,6 +12,8 @@ from nkern.bench.problem import Problem
 from nkern.bench.timer import Call
 from nkern.bench.workloads import Inputs, Workload
 
+EPS = 1e-5
+"""nkern's default, for every norm."""
 SLACK = 8
 """On a peer's error. Unfused steps round each of their results, and cuBLAS may round partial sums."""
 

@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import nkern as nk
+from benchmarks.peers.libraries import EPS
 from nkern.bench.timer import Call
 
 aten = torch.ops.aten
 Maker = Callable[..., Call]
 
-_EPS = 1e-5
 _ALL_THREE = [True, True, True]
 
 
@@ -60,40 +60,40 @@ elu, elu_bwd = _activation(F.elu, lambda g, x, y: aten.elu_backward(g, 1, 1, 1, 
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Call:
-    return partial(F.rms_norm, x, weight.shape, weight, _EPS)
+    return partial(F.rms_norm, x, weight.shape, weight, EPS)
 
 
 def rms_norm_residual(x: Tensor, residual: Tensor, weight: Tensor) -> Call:
-    return lambda: F.rms_norm(x + residual, weight.shape, weight, _EPS)
+    return lambda: F.rms_norm(x + residual, weight.shape, weight, EPS)
 
 
 def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> Call:
-    return lambda: (F.rms_norm(pre_norm := x + residual, weight.shape, weight, _EPS), pre_norm)
+    return lambda: (F.rms_norm(pre_norm := x + residual, weight.shape, weight, EPS), pre_norm)
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Call:
-    return partial(F.layer_norm, x, weight.shape, weight, bias, _EPS)
+    return partial(F.layer_norm, x, weight.shape, weight, bias, EPS)
 
 
 def fused_add_layer_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor) -> Call:
-    return lambda: (F.layer_norm(pre_norm := x + residual, weight.shape, weight, bias, _EPS), pre_norm)
+    return lambda: (F.layer_norm(pre_norm := x + residual, weight.shape, weight, bias, EPS), pre_norm)
 
 
 def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, channels_last: bool = False) -> Call:
     if channels_last:
-        return lambda: F.group_norm(x.mT, num_groups, weight, bias, _EPS).mT.contiguous()
-    return partial(F.group_norm, x, num_groups, weight, bias, _EPS)
+        return lambda: F.group_norm(x.mT, num_groups, weight, bias, EPS).mT.contiguous()
+    return partial(F.group_norm, x, num_groups, weight, bias, EPS)
 
 
 def rms_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor) -> Call:
     if x.is_cuda:
-        _, scales = aten._fused_rms_norm(x, weight.shape, weight, _EPS)
+        _, scales = aten._fused_rms_norm(x, weight.shape, weight, EPS)
         return partial(aten._fused_rms_norm_backward, grad, x, weight.shape, scales, weight, [True, True])
     return _through_autograd(rms_norm, grad, x, weight)
 
 
 def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Call:
-    _, means, scales = aten.native_layer_norm(x, weight.shape, weight, bias, _EPS)
+    _, means, scales = aten.native_layer_norm(x, weight.shape, weight, bias, EPS)
     return partial(aten.native_layer_norm_backward, grad, x, weight.shape, means, scales, weight, bias, _ALL_THREE)
 
 
@@ -102,7 +102,7 @@ def group_norm_bwd(
 ) -> Call:
     saved = x.mT.contiguous() if channels_last else x
     sizes = *saved.shape[:2], saved.shape[2:].numel(), num_groups
-    _, means, scales = aten.native_group_norm(saved, weight, bias, *sizes, _EPS)
+    _, means, scales = aten.native_group_norm(saved, weight, bias, *sizes, EPS)
 
     def backward(grad: Tensor, x: Tensor) -> tuple[Tensor, ...]:
         return aten.native_group_norm_backward(grad, x, means, scales, weight, *sizes, _ALL_THREE)

@@ -6,9 +6,8 @@ from functools import partial
 from liger_kernel.transformers import functional
 from torch import Tensor
 
+from benchmarks.peers.libraries import EPS
 from nkern.bench.timer import Call
-
-_EPS = 1e-5
 
 
 def _both(function: Call) -> tuple[Callable[..., Call], Callable[..., Call]]:
@@ -20,8 +19,8 @@ def _both(function: Call) -> tuple[Callable[..., Call], Callable[..., Call]]:
     return partial(partial, function), backward
 
 
-rms_norm, rms_norm_bwd = _both(partial(functional.liger_rms_norm, eps=_EPS, in_place=False))
-layer_norm, layer_norm_bwd = _both(partial(functional.liger_layer_norm, eps=_EPS))
+rms_norm, rms_norm_bwd = _both(partial(functional.liger_rms_norm, eps=EPS, in_place=False))
+layer_norm, layer_norm_bwd = _both(partial(functional.liger_layer_norm, eps=EPS))
 silu_mul, silu_mul_bwd = _both(functional.liger_swiglu)
-fused_add_rms_norm = partial(partial, functional.liger_fused_add_rms_norm, eps=_EPS)
+fused_add_rms_norm = partial(partial, functional.liger_fused_add_rms_norm, eps=EPS)
 softmax = partial(partial, functional.liger_softmax)

@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, nn
 
+from benchmarks.peers.libraries import EPS
 from nkern.bench.timer import Call
 from nkern.bench.workloads import Inputs, Workload
-
-_EPS = 1e-5
 
 add, mul, sum = jnp.add, jnp.multiply, jnp.sum
 
@@ -31,7 +30,7 @@ def gelu_mul(a: Array, b: Array, approximate: str = "none") -> Array:
 
 
 def rms_norm(x: Array, weight: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + _EPS) * weight
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + EPS) * weight
 
 
 def fused_add_rms_norm(x: Array, residual: Array, weight: Array) -> tuple[Array, Array]:

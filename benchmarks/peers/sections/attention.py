@@ -12,10 +12,8 @@ from benchmarks import compat
 from benchmarks.attention import Dense, Paged, Sizes
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, positive
-from benchmarks.peers.report import Results, Table, microseconds, ratio, speed_up
-from benchmarks.peers.sections.bandwidth import share
-from benchmarks.peers.sections.matmul import fastest_copy
-from benchmarks.peers.timers import timer_for
+from benchmarks.peers.report import Results, Table, microseconds, ratio, share, speed_up
+from benchmarks.peers.timers import fastest_copy, timer_for
 from benchmarks.suite.timer import timer_of
 from nkern.bench.matmul import Layer, Weights
 from nkern.bench.problem import WrongResult

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import nkern as nk
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, FAMILIES, positive, workloads
-from benchmarks.peers.report import Chart, Results, Table, fastest_peer, grid, lowest_speed_up, ratio, speed_up
+from benchmarks.peers.report import Chart, Results, Table, fastest_peer, grid, lowest_speed_up, ratio, share, speed_up
 from benchmarks.peers.timers import timer_for
 from nkern.bench.problem import Problem
 from nkern.bench.timer import Call, bytes_moved
@@ -90,10 +90,6 @@ def _calls(case: Case, peers: list[str]) -> tuple[Problem, dict[str, Call]]:
 @functools.lru_cache(2)
 def _problem(case: Case) -> Problem:
     return Problem(timer_for(case.device), case.rows, case.width, case.dtype)
-
-
-def share(figures: dict[str, Any]) -> float:
-    return figures["bytes"] / figures["seconds"] / figures["copy rate"]
 
 
 def report(results: Results) -> Iterator[Table | Chart]:

@@ -14,12 +14,11 @@ import numpy as np
 
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, positive, shape
-from benchmarks.peers.report import Chart, Results, Table, grid, ratio, speed_up
-from benchmarks.peers.sections.bandwidth import share
-from benchmarks.peers.timers import timer_for
+from benchmarks.peers.report import Chart, Results, Table, grid, ratio, share, speed_up
+from benchmarks.peers.timers import fastest_copy, timer_for
 from nkern.bench.matmul import QUANTISED, Layer, Weights
 from nkern.bench.problem import WrongResult
-from nkern.bench.timer import Call, Timer
+from nkern.bench.timer import Call
 
 PEERS = libraries.EAGER, libraries.Peer("numpy", "numpy", ("cpu",))
 
@@ -148,14 +147,6 @@ def _layer(case: Case, form: str) -> Layer:
 
 
 _weights = functools.lru_cache(2)(Weights)
-
-
-@functools.cache
-def fastest_copy(timer: Timer) -> tuple[Call, int]:
-    """A copy too large for the caches, and the bytes that it reads and writes."""
-    row = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
-    x = timer.gather(row, np.zeros(timer.uncached_bytes // row.nbytes, np.int64))
-    return timer.fastest_copy(x), 2 * timer.uncached_bytes
 
 
 def report(results: Results) -> Iterator[Table | Chart]:

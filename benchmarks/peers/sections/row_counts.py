@@ -7,7 +7,17 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.peers import libraries
 from benchmarks.peers.options import DTYPES, positive, workloads
-from benchmarks.peers.report import Results, Table, fastest_peer, grid, lowest_speed_up, microseconds, ratio, speed_up
+from benchmarks.peers.report import (
+    Results,
+    Table,
+    fastest_peer,
+    grid,
+    lowest_speed_up,
+    microseconds,
+    ratio,
+    share,
+    speed_up,
+)
 from benchmarks.peers.sections import bandwidth
 
 PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER
@@ -40,4 +50,4 @@ def report(results: Results) -> Iterator[Table]:
     if len({name for figures in results.values() for name in figures["peers"]}) > 1:
         yield Table("The fastest peer", keys, cells(fastest_peer))
     if first.device == "webgpu":
-        yield Table("Share of the bandwidth of a copy of that size", keys, cells(lambda f: ratio(bandwidth.share(f))))
+        yield Table("Share of the bandwidth of a copy of that size", keys, cells(lambda f: ratio(share(f))))

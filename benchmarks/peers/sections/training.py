@@ -13,6 +13,7 @@ import nkern as nk
 from benchmarks import Refusal
 from benchmarks.llama import FUSED, MODELS, steps
 from benchmarks.peers import libraries
+from benchmarks.peers.libraries import EPS
 from benchmarks.peers.options import positive
 from benchmarks.peers.report import Results, Table, microseconds, ratio, speed_up
 from benchmarks.peers.torch_timers import CpuTimer, CudaTimer
@@ -21,7 +22,7 @@ from nkern.bench.timer import Call, Timer
 
 PEERS = libraries.EAGER, libraries.COMPILE, libraries.LIGER
 
-WIDTH, EPS = 4096, 1e-5
+WIDTH = 4096
 _FEW_ROWS = 512  # On a GPU these time the host, to whose work torch.compile only adds.
 _CHECKED_ROWS = 8
 _TOLERANCE = 0.02  # A few roundings to bfloat16, which the unfused peers need.
