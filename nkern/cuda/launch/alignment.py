@@ -56,15 +56,15 @@ def can_be_ragged(task: GridTask, vec: int) -> bool:
     return is_contiguous and all(is_in_phase(y, task, vec) for y in task.outputs.values() if y and is_data(y))
 
 
+def has_plain_lines(task: GridTask) -> bool:
+    """Whether each operand is contiguous along its rows, or across them where it is transposed."""
+    return all(_lines(x).access == "contiguous" and not x.extra_axis.stride for x in task.present)
+
+
 def can_stack(task: GridTask, vec: int, height: int) -> bool:
-    """Whether a thread can move a vector from each of `height` rows, across them where an operand is transposed."""
-
-    def fits(x: Operand) -> bool:
-        lines = x.permuted([*range(len(x.shape) - 2), -1, -2]) if x.is_transposed else x
-        is_plain = lines.access == "contiguous" and not x.extra_axis.stride
-        return is_plain and is_vectorizable(lines, height if x.is_transposed else vec)
-
-    return all(map(fits, task.present)) and task.width % vec == 0 and task.shape[-2] % height == 0
+    """Whether a thread can move a vector from each of `height` rows of such a task, in aligned accesses."""
+    is_aligned = all(is_vectorizable(_lines(x), height if x.is_transposed else vec) for x in task.present)
+    return is_aligned and task.width % vec == 0 and task.shape[-2] % height == 0
 
 
 def patch_height(task: GridTask, most: int) -> int:
@@ -76,6 +76,10 @@ def patch_height(task: GridTask, most: int) -> int:
     while height > 1 and not all(_is_aligned(x, height * x.dtype.itemsize) for x in folded):
         height //= 2
     return height
+
+
+def _lines(operand: Operand) -> Operand:
+    return operand.permuted([*range(len(operand.shape) - 2), -1, -2]) if operand.is_transposed else operand
 
 
 def _item(operand: Operand) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 from nkern.core import strides
 from nkern.core.strides import Shape, ceil_div
 from nkern.cuda.launch import tuning
+from nkern.cuda.launch.alignment import can_stack
 from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
@@ -19,9 +20,16 @@ from nkern.jit.arguments import Const, Tag, padded
 
 
 def prepare(plan: Plan[CudaDevice], task: MapTask) -> None:
-    loader = plan.device.loader
     tiles = tuning.for_map(task)
-    whole = task.width - task.width % tiles.vec
+    if stacks := tuning.for_stacks(task):
+        tiles, other = (stacks, tiles) if can_stack(task, stacks.vec, stacks.height) else (tiles, stacks)
+        with plan.only_compiling():  # A row count can decide between the two, and a new one must not compile.
+            _launch(plan, task, other)
+    _launch(plan, task, tiles)
+
+
+def _launch(plan: Plan[CudaDevice], task: MapTask, tiles: Tiling) -> None:
+    loader, whole = plan.device.loader, task.width - task.width % tiles.vec
     body = sweep_of(loader, task, 0, whole, tiles)
     tail = (
         sweep_of(loader, task, whole, task.width, Tiling(1, 1, tiles.threads))
@@ -38,7 +46,7 @@ def sweep_of(loader: Loader, task: MapTask, start: int, stop: int, tiles: Tiling
     count = (stop - start) // tiles.vec
     group = group or tuning.map_group(task, max(count, 1), tiles)
     height = tiles.height or 1
-    length, rows = group * tiles.vecs_per_thread // height, (*task.shape[:-2], task.shape[-2] // height)
+    length, rows = group * tiles.vecs_per_thread // height, (*task.shape[:-2], ceil_div(task.shape[-2], height))
     # Where an operand is transposed, the next row group takes the next row, and finds that in the same sectors.
     place = len(task.shape) - 1 - any(x.is_transposed for x in task.present)
 

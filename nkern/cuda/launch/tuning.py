@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import clusters
-from nkern.cuda.launch.alignment import can_be_ragged, can_stack, is_data, largest_item, patch_height, widest_vec
+from nkern.cuda.launch.alignment import can_be_ragged, has_plain_lines, is_data, largest_item, patch_height, widest_vec
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PORTABLE_CLUSTER, SECTOR_BYTES, VECTOR_BYTES, WARP
 from nkern.cuda.params.views import STAGES
 from nkern.cuda.runtime.kernel import Loader, shared_room
@@ -98,16 +98,23 @@ class Tiling:
 
 
 def for_map(task: GridTask) -> Tiling:
-    if any(x.is_transposed for x in task.present) and len(task.present) <= _STACK_OPERANDS:
-        vec = VECTOR_BYTES // largest_item(task)
-        if can_stack(task, vec, height := min(vec, _STACK_HEIGHT)):
-            return Tiling(vec, height, min_blocks_per_sm=_REGISTERS // (_STACK_REGISTERS * _BLOCK), height=height)
     vec = widest_vec(task)
     # Many operands have no registers for more, and transposed ones ran slower.
     most_vecs = 8 if len(task.present) > 3 or any(x.is_transposed for x in task.present) else 16
     halves = 2 if any(x.extra_axis.paired and not x.is_interleaved for x in task.present) else 1
     vecs_per_thread = min(max(_MAP_BYTES // (vec * largest_item(task)), 2), most_vecs) // halves
     return Tiling(vec, vecs_per_thread, min_blocks_per_sm=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
+
+
+def for_stacks(task: GridTask) -> Tiling | None:
+    """A better one for a transposed map, if its sizes and alignment allow: see `can_stack`."""
+    if len(task.present) > _STACK_OPERANDS or not (
+        any(x.is_transposed for x in task.present) and has_plain_lines(task)
+    ):
+        return None
+    vec = VECTOR_BYTES // largest_item(task)
+    height = min(vec, _STACK_HEIGHT)
+    return Tiling(vec, height, min_blocks_per_sm=_REGISTERS // (_STACK_REGISTERS * _BLOCK), height=height)
 
 
 def map_group(task: GridTask, count: int, tiles: Tiling) -> int:

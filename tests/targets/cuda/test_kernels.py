@@ -1,17 +1,20 @@
 """What is particular to the CUDA target. Its kernels are compiled here, which takes no GPU."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nkern as nk
+from nkern.core import registry
 from nkern.cuda.params.views import FastDivmod
 from tests.families.matmul import FUSED, Linear, Matmul
 from tests.families.rope import LOOKED_UP, Q, Rope
 from tests.support.cases import EVERY_OP
 from tests.support.checking import BF16, F16, F32, F64, Case, check
 from tests.support.matrices import GGML, INT8, NF4
+from tests.support.planning import only_planning
 from tests.support.ptx import assert_in_registers, compiled
 from tests.support.targets import as_older
 
@@ -59,6 +62,20 @@ def test_rope_moves_sixteen_bytes_at_a_time_and_caches_its_tables(case):
     vectors = set(re.findall(r"(?:ld|st)\.global\S*\.v\d\S*", ptx))
     assert vectors == {"ld.global.v4.b32", "ld.global.nc.v4.b32", "st.global.v4.b32"}
     assert_in_registers(ptx)
+
+
+@pytest.mark.parametrize("first", [2, 64])
+@pytest.mark.parametrize("shape", [lambda n: (96, n), lambda n: (n, 96)], ids=["across", "along"])
+def test_a_transposed_map_compiles_nothing_for_a_new_row_count(shape, first):
+    def kernels(counts):
+        with mock.patch.object(gpu.loader, "kernel", wraps=gpu.loader.kernel) as kernel:
+            for count in counts:
+                nk.copy(nk.empty(shape(count), dtype=BF16, device=device).T)
+        return {call.args for call in kernel.call_args_list}
+
+    with only_planning("cuda") as (device, _):
+        gpu = registry.resolve(device)
+        assert kernels([first]) == kernels([3, 4, 8, 101, 1000])
 
 
 @pytest.mark.quick
