@@ -9,7 +9,7 @@ from nkern.cuda.launch.alignment import can_stack
 from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
-from nkern.cuda.params.hardware import HOPPER
+from nkern.cuda.params.hardware import has_pdl
 from nkern.cuda.params.views import Sweep, View
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.operand import Operand
@@ -72,5 +72,5 @@ def sweep_of(loader: Loader, task: MapTask, start: int, stop: int, tiles: Tiling
     room = View(count, jumps((0,) * (len(task.shape) - 1), -1), None, None, None, None, None)
     grid = grid_of(shape, tiles)._replace(count=task.rows // height * ceil_div(count, length))
     operands = tuple(operand and view(operand) for operand in task.operands.values())
-    blocks, waits = ceil_div(grid.count * group, tiles.threads), Const(loader.capability >= HOPPER)
+    blocks, waits = ceil_div(grid.count * group, tiles.threads), Const(has_pdl(loader.capability))
     return Sweep(blocks, grid, group.bit_length() - 1, Const(tiles.height > 0), room, operands, waits)

@@ -10,7 +10,7 @@ MAPS_PARAMETER = "nkern_maps"
 MAP_BYTES, MAP_ALIGNMENT = 128, 128
 
 AMPERE, HOPPER = 80, 90
-"""Compute capabilities. The first brought bfloat16; the second clusters, TMA and programmatic dependent launch."""
+"""Compute capabilities. The first brought bfloat16; the second clusters and TMA."""
 
 WARP = 32
 PORTABLE_CLUSTER = 8
@@ -19,3 +19,8 @@ VECTOR_BYTES = 16
 """The widest load."""
 SECTOR_BYTES = 32
 MBARRIER_BYTES = 8
+
+
+def has_pdl(capability: int) -> bool:
+    """Programmatic dependent launch: a kernel starts before the stream's earlier ones end, and so must wait itself."""
+    return capability >= HOPPER

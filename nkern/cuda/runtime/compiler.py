@@ -9,7 +9,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda, types
 from numba.cuda.extending import intrinsic
 
-from nkern.cuda.params.hardware import HOPPER, MAP_ALIGNMENT, MAP_BYTES, MAPS_PARAMETER
+from nkern.cuda.params.hardware import MAP_ALIGNMENT, MAP_BYTES, MAPS_PARAMETER, has_pdl
 from nkern.cuda.primitives.lookahead import fetch_span
 from nkern.cuda.primitives.threads import pdl_launch_dependents, pdl_wait
 from nkern.cuda.primitives.tile import TileType, static_map
@@ -28,7 +28,7 @@ def load_libraries() -> None:
 
 def to_ptx(signature: Signature, threads: int, min_blocks_per_sm: int, capability: int) -> str:
     """The kernel for a tree of what `kernel.calling` lists."""
-    entry = _entry(lowering.unpacker(signature, "nkern.cuda", TileType, intrinsic), capability)
+    entry = _entry(lowering.unpacker(signature, "nkern.cuda", TileType, intrinsic), has_pdl(capability))
     words = types.UniTuple(types.int64, signature.constants + signature.addresses)
     version = divmod(capability, 10)
     with global_compiler_lock, targeting(version), row_stack():
@@ -75,9 +75,7 @@ def _for_hopper_alone(ptx: str) -> str:
     return ptx
 
 
-def _entry(unpack: Any, capability: int) -> Callable[..., None]:
-    use_pdl = capability >= HOPPER
-
+def _entry(unpack: Any, use_pdl: bool) -> Callable[..., None]:
     def entry(words: Any) -> None:
         arguments, template, prelude, signals, waits, spans = unpack(words)
         if use_pdl:

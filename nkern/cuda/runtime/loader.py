@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 
 from nkern.core import cache, process
 from nkern.core.device import Launch, Words
-from nkern.cuda.params.hardware import HOPPER, PORTABLE_CLUSTER
+from nkern.cuda.params.hardware import PORTABLE_CLUSTER, has_pdl
 from nkern.cuda.runtime import packages
 from nkern.cuda.runtime.driver import Context, beside_captures, check
 from nkern.cuda.runtime.kernel import Block, TensorMap
@@ -21,15 +21,17 @@ _COMPILERS = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-cud
 _MOST_BLOCKS = 2**31 - 1
 _USUAL_SHARED_BYTES = 48 << 10
 
+Source = tuple[Signature, int, int, int]
+"""The arguments of `compiler.to_ptx`."""
+
 
 @process.compile_lock()
-def machine_code(signature: Signature, block: Block, capability: int) -> bytes:
-    key = signature, block.threads, block.min_blocks_per_sm, capability
-    path = cache.entry("cuda", signature.modules("nkern.cuda"), _compiler_versions(), key)
+def machine_code(source: Source, architecture: int) -> bytes:
+    path = cache.entry("cuda", source[0].modules("nkern.cuda"), _compiler_versions(), source, architecture)
     code = cache.load(path)
     if code is None:
         compiler = packages.compiler()  # Importing Numba takes longer than loading many kernels.
-        code = compiler.to_image(compiler.to_ptx(*key), capability)
+        code = compiler.to_image(compiler.to_ptx(*source), architecture)
         cache.save(path, code)
     return code
 
@@ -40,19 +42,21 @@ def _compiler_versions() -> list[str]:
 
 
 class DriverLoader:
-    """A `kernels.Loader` for a real GPU. Its kernels stay loaded, as a recorded graph may refer to them."""
+    """A `kernel.Loader` for a real GPU. Its kernels stay loaded, as a recorded graph may refer to them.
+
+    Its `capability` alone decides what kernels do and how they are launched. The context's is only assembled for.
+    """
 
     def __init__(self, context: Context) -> None:
         self.capability, self.multiprocessors = context.capability, context.multiprocessors
         self._context = context
-        self._functions: dict[tuple[Signature, int, int], Any] = {}
+        self._functions: dict[Source, Any] = {}
 
     def kernel(self, signature: Signature, block: Block) -> "DriverKernel":
-        key = signature, block.threads, block.min_blocks_per_sm
-        if key not in self._functions:
-            code = machine_code(signature, block, self._context.capability)
-            self._functions[key] = self._context.attempt(_load, code)
-        return DriverKernel(self._context, self._functions[key], block)
+        context, source = self._context, (signature, block.threads, block.min_blocks_per_sm, self.capability)
+        if source not in self._functions:
+            self._functions[source] = context.attempt(_load, machine_code(source, context.capability))
+        return DriverKernel(context, self._functions[source], block, has_pdl(self.capability))
 
 
 def _load(code: bytes) -> Any:
@@ -63,8 +67,8 @@ def _load(code: bytes) -> Any:
 
 
 class DriverKernel:
-    def __init__(self, context: Context, function: Any, block: Block) -> None:
-        self._context, self._function, self._block = context, function, block
+    def __init__(self, context: Context, function: Any, block: Block, use_pdl: bool) -> None:
+        self._context, self._function, self._block, self._use_pdl = context, function, block, use_pdl
         if block.cluster > PORTABLE_CLUSTER:
             self._allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         if block.shared_bytes > _USUAL_SHARED_BYTES:
@@ -113,7 +117,7 @@ class DriverKernel:
         if block.cluster > 1:
             attributes.append(cluster := _attribute("CLUSTER_DIMENSION"))
             cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = block.cluster, 1, 1
-        if self._context.capability >= HOPPER:
+        if self._use_pdl:
             attributes.append(overlap := _attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             overlap.value.programmaticStreamSerializationAllowed = 1
         config = cu.CUlaunchConfig()

@@ -11,6 +11,7 @@ from nkern.cli import main
 from nkern.core import process, registry
 from tests.support import children
 from tests.support.checking import Case
+from tests.support.targets import as_older
 
 pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
 
@@ -127,6 +128,23 @@ def test_without_pools_another_librarys_graph_gets_no_scratch(driver):
     driver.cuStreamIsCapturing.return_value = DONE, cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
     with pytest.raises(nk.DeviceError, match="no memory pools"):
         registry.resolve("cuda").allocate(16, stream=7)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("capability", [75, 90])
+def test_a_kernel_waits_for_earlier_ones_if_it_is_launched_before_they_end(driver, monkeypatch, tmp_path, capability):
+    monkeypatch.setenv("NKERN_CACHE_DIR", str(tmp_path))
+    driver.attributes.update(COMPUTE_CAPABILITY_MAJOR=9, COMPUTE_CAPABILITY_MINOR=0)
+    with (
+        as_older("cuda", capability),
+        mock.patch("nkern.cuda.runtime.loader._load"),
+        mock.patch.object(compiler, "to_cubin", wraps=compiler.to_cubin) as assemble,
+        mock.patch.object(cu, "cuLaunchKernelEx", return_value=(DONE,)) as launch,
+    ):
+        nk.relu(nk.empty(4, device="cuda"))
+    (ptx, architecture), config = assemble.call_args.args, launch.call_args.args[0]
+    assert architecture == 90
+    assert ("griddepcontrol.wait" in ptx) == bool(config.numAttrs) == (capability == 90)
 
 
 def work_without_pools():
