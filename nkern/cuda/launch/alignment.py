@@ -1,9 +1,11 @@
-"""How wide a task's loads and stores can be, as each must be aligned to its size."""
+"""How wide loads and stores can be, as each must be aligned to its size."""
 
 from nkern.core import strides, symbolic
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.ir.operand import Operand
 from nkern.ir.task import GridTask
+
+_LARGEST_COORDINATE = 2**31 - 512
 
 
 def check_alignment(operand: Operand) -> None:
@@ -21,10 +23,18 @@ def largest_item(task: GridTask) -> int:
     return max((_item(operand) for operand in task.present if is_data(operand)), default=VECTOR_BYTES)
 
 
-def widest_vec(task: GridTask) -> int:
+def task_vec(task: GridTask) -> int:
     """How many neighbours every operand can give or take in aligned loads and stores."""
     vec = VECTOR_BYTES // largest_item(task)
     while vec > 1 and not all(is_vectorizable(operand, vec) for operand in task.present):
+        vec //= 2
+    return vec
+
+
+def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
+    """The most neighbours, up to `vec`, that each operand gives in aligned loads, and that divide its rows."""
+    vec = symbolic.gcd(vec, length)
+    while vec > 1 and not all(x.access == "contiguous" and is_vectorizable(x, vec) for x in operands if x):
         vec //= 2
     return vec
 
@@ -76,6 +86,23 @@ def patch_height(task: GridTask, most: int) -> int:
     while height > 1 and not all(_is_aligned(x, height * x.dtype.itemsize) for x in folded):
         height //= 2
     return height
+
+
+def lines_of(operand: Operand, itemsize: int = 2) -> int | None:
+    """The axis that TMA can read `operand` along, if there is one whose elements lie `itemsize` apart."""
+    for axis in (3, 2):
+        others = [stride for other, stride in enumerate(operand.strides) if other != axis and operand.shape[other] > 1]
+        aligned = strides.are_multiples([operand.misalignment + operand.offset, *others], VECTOR_BYTES)
+        aligned = aligned and all(stride >= 0 for stride in others)
+        distinct = operand.strides[5 - axis] > 0 or operand.shape[5 - axis] == 1
+        if (
+            operand.strides[axis] == itemsize
+            and aligned
+            and distinct
+            and all(size < _LARGEST_COORDINATE * 2 // itemsize for size in operand.shape)
+        ):
+            return axis
+    return None
 
 
 def _lines(operand: Operand) -> Operand:

@@ -2,10 +2,9 @@
 
 from nkern.core.dtypes import arithmetic
 from nkern.core.strides import ceil_div
+from nkern.cuda.launch.alignment import widest_vec
 from nkern.cuda.launch.attention_layouts import batch_of, tile_count
-from nkern.cuda.launch.layouts import matrix, radix
-from nkern.cuda.launch.matmul_tuning import widest_vec
-from nkern.cuda.launch.sequences import real_spec
+from nkern.cuda.launch.layouts import matrix, radix, real_spec
 from nkern.cuda.params.attention import Appended
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
@@ -18,7 +17,7 @@ _THREADS = 128
 
 
 def prepare(plan: Plan[CudaDevice], task: AppendTask) -> None:
-    spec, (batches, tokens, *_) = real_spec(plan.device.loader, arithmetic(task.k.dtype), 1), task.k.shape
+    spec, (batches, tokens, *_) = real_spec(plan.device.loader, arithmetic(task.k.dtype)), task.k.shape
 
     def appended(new: Operand, pool: Operand) -> Appended:
         vec = widest_vec(VECTOR_BYTES // max(new.dtype.itemsize, pool.dtype.itemsize), new.shape[3], new, pool)

@@ -3,11 +3,11 @@
 from nkern.core.polynomials import LOG2_E
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch import attention_tuning as tuning
+from nkern.cuda.launch.alignment import widest_vec
 from nkern.cuda.launch.attention_layouts import Layouts
 from nkern.cuda.launch.attention_sm90 import counters, launch_sm90
 from nkern.cuda.launch.attention_staging import launch_staged, staged
 from nkern.cuda.launch.layouts import axis_layout, matrix, radix
-from nkern.cuda.launch.matmul_tuning import widest_vec
 from nkern.cuda.params.attention import MERGE_LANES, Merge, Results
 from nkern.cuda.params.hardware import SECTOR_BYTES, WARP
 from nkern.cuda.params.layout import Matrix, ThreadLayout

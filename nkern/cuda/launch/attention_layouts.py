@@ -4,7 +4,7 @@ from nkern.core.dtypes import FLOAT32, UINT8
 from nkern.core.polynomials import LOG2_E
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch.attention_tuning import Task, Tiles, vec_of
-from nkern.cuda.launch.layouts import axis_layout, matrix
+from nkern.cuda.launch.layouts import axis_layout, matrix, real_spec
 from nkern.cuda.params.attention import Batch, Pages, Rows, Schedule, Scoring
 from nkern.cuda.params.hardware import VECTOR_BYTES, WARP
 from nkern.cuda.params.layout import AxisLayout, Matrix, Radix, ThreadLayout
@@ -50,7 +50,7 @@ class Layouts:
         self, task: Task, loader: Loader, tiles: Tiles, *, stacked: bool = False, by_keys: bool = False
     ) -> None:
         self.task, self.tiles, self.stacked, self.by_keys = task, tiles, stacked, by_keys
-        self.spec = AccessSpec(task.arithmetic.name, task.arithmetic.name, loader.capability)
+        self.spec = real_spec(loader, task.arithmetic)
         self.heads = (task.k if stacked or by_keys else task.q).shape[2]
         rows = (task.k if by_keys else task.q).shape[1] * (task.group if stacked else 1)
         self.row_tiles = tile_count(task.sequences, rows, tiles.rows)

@@ -8,13 +8,12 @@ from nkern.cuda.launch.attention_layouts import Layouts
 from nkern.cuda.launch.layouts import matrix, shared, tensor_map, tma_operand
 from nkern.cuda.params.attention import Piped, Roles, Statistics
 from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
-from nkern.cuda.params.mma import BOX, LINE_BYTES, WARPGROUP, Boxes, Pipeline, Wgmma
+from nkern.cuda.params.mma import BOX, SWIZZLE_BYTES, WARPGROUP, Boxes, Pipeline, Wgmma
 from nkern.cuda.runtime.kernel import Block, CudaDevice, TensorMap, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Address, Const, Function, Tag
 
-_SWIZZLE_BYTES = 8 * LINE_BYTES  # The pattern in which TMA lays lines out repeats so often.
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = {2: 40, 3: 32}, {2: 232, 3: 160}
 """Of a thread, by the number of consumer warpgroups."""
 
@@ -24,7 +23,7 @@ def counters(plan: Plan[CudaDevice], *kernels: Layouts) -> list[Operand]:
     every = plan.scratch((1, len(kernels)), INT32)
     if any(kernel.work_tiles > plan.device.loader.multiprocessors for kernel in kernels):
         tree = (matrix(every, kernels[0].spec),)
-        launch(plan, calling("templates.attention.roles.run_clear", tree), Block(32), 1)
+        launch(plan, calling("templates.attention.roles.run_clear", tree), Block(WARP), 1)
     return [every.sliced(1, number, number + 1) for number in range(len(kernels))]
 
 
@@ -45,7 +44,7 @@ def launch_sm90(
         width, name = tiles.padded(operand), operand.dtype.name
         return Piped(
             tma=tma_operand(len(maps) - 1, maps[-1], 0, width // BOX),
-            pipeline=pipeline(stages, lines * width * operand.dtype.itemsize, _SWIZZLE_BYTES),
+            pipeline=pipeline(stages, lines * width * operand.dtype.itemsize, SWIZZLE_BYTES),
             dotted=Tag(Wgmma(name, width, Boxes(tiles.rows), Boxes(lines), accumulates=False)),
             summed=Tag(Wgmma(name, lines, None, Boxes(lines, transposed=True))),
             sums=kernel.accumulator(width),

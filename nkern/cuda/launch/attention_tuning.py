@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div
-from nkern.cuda.launch.matmul_tuning import lines_of, widest_vec
+from nkern.cuda.launch.alignment import lines_of, widest_vec
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import BOX, MMA_K, QUAD, WARPGROUP
 from nkern.cuda.runtime.kernel import Loader, shared_room
@@ -17,7 +17,6 @@ Engine = Literal["sm90", "mma", "plain"]
 LEAST_SM90_TOKENS = BOX + 1
 """With fewer queries Hopper's tiles would be half empty, and the other kernels can stack a group's heads."""
 
-_SHARED_BYTES = 90 << 10  # With a step's statistics, within the 99 KiB that every GPU since Ampere allows.
 _CHANNELS = 32  # Heads are padded to a multiple.
 _LONG_TOKENS = 2048  # From here a third warpgroup, to hide the softmax of small heads, is worth its ragged last tile.
 _SPLIT_BLOCKS = {1: 8, 2: 8, 4: 4}
@@ -147,7 +146,8 @@ def _plain_rows(task: Task, width: int) -> int:
 
 def _fitted(tiles: Tiles, loader: Loader, row_bytes: int, column_bytes: int) -> Tiles:
     """Halves the larger side until shared memory has room. At the last, half of a warp's threads have no rows."""
-    room, least = min(shared_room(loader.capability), _SHARED_BYTES), MMA_K if tiles.engine == "mma" else 8
+    # With a step's statistics, Ampere's room is within the 99 KiB that every later GPU allows.
+    room, least = shared_room(min(loader.capability, AMPERE)), MMA_K if tiles.engine == "mma" else 8
     while tiles.rows * row_bytes + tiles.columns * column_bytes > room:
         if tiles.columns > least and 2 * tiles.columns * column_bytes >= tiles.rows * row_bytes:
             tiles = tiles._replace(columns=tiles.columns // 2)

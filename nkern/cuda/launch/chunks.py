@@ -5,13 +5,13 @@ from typing import Any
 
 from nkern.core.dtypes import FLOAT32, DType
 from nkern.core.strides import ceil_div
+from nkern.cuda.launch.alignment import widest_vec
 from nkern.cuda.launch.heads import by_head, transform_of
-from nkern.cuda.launch.layouts import Terms, layout, matrix, radix, shared
-from nkern.cuda.launch.matmul_tuning import widest_vec
-from nkern.cuda.launch.sequences import batch_of, real_spec
+from nkern.cuda.launch.layouts import Terms, layout, matrix, radix, real_spec, shared
+from nkern.cuda.launch.sequences import batch_of
 from nkern.cuda.params.hardware import AMPERE, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import QUAD, QUAD_COLUMNS, QUAD_ROWS
-from nkern.cuda.params.scan import LANE_KEYS, PIECE, PIECE_LANES, SLAB, Chunks, Exchange, Piece, Share, Slab, Walk
+from nkern.cuda.params.scan import KEYS, LANE_KEYS, PIECE, PIECE_LANES, SLAB, Chunks, Exchange, Piece, Share, Slab, Walk
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch, shared_room
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
@@ -19,8 +19,7 @@ from nkern.ir.scan import TimeMixBwdTask
 from nkern.jit.arguments import Const, Function
 
 _INTERVALS = 128, 64, 32, 16  # With the first, a head of 64 needs no more scratch than its 16-bit inputs take.
-_KEYS = PIECE_LANES * LANE_KEYS
-_OWN_KEYS, _OWN_VALUES = _KEYS // 8, SLAB // QUAD
+_OWN_KEYS, _OWN_VALUES = KEYS // 8, SLAB // QUAD
 """A thread's share of a warp's accumulator. Which keys its rows stand for is free, so they are neighbours."""
 _KEY_TERM = QUAD, 8, _OWN_KEYS
 _PADDING = 4  # Numbers after a row of shared memory, so that neighbouring rows start in other banks.
@@ -34,7 +33,7 @@ class Memory:
 
     def __init__(self, loader: Loader, dtype: DType, values: list[Operand], interval: int) -> None:
         """`values` are those of the state's terms, and then those of its gradient's."""
-        self.values, self.interval, self.spec = values, interval, real_spec(loader, dtype, 1)
+        self.values, self.interval, self.spec = values, interval, real_spec(loader, dtype)
         self.pieces, self.rows = pieces, rows = interval // PIECE, len(values) // 2 * PIECE
         self.threads, self.buffer_bytes = pieces * PIECE_LANES, 0
         self._slabs: list[Region] = []
@@ -42,13 +41,11 @@ class Memory:
             pitch = SLAB + VECTOR_BYTES // operand.dtype.itemsize
             self._slabs.append((self.buffer_bytes, pitch, PIECE, operand.dtype))
             self.buffer_bytes += interval * pitch * operand.dtype.itemsize
-        side_bytes, edges_at = (
-            pieces * _KEYS * SLAB * dtype.itemsize,
-            2 * self.buffer_bytes + pieces * _KEYS * dtype.itemsize,
-        )
-        self._decays: Region = 2 * self.buffer_bytes, _KEYS, 1, dtype
+        side_bytes = pieces * KEYS * SLAB * dtype.itemsize
+        edges_at = 2 * self.buffer_bytes + pieces * KEYS * dtype.itemsize
+        self._decays: Region = 2 * self.buffer_bytes, KEYS, 1, dtype
         self._edges = [(edges_at + side * side_bytes, WARP * _OWN_VALUES, _OWN_KEYS, dtype) for side in range(2)]
-        self._traded: Region = edges_at, _KEYS + _PADDING, 2 * rows + QUAD, dtype
+        self._traded: Region = edges_at, KEYS + _PADDING, 2 * rows + QUAD, dtype
         self._gram: Region = 0, rows + _PADDING, rows, dtype
         self.nbytes = edges_at + max(2 * side_bytes, pieces * self._traded[1] * self._traded[2] * dtype.itemsize)
         walkers = min(self.threads // WARP, _OWN_KEYS)  # Warps, which share out a thread's keys of every edge.
@@ -82,7 +79,7 @@ class Memory:
         vec = widest_vec(2, operand.shape[3], operand)
         places = ((key, eight + j) for key in self._walked for eight in range(0, SLAB, 8) for j in range(0, 2, vec))
         own = layout([_KEY_TERM, self._walker], [QUAD_COLUMNS], places)
-        return Share(matrix(operand, self.spec._replace(vec=vec), (_KEYS, SLAB)), own)
+        return Share(matrix(operand, self.spec._replace(vec=vec), (KEYS, SLAB)), own)
 
     def walk(self) -> Walk:
         own = [self._walker], [(1, WARP, _OWN_VALUES)], [(key, 0) for key in self._walked]
@@ -149,7 +146,7 @@ def over_chunks(plan: Plan[CudaDevice], task: TimeMixBwdTask, memory: Memory, ch
     product = "on_tensor_cores" if task.arithmetic == FLOAT32 and spec.capability >= AMPERE else "plainly"
     block = Chunks(
         sequences=task.varlen.count,
-        groups=radix(ceil_div(size, _KEYS)),
+        groups=radix(ceil_div(size, KEYS)),
         size=size,
         interval=Const(memory.interval),
         checkpoints=tuple(map(memory.checkpoints, checkpoints)),
@@ -165,7 +162,7 @@ def over_chunks(plan: Plan[CudaDevice], task: TimeMixBwdTask, memory: Memory, ch
         vec = widest_vec(LANE_KEYS, size, operand)
         places = ((token, key) for token in range(PIECE) for key in range(0, LANE_KEYS, vec))
         own = layout([(PIECE_LANES, memory.pieces, PIECE)], [(1, PIECE_LANES, LANE_KEYS)], places)
-        return Share(by_head(operand, spec, vec, _KEYS), own, number)
+        return Share(by_head(operand, spec, vec, KEYS), own, number)
 
     names = [name for name in task.inputs if name != "v"]
     batch = batch_of(spec, task.varlen, task.varlen.table, chunks, heads, memory.threads)

@@ -4,8 +4,10 @@ import math
 
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch import layouts
-from nkern.cuda.launch.matmul_tuning import EARLY_BYTES, Choice, lines_of, suits_outlet
-from nkern.cuda.params.hardware import WARP
+from nkern.cuda.launch.alignment import lines_of
+from nkern.cuda.launch.layouts import real_spec
+from nkern.cuda.launch.matmul_tuning import EARLY_BYTES, Choice, suits_outlet
+from nkern.cuda.params.hardware import HOPPER_SHARED_BYTES, WARP
 from nkern.cuda.params.matmul import (
     CHUNK_COLUMNS,
     OUTLET_GROUPS,
@@ -16,7 +18,7 @@ from nkern.cuda.params.matmul import (
     Residency,
     TileScheduler,
 )
-from nkern.cuda.params.mma import BOX, LINE_BYTES, QUAD_COLUMNS, QUAD_ROWS, Boxes, Pipeline, Wgmma
+from nkern.cuda.params.mma import BOX, LINE_BYTES, QUAD_COLUMNS, QUAD_ROWS, SWIZZLE_BYTES, Boxes, Pipeline, Wgmma
 from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.runtime.kernel import Block, CudaDevice, TensorMap, calling, launch
 from nkern.ir.matmul import MatmulTask
@@ -24,21 +26,20 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const, Function, Tag
 
-_SHARED_BYTES = 226 << 10
-_MBARRIERS_BYTES = 1 << 10  # What follows them starts on a whole swizzle.
+_MBARRIERS_BYTES = SWIZZLE_BYTES  # What follows them starts on a whole swizzle.
 _MOST_STAGES = 24
 
 
 def multiply(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, scheduler: TileScheduler) -> None:
     loader, maps = plan.device.loader, list[TensorMap]()
-    real = AccessSpec(matmul.arithmetic.name, matmul.arithmetic.name, loader.capability)
+    real = real_spec(loader, matmul.arithmetic)
     lines = min(choice.rows, ceil_div(matmul.sizes[0], 8) * 8)
     x, x_bytes = _factor(maps, matmul.x, 0, lines)
     weight, weight_bytes = _factor(maps, matmul.weight.codes, x_bytes, choice.columns)
     has_outlet, stage_bytes = choice.split_k == 1 and suits_outlet(matmul), x_bytes + weight_bytes
     # What follows the last stage is also where a ragged tile's reads run over.
     spare_lines = max(choice.rows * (OUTLET_GROUPS if has_outlet else 1), choice.columns)
-    stages = min((_SHARED_BYTES - spare_lines * LINE_BYTES) // stage_bytes, _MOST_STAGES)
+    stages = min((HOPPER_SHARED_BYTES - _MBARRIERS_BYTES - spare_lines * LINE_BYTES) // stage_bytes, _MOST_STAGES)
     end = stages * stage_bytes + _MBARRIERS_BYTES
     epilogue, vec = layouts.epilogue(matmul, real, 2, 0 if has_outlet else choice.columns)
     outlet, chunk = _outlet(maps, matmul, choice, real, lines, end) if has_outlet else (None, CHUNK_COLUMNS)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from nkern.core.dtypes import FLOAT32, DType
 from nkern.core.strides import ceil_div, ceil_power
-from nkern.cuda.launch.layouts import layout, matrix, shared
-from nkern.cuda.launch.matmul_tuning import widest_vec
-from nkern.cuda.launch.sequences import batch_of, real_spec
-from nkern.cuda.params.hardware import HOPPER, WARP
+from nkern.cuda.launch.alignment import widest_vec
+from nkern.cuda.launch.layouts import layout, matrix, real_spec, shared
+from nkern.cuda.launch.sequences import batch_of
+from nkern.cuda.params.hardware import HOPPER, REGISTERS, WARP
 from nkern.cuda.params.layout import Matrix
 from nkern.cuda.params.scan import CHUNK, Head, HeadInput, Segments, Share, States
 from nkern.cuda.params.views import AccessSpec
@@ -117,7 +117,7 @@ def scan_heads(
         States(first, last, checkpoints, states.diagonal),
         tuple(output(*entry) for entry in enumerate(outputs)),
     )
-    resident = max((1 << 16) * 4 // (tiling.registers * threads * dtype.itemsize), 1)
+    resident = max(REGISTERS * 4 // (tiling.registers * threads * dtype.itemsize), 1)
     blocks, nbytes = batch.count * tiling.splits, 2 * head.buffer_bytes.value
     if segment or tiling != Tiling():
         nbytes = spread(loader, blocks, nbytes)

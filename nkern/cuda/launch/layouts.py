@@ -1,4 +1,4 @@
-"""Operands and the threads' shares of them, as the tuples that matmul and attention kernels take."""
+"""Operands and the threads' shares of them, as the tuples that all kernels but maps and rows take."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from nkern.core.dtypes import DType
 from nkern.core.strides import Shape, ceil_div
-from nkern.cuda.launch.alignment import check_alignment
-from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
+from nkern.cuda.launch.alignment import check_alignment, widest_vec
+from nkern.cuda.launch.matmul_tuning import Choice
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.params.layout import AxisLayout, LayoutTerm, Matrix, Radix, ThreadLayout
 from nkern.cuda.params.matmul import Epilogue, Shares, TileScheduler
 from nkern.cuda.params.mma import LINE_BYTES, QUAD, TmaOperand
 from nkern.cuda.params.views import AccessSpec, FastDivmod
-from nkern.cuda.runtime.kernel import TensorMap
+from nkern.cuda.runtime.kernel import Loader, TensorMap
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
 from nkern.jit.arguments import Address, Const, Tag, activation_of
@@ -62,6 +62,10 @@ def scheduler(choice: Choice, shape: Shape, size_k: int) -> TileScheduler:
         k_per_split=k_per_split,
         size_k=size_k,
     )
+
+
+def real_spec(loader: Loader, arithmetic: DType, vec: int = 1) -> AccessSpec:
+    return AccessSpec(arithmetic.name, arithmetic.name, loader.capability, vec)
 
 
 def matrix(operand: Operand, spec: AccessSpec, tile: Tile = (0, 0)) -> Matrix:

@@ -4,18 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from nkern.cuda.launch import gemm_sm90, layouts, quantized, quantized_tuning, weights
-from nkern.cuda.launch.layouts import Terms, axis_layout, layout
-from nkern.cuda.launch.matmul_tuning import EARLY_BYTES, Choice, choose, decoded_vec, lines_of
+from nkern.cuda.launch.alignment import lines_of
+from nkern.cuda.launch.layouts import Terms, axis_layout, layout, real_spec
+from nkern.cuda.launch.matmul_tuning import EARLY_BYTES, Choice, choose, decoded_vec
 from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES, WARP
-from nkern.cuda.params.matmul import (
-    GemvLayout,
-    SmemOperand,
-    TileScheduler,
-)
-from nkern.cuda.params.mma import (
-    QUAD_COLUMNS,
-    QUAD_ROWS,
-)
+from nkern.cuda.params.matmul import GemvLayout, SmemOperand, TileScheduler
+from nkern.cuda.params.mma import QUAD_COLUMNS, QUAD_ROWS
 from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.formats import Weight
@@ -127,7 +121,7 @@ def _loading(weight: Weight, rows: int, choice: Choice, widest: int) -> tuple[in
 
 def _specs(loader: Loader, matmul: MatmulTask, choice: Choice) -> tuple[AccessSpec, AccessSpec]:
     """A vector as real numbers, and as `mma` takes it."""
-    real = AccessSpec(matmul.arithmetic.name, matmul.arithmetic.name, loader.capability, choice.vec)
+    real = real_spec(loader, matmul.arithmetic, choice.vec)
     return real, real._replace(arithmetic=PAIRS[matmul.x.dtype]) if choice.use_mma else real
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from nkern.core import symbolic
 from nkern.core.dtypes import FLOAT64
-from nkern.core.strides import Shape, are_multiples, ceil_div, ceil_power
-from nkern.cuda.launch.alignment import is_vectorizable
+from nkern.core.strides import Shape, ceil_div, ceil_power
+from nkern.cuda.launch.alignment import is_vectorizable, lines_of, widest_vec
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.matmul import CHUNK_COLUMNS
 from nkern.cuda.params.mma import BOX, WARPGROUP
@@ -18,6 +18,7 @@ from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand
 
 EARLY_BYTES = 4 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
+LEAST_TURNS = 4  # Of a split along K.
 
 _GEMV_ROWS = {"reals": 16, "pairs": 32, "beside_sm90": 8}
 _LONG_K = 512  # From here one row keeps a whole warp busy, and has no use for the tensor cores.
@@ -34,13 +35,11 @@ _GEMV_SHAPES = {
 
 _GEMM_THREADS = 256
 _GEMM_REALS = (4, 16, 1)  # The `vec` of a step, the K of a turn, and blocks on a multiprocessor.
-_LEAST_TURNS = 4  # Of a split.
 
 _SM90_COLUMNS = {64: (32, 48, 64, 96, 112, 128), 128: (32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256)}
 """By a tile's rows. With so many widths, one of them nearly fills its last wave."""
 _NARROWEST_BOX = 16
 _SM90_SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
-_LARGEST_COORDINATE = 2**31 - 512
 
 
 class Choice(NamedTuple):
@@ -78,39 +77,14 @@ def choose(matmul: MatmulTask, loader: Loader) -> Choice:
     return _gemm_sm90(matmul, loader) if has_tma else _gemm(matmul, loader, use_mma)
 
 
-def widest_vec(vec: int, length: int, *operands: Operand | None) -> int:
-    """The most neighbours, up to `vec`, that each operand gives in aligned loads, and that divide its rows."""
-    vec = symbolic.gcd(vec, length)
-    while vec > 1 and not all(x.access == "contiguous" and is_vectorizable(x, vec) for x in operands if x):
-        vec //= 2
-    return vec
-
-
 def decoded_vec(vec: int, weight: Weight, beside: Operand | None = None) -> int:
-    """The same for a weight of any format."""
+    """`widest_vec` for a weight of any format."""
     size_k, packed = weight.shape[1], weight.format.codes_per_byte
     vec = packed * widest_vec(vec // packed, size_k // packed, weight.codes)
     if weight.format.has_blocks:
         vec, high = symbolic.gcd(vec, weight.block_size), weight.planes.high
         vec = min(vec, 4) if high and not is_vectorizable(high, weight.format.high_bits) else vec
     return widest_vec(vec, size_k, beside, *weight.per("column"))
-
-
-def lines_of(operand: Operand, itemsize: int = 2) -> int | None:
-    """The axis that TMA can read `operand` along, if there is one whose elements lie `itemsize` apart."""
-    for axis in (3, 2):
-        others = [stride for other, stride in enumerate(operand.strides) if other != axis and operand.shape[other] > 1]
-        aligned = are_multiples([operand.misalignment + operand.offset, *others], VECTOR_BYTES)
-        aligned = aligned and all(stride >= 0 for stride in others)
-        distinct = operand.strides[5 - axis] > 0 or operand.shape[5 - axis] == 1
-        if (
-            operand.strides[axis] == itemsize
-            and aligned
-            and distinct
-            and all(size < _LARGEST_COORDINATE * 2 // itemsize for size in operand.shape)
-        ):
-            return axis
-    return None
 
 
 def suits_outlet(matmul: MatmulTask) -> bool:
@@ -136,7 +110,7 @@ def _gemv(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
     warp_span, tiles = (4 if use_mma else WARP) * vec * pieces, ceil_div(columns, tile_columns)
     warps = min(_warps(weight, tiles, loader.multiprocessors), ceil_power(ceil_div(size_k, warp_span)))
     span = warp_span * warps
-    split_k = _split_k(tiles * ceil_div(rows, tile_rows) * matmul.count, loader.multiprocessors // 2, size_k, span)
+    split_k = split_k_for(tiles * ceil_div(rows, tile_rows) * matmul.count, loader.multiprocessors // 2, size_k, span)
     return Choice(
         "gemv", use_mma, tile_rows, tile_columns, span, warps * WARP, vec, pieces, split_k, _GEMV_WARPS // warps
     )
@@ -155,12 +129,12 @@ def _gemm(matmul: MatmulTask, loader: Loader, use_mma: bool) -> Choice:
     tile_rows, tile_columns = min(max(ceil_power(rows), 32), largest), largest if columns > 64 else 64
     vec, span, min_blocks_per_sm = (8, 32, 1) if use_mma else (2, 16, 1) if largest == 64 else _GEMM_REALS
     work_tiles = ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns) * matmul.count
-    split_k = _split_k(work_tiles, 2 * loader.multiprocessors, size_k, span)
+    split_k = split_k_for(work_tiles, 2 * loader.multiprocessors, size_k, span)
     return Choice("gemm", use_mma, tile_rows, tile_columns, span, _GEMM_THREADS, vec, 1, split_k, min_blocks_per_sm)
 
 
-def _split_k(work_tiles: int, wanted: int, size_k: int, span: int) -> int:
-    return max(min(wanted // work_tiles, size_k // (span * _LEAST_TURNS)), 1)
+def split_k_for(work_tiles: int, wanted: int, size_k: int, span: int) -> int:
+    return max(min(wanted // work_tiles, size_k // (span * LEAST_TURNS)), 1)
 
 
 def _gemm_sm90(matmul: MatmulTask, loader: Loader) -> Choice:
@@ -181,7 +155,7 @@ def _fastest_sm90(sizes: Shape, count: int, whole_boxes: bool, has_outlet: bool,
         sm90_choice(rows, columns, split_k)
         for rows, widths in _SM90_COLUMNS.items()
         for columns, split_k in itertools.product(widths, _SM90_SPLITS)
-        if rows < sizes[0] + BOX and (split_k == 1 or split_k * _LEAST_TURNS * BOX <= sizes[2])
+        if rows < sizes[0] + BOX and (split_k == 1 or split_k * LEAST_TURNS * BOX <= sizes[2])
         if columns % (BOX if whole_boxes else _NARROWEST_BOX if has_outlet and split_k == 1 else CHUNK_COLUMNS) == 0
     ]
     return min(options, key=lambda option: _sm90_cycles(sizes, count, option, has_outlet, multiprocessors))

@@ -11,7 +11,7 @@ from nkern.cuda.launch import layouts
 from nkern.cuda.launch.layouts import axis_layout, layout
 from nkern.cuda.launch.matmul_tuning import Choice
 from nkern.cuda.launch.staging import Stage, aligned, read_as
-from nkern.cuda.params.hardware import HOPPER, MBARRIER_BYTES, PAIRS, WARP
+from nkern.cuda.params.hardware import HOPPER, HOPPER_SHARED_BYTES, MBARRIER_BYTES, PAIRS, WARP
 from nkern.cuda.params.matmul import TileScheduler
 from nkern.cuda.params.mma import LINE_BYTES, QUAD, QUAD_COLUMNS, QUAD_ROWS, WARPGROUP, Boxes, Pipeline, Wgmma
 from nkern.cuda.params.quantized import (
@@ -29,7 +29,6 @@ from nkern.ir.matmul import MatmulTask
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const, Function, Real, Tag
 
-_HOPPER_BYTES = 227 << 10  # Of shared memory, for one block.
 _FEW_ROWS_BYTES, _LEAST_STAGES = 130 << 10, 3  # More stages in flight only lengthen the wait for the first.
 _EARLY_BYTES = 3 << 20  # Of weights that are fetched before a kernel starts. More delays its first loads.
 _MOST_SUMS = 96  # Of a consumer thread that needs none of the producers' registers.
@@ -67,7 +66,7 @@ def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sc
         tiling, taken = _warp_tiling(matmul, choice, stage, has_table * LEVEL_TABLE_BYTES, unit)
     offset, each = aligned(taken), stage.stride + 4 * MBARRIER_BYTES
     wanted = choice.stages if has_wgmma else min(max(_FEW_ROWS_BYTES // each, _LEAST_STAGES), choice.stages)
-    stages = min(wanted, (_HOPPER_BYTES - offset) // each)
+    stages = min(wanted, (HOPPER_SHARED_BYTES - offset) // each)
     roles = Roles(
         blocks=blocks,
         consumer=Function(f"templates.quantized.sm90.{'on_warpgroups' if has_wgmma else 'on_warps'}"),
@@ -78,7 +77,7 @@ def multiply_sm90(plan: Plan[CudaDevice], matmul: MatmulTask, choice: Choice, sc
     arrivals = len(staging.tma_copies) + producers * (1 + bool(staging.copies))
     pipelines = _pipelines(offset, stages, stage.stride, arrivals, x_apart=has_wgmma and len(tiling.steps) == 1)
     tree = scheduler, staging, pipelines, tiling, epilogue, roles
-    block = Block(choice.threads + producers, 1, max(offset + stages * each, _HOPPER_BYTES // 2))
+    block = Block(choice.threads + producers, 1, max(offset + stages * each, HOPPER_SHARED_BYTES // 2))
     call = calling("templates.quantized.sm90.run_sm90", tree, waits=False, signals=False)
     launch(plan, call, block, blocks, *stage.maps)
 

@@ -5,8 +5,8 @@ import itertools
 
 from nkern.core import symbolic
 from nkern.core.strides import Shape, ceil_div, ceil_power
-from nkern.cuda.launch.alignment import is_vectorizable
-from nkern.cuda.launch.matmul_tuning import Choice, lines_of
+from nkern.cuda.launch.alignment import is_vectorizable, lines_of
+from nkern.cuda.launch.matmul_tuning import LEAST_TURNS, Choice, split_k_for
 from nkern.cuda.params.hardware import AMPERE, HOPPER, PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.mma import BOX, WARPGROUP
 from nkern.cuda.params.quantized import PIECE
@@ -20,7 +20,6 @@ _STAGE_BYTES = {1024: 44 << 10, 512: 52 << 10}
 """By its span: the most that a stage should take. A shorter one costs more instructions, but starts sooner."""
 _WGMMA_ROWS = 32, 64, 128, 192, 256
 _WGMMA_SPLITS = 1, 2, 3, 4, 6, 8, 16
-_LEAST_TURNS = 4  # Of a split.
 
 
 def suits(matmul: MatmulTask, loader: Loader) -> bool:
@@ -80,7 +79,7 @@ def _sm90_warps(matmul: MatmulTask, loader: Loader, rows: int, scaling: str) -> 
 
 def _split_k(matmul: MatmulTask, loader: Loader, rows: int, columns: int, span: int) -> int:
     work_tiles = ceil_div(matmul.sizes[0], rows) * ceil_div(matmul.sizes[1], columns)
-    return max(min(loader.multiprocessors // work_tiles, matmul.sizes[2] // (_LEAST_TURNS * span)), 1)
+    return split_k_for(work_tiles, loader.multiprocessors, matmul.sizes[2], span)
 
 
 @functools.lru_cache(4096)
@@ -95,5 +94,5 @@ def _fastest_wgmma(sizes: Shape, multiprocessors: int) -> tuple[int, int]:
         joining = 3000 + rows * columns * split_k / (4 * multiprocessors) if split_k > 1 else 0
         return ceil_div(work_tiles, multiprocessors) * work + joining
 
-    splits = [count for count in _WGMMA_SPLITS if count == 1 or count * _LEAST_TURNS * 2 * BOX <= size_k]
+    splits = [count for count in _WGMMA_SPLITS if count == 1 or count * LEAST_TURNS * 2 * BOX <= size_k]
     return min(itertools.product(_WGMMA_ROWS, splits), key=cycles)

@@ -2,8 +2,9 @@
 
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch import tuning
+from nkern.cuda.launch.layouts import real_spec
 from nkern.cuda.launch.map import sweep_of
-from nkern.cuda.params.views import AccessSpec, ColumnReduction
+from nkern.cuda.params.views import ColumnReduction
 from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
 from nkern.ir.plan import Plan
 from nkern.ir.task import ReduceTask
@@ -19,7 +20,7 @@ def prepare(plan: Plan[CudaDevice], whole: ReduceTask) -> None:
         tiles = tuning.for_reduction(task, loader.multiprocessors)
         sweep = sweep_of(loader, task, 0, task.width, tiles, group=1)
         sweep = sweep._replace(blocks=ceil_div(sweep.grid.count * tiles.threads_per_row, tiles.threads))
-        spec = AccessSpec(task.arithmetic.name, task.arithmetic.name, loader.capability, tiles.vec, space="shared")
+        spec = real_spec(loader, task.arithmetic, tiles.vec)._replace(space="shared")
         x, y = sweep.operands
         sweep = sweep._replace(operands=(x, y._replace(spec=Tag(y.spec.value._replace(vec=1)))))
         splits = Const(tiles.threads_per_row)

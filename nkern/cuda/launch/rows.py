@@ -7,10 +7,11 @@ from nkern.core import strides, symbolic
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import alignment, sums, tuning
 from nkern.cuda.launch.fused import kernel_of
+from nkern.cuda.launch.layouts import real_spec
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
 from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
-from nkern.cuda.params.views import PLACES, STAGES, AccessSpec, FastDivmod, Patches, RowGroup, Stages, View
+from nkern.cuda.params.views import PLACES, STAGES, FastDivmod, Patches, RowGroup, Stages, View
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
@@ -74,7 +75,7 @@ def _compiled_ndim(task: RowTask) -> int:
 
 
 def _row_group(loader: Loader, task: RowTask, tiles: Tiling, view: Callable[[Operand], View]) -> RowGroup:
-    spec = AccessSpec(task.arithmetic.name, task.arithmetic.name, loader.capability)
+    spec = real_spec(loader, task.arithmetic)
     columns, layout, least = _columns(task, tiles, view)
     length = tiles.vecs_per_thread * tiles.threads_per_row * tiles.vec
     abreast = tiles.splits if tiles.ragged and tiles.clustered else 1

@@ -3,8 +3,7 @@
 import math
 
 from nkern.core.strides import ceil_div, ceil_power
-from nkern.cuda.launch.layouts import axis_layout, matrix, shared
-from nkern.cuda.launch.sequences import real_spec
+from nkern.cuda.launch.layouts import axis_layout, matrix, real_spec, shared
 from nkern.cuda.params.hardware import WARP
 from nkern.cuda.params.scan import DIGIT_BITS, DRAWN_LOGITS, Draw
 from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
@@ -19,7 +18,7 @@ def prepare(plan: Plan[CudaDevice], sampling: SampleTask) -> None:
     loader = plan.device.loader
     (rows, vocabulary), dtype = sampling.logits.shape, sampling.uniform.dtype
     threads = min(max(ceil_power(vocabulary) // DRAWN_LOGITS, WARP), _DRAW_THREADS * 4 // dtype.itemsize)
-    spec, digits = real_spec(loader, dtype, 1), tuple(range(1, 2**DIGIT_BITS + 1))
+    spec, digits = real_spec(loader, dtype), tuple(range(1, 2**DIGIT_BITS + 1))
     draw = Draw(
         logits=matrix(sampling.logits, spec, (1, 0)),
         columns=axis_layout([(1, threads, 1)], range(0, threads * DRAWN_LOGITS, threads)),

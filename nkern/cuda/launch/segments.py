@@ -11,10 +11,10 @@ from functools import partial
 from nkern.core import symbolic
 from nkern.core.dtypes import FLOAT32
 from nkern.core.strides import ceil_div
+from nkern.cuda.launch.alignment import widest_vec
 from nkern.cuda.launch.heads import padded_size, scan_heads, spread
-from nkern.cuda.launch.layouts import Terms, layout, matrix, radix, shared
-from nkern.cuda.launch.matmul_tuning import widest_vec
-from nkern.cuda.launch.sequences import batch_of, real_spec
+from nkern.cuda.launch.layouts import Terms, layout, matrix, radix, real_spec, shared
+from nkern.cuda.launch.sequences import batch_of
 from nkern.cuda.params.mma import QUAD
 from nkern.cuda.params.scan import Join, Share, States
 from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
@@ -64,7 +64,7 @@ class Scans:
 
     def _join(self, states: States, backwards: bool) -> None:
         varlen, (_, heads, size, _) = self.task.varlen, self._starts.shape
-        spec, padded = real_spec(self.plan.device.loader, FLOAT32, 1), padded_size(size)
+        spec, padded = real_spec(self.plan.device.loader, FLOAT32), padded_size(size)
         rows, columns, fours = [(QUAD, padded, 1)], [(1, QUAD, 1)], range(0, padded, 4 * QUAD)
         pitch = (padded + _PADDING) * FLOAT32.itemsize
 

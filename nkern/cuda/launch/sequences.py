@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from nkern.core.dtypes import DType
 from nkern.core.strides import ceil_div
 from nkern.cuda.launch.layouts import matrix, radix
 from nkern.cuda.params.scan import SequenceWork
 from nkern.cuda.params.views import AccessSpec
-from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
+from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.ir.scan import VarlenBatch
@@ -21,10 +20,6 @@ def batch_of(
 ) -> SequenceWork:
     entries = table and matrix(table, spec._replace(vec=1), (1, 1))
     return SequenceWork(count * parts, radix(parts), Const(threads), entries, radix(max(varlen.length, 1)))
-
-
-def real_spec(loader: Loader, arithmetic: DType, vec: int) -> AccessSpec:
-    return AccessSpec(arithmetic.name, arithmetic.name, loader.capability, vec)
 
 
 def by_thread(plan: Plan[CudaDevice], template: str, tree: Any, batch: SequenceWork, *early: Operand | None) -> None:

@@ -1,8 +1,8 @@
 """The launch of a token shift's gradient."""
 
-from nkern.cuda.launch.layouts import matrix
-from nkern.cuda.launch.matmul_tuning import widest_vec
-from nkern.cuda.launch.sequences import CHANNEL_THREADS, batch_of, by_thread, real_spec
+from nkern.cuda.launch.alignment import widest_vec
+from nkern.cuda.launch.layouts import matrix, real_spec
+from nkern.cuda.launch.sequences import CHANNEL_THREADS, batch_of, by_thread
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.runtime.kernel import CudaDevice
 from nkern.ir.plan import Plan

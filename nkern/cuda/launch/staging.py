@@ -5,12 +5,13 @@ from typing import Any
 from nkern.core.dtypes import FLOAT32
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import layouts
+from nkern.cuda.launch.alignment import widest_vec
 from nkern.cuda.launch.layouts import layout
-from nkern.cuda.launch.matmul_tuning import Choice, widest_vec
+from nkern.cuda.launch.matmul_tuning import Choice
 from nkern.cuda.launch.weights import ahead, in_place, plane_of, planes_of
 from nkern.cuda.params.hardware import VECTOR_BYTES
 from nkern.cuda.params.layout import ThreadLayout
-from nkern.cuda.params.mma import LINE_BYTES, QUAD
+from nkern.cuda.params.mma import LINE_BYTES, QUAD, SWIZZLE_BYTES
 from nkern.cuda.params.quantized import PIECE, Boxing, Copy, Plane, Staging, TmaCopy, Weights
 from nkern.cuda.params.views import AccessSpec
 from nkern.cuda.runtime.kernel import TensorMap
@@ -18,7 +19,6 @@ from nkern.ir.formats import Weight
 from nkern.ir.operand import Operand
 from nkern.jit.arguments import Const, Tag
 
-_SWIZZLE_BYTES = 8 * LINE_BYTES  # The pattern repeats after these, and starts at a multiple of them.
 _LONGEST_LINE = 512  # Bytes, for TMA.
 _WIDEST_FACTORS = 8  # They lie in one super-block.
 _ONE_RUN = Tag((0,))
@@ -115,7 +115,7 @@ class Stage:
         vectors = [(row, k) for row in range(0, rows, down) for k in range(0, self._span, across * length)]
         return layout([(across, down, 1)], [(1, across, length)], vectors)
 
-    def _taken(self, nbytes: int, alignment: int = _SWIZZLE_BYTES) -> int:
+    def _taken(self, nbytes: int, alignment: int = SWIZZLE_BYTES) -> int:
         offset = aligned(self.nbytes, alignment)
         self.nbytes = offset + nbytes
         return offset
@@ -126,7 +126,7 @@ class Stage:
         return aligned(self.nbytes)
 
 
-def aligned(nbytes: int, alignment: int = _SWIZZLE_BYTES) -> int:
+def aligned(nbytes: int, alignment: int = SWIZZLE_BYTES) -> int:
     return ceil_div(nbytes, alignment) * alignment
 
 
@@ -150,8 +150,6 @@ def _by_pieces(plane: Plane, vec: int) -> Plane:
 
 def _limited(target: Plane, rows: int, moves: ThreadLayout) -> Plane:
     """With a mask, if there are threads to spare."""
-    return (
-        target._replace(matrix=target.matrix._replace(rows=Const(rows)))
-        if rows % moves.rows.low.count.value
-        else target
-    )
+    if rows % moves.rows.low.count.value:
+        return target._replace(matrix=target.matrix._replace(rows=Const(rows)))
+    return target

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nkern.cuda.launch.layouts import matrix
+from nkern.cuda.launch.layouts import matrix, real_spec
 from nkern.cuda.launch.segments import Scans
-from nkern.cuda.launch.sequences import CHANNEL_THREADS, batch_of, by_thread, real_spec
+from nkern.cuda.launch.sequences import CHANNEL_THREADS, batch_of, by_thread
 from nkern.cuda.params.layout import Matrix
 from nkern.cuda.params.scan import CHUNK, States
 from nkern.cuda.runtime.kernel import CudaDevice
@@ -27,7 +27,7 @@ def scan_channels(
     plan: Plan[CudaDevice], kernel: str, scan: TimeMixTask | TimeMixBwdTask, inputs: list[Operand], *rest: Any
 ) -> None:
     """One of version 4's kernels, which takes the `rest` after the state."""
-    spec = real_spec(plan.device.loader, scan.arithmetic, 1)
+    spec = real_spec(plan.device.loader, scan.arithmetic)
     constant = tuple(by_channel(plan, scan.inputs[name]) for name in ("log_decay", "first"))
     state = by_channel(plan, scan.state.split(1, 1, 3))
     state = state._replace(jumps=(state.jumps[0], Const(0), Const(0)))
@@ -37,4 +37,4 @@ def scan_channels(
 
 
 def by_channel(plan: Plan[CudaDevice], operand: Operand) -> Matrix:
-    return matrix(operand, real_spec(plan.device.loader, plan.arithmetic, 1), (1, 1))
+    return matrix(operand, real_spec(plan.device.loader, plan.arithmetic), (1, 1))

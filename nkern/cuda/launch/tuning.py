@@ -6,8 +6,8 @@ from typing import NamedTuple
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cuda.launch import clusters
-from nkern.cuda.launch.alignment import can_be_ragged, has_plain_lines, is_data, largest_item, patch_height, widest_vec
-from nkern.cuda.params.hardware import AMPERE, HOPPER, PORTABLE_CLUSTER, SECTOR_BYTES, VECTOR_BYTES, WARP
+from nkern.cuda.launch.alignment import can_be_ragged, has_plain_lines, is_data, largest_item, patch_height, task_vec
+from nkern.cuda.params.hardware import AMPERE, HOPPER, PORTABLE_CLUSTER, REGISTERS, SECTOR_BYTES, VECTOR_BYTES, WARP
 from nkern.cuda.params.views import STAGES
 from nkern.cuda.runtime.kernel import Loader, shared_room
 from nkern.ir.operand import Operand
@@ -15,7 +15,6 @@ from nkern.ir.task import GridTask, RowTask
 
 _LINE_BYTES = 128  # What a row group's threads should cover with one load each, where the row allows.
 _BLOCK = 128
-_REGISTERS = 1 << 16  # Of a multiprocessor.
 
 
 class RegisterBudget(NamedTuple):
@@ -98,23 +97,22 @@ class Tiling:
 
 
 def for_map(task: GridTask) -> Tiling:
-    vec = widest_vec(task)
+    vec = task_vec(task)
     # Many operands have no registers for more, and transposed ones ran slower.
     most_vecs = 8 if len(task.present) > 3 or any(x.is_transposed for x in task.present) else 16
     halves = 2 if any(x.extra_axis.paired and not x.is_interleaved for x in task.present) else 1
     vecs_per_thread = min(max(_MAP_BYTES // (vec * largest_item(task)), 2), most_vecs) // halves
-    return Tiling(vec, vecs_per_thread, min_blocks_per_sm=_REGISTERS // (_MAP_REGISTERS * _BLOCK))
+    return Tiling(vec, vecs_per_thread, min_blocks_per_sm=REGISTERS // (_MAP_REGISTERS * _BLOCK))
 
 
 def for_stacks(task: GridTask) -> Tiling | None:
     """A better one for a transposed map, if its sizes and alignment allow: see `can_stack`."""
-    if len(task.present) > _STACK_OPERANDS or not (
-        any(x.is_transposed for x in task.present) and has_plain_lines(task)
-    ):
+    is_transposed = any(x.is_transposed for x in task.present)
+    if not is_transposed or len(task.present) > _STACK_OPERANDS or not has_plain_lines(task):
         return None
     vec = VECTOR_BYTES // largest_item(task)
     height = min(vec, _STACK_HEIGHT)
-    return Tiling(vec, height, min_blocks_per_sm=_REGISTERS // (_STACK_REGISTERS * _BLOCK), height=height)
+    return Tiling(vec, height, min_blocks_per_sm=REGISTERS // (_STACK_REGISTERS * _BLOCK), height=height)
 
 
 def map_group(task: GridTask, count: int, tiles: Tiling) -> int:
@@ -127,7 +125,7 @@ def map_group(task: GridTask, count: int, tiles: Tiling) -> int:
 
 def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
     """The `threads_per_row` shares K of one vector of columns."""
-    vec = symbolic.gcd(widest_vec(task), task.width)
+    vec = symbolic.gcd(task_vec(task), task.width)
     wanted = ceil_power(multiprocessors) * _REDUCE_THREADS
     split_k = min(max(wanted // ceil_power(task.width // vec), 1), _REDUCE_SPLITS)
     return Tiling(vec, 1, _REDUCE_BLOCK, split_k)
@@ -136,7 +134,7 @@ def for_reduction(task: GridTask, multiprocessors: int) -> Tiling:
 def for_rows(task: RowTask, loader: Loader) -> Tiling:
     if task.lies_across and task.width <= _WIDEST_ACROSS:
         return _across(task, loader)
-    vec = symbolic.gcd(widest_vec(task), task.width)
+    vec = symbolic.gcd(task_vec(task), task.width)
     if ragged := _is_ragged(task, vec):
         vec = VECTOR_BYTES // largest_item(task)
     all_folded = all(x.access == "folded" for x in task.present if is_data(x))
@@ -161,7 +159,7 @@ def for_rows(task: RowTask, loader: Loader) -> Tiling:
     vecs_per_thread = ceil_div(count, threads_per_row * splits * bucket) * bucket
     threads = threads_per_row if threads_per_row > WARP else _BLOCK
     splits = ceil_div(count, threads_per_row * vecs_per_thread)
-    min_blocks_per_sm = max(_REGISTERS // (budget.registers * threads), 1)
+    min_blocks_per_sm = max(REGISTERS // (budget.registers * threads), 1)
     tiles = Tiling(vec, vecs_per_thread, threads, threads_per_row, splits, clustered, min_blocks_per_sm)
     return replace(tiles, queued=not height and _queues(task, tiles, loader.capability), ragged=ragged, height=height)
 
@@ -222,7 +220,7 @@ def _by_warps(task: RowTask, vec: int, count: int) -> Tiling:
     """A row that is not written back need not be held whole, so each warp reduces a split and waits for nobody."""
     vecs_per_thread = _WARP_SPLITS.elements * 4 // (task.arithmetic.itemsize * vec)
     splits = ceil_div(count, WARP * vecs_per_thread)
-    min_blocks_per_sm = _REGISTERS // (_WARP_SPLITS.registers * _BLOCK)
+    min_blocks_per_sm = REGISTERS // (_WARP_SPLITS.registers * _BLOCK)
     return Tiling(vec, vecs_per_thread, _BLOCK, WARP, splits, min_blocks_per_sm=min_blocks_per_sm)
 
 
@@ -235,7 +233,7 @@ def _across(task: RowTask, loader: Loader) -> Tiling:
     splits, bucket = ceil_div(task.width, threads_per_row * most_vecs), min(most_vecs // 4, ceil_power(task.width))
     vecs_per_thread = ceil_div(task.width, threads_per_row * splits * bucket) * bucket
     threads = min(max(threads_per_row * WARP, _BLOCK), most_threads)
-    min_blocks_per_sm = _REGISTERS // (budget.registers * threads)
+    min_blocks_per_sm = REGISTERS // (budget.registers * threads)
     clustered = splits > 1 and clusters.fits(loader, splits)
     return Tiling(1, vecs_per_thread, threads, threads_per_row, splits, clustered, min_blocks_per_sm, across=True)
 

@@ -15,7 +15,8 @@ _NO_FACTORS = (None,) * 4
 def in_place(weight: Weight, spec: AccessSpec, real: AccessSpec, tile: layouts.Tile) -> Weights:
     """A dense weight is loaded in `spec`, and the others are decoded to `real` numbers."""
     if weight.values:
-        return _dense(weight.values, spec, tile)
+        values = plane_of(weight.values, spec, tile, 1)
+        return Weights((values,), _NO_FACTORS, (), Function("kernels.dequant.dense"), None)
     (rows, span), form, number = tile, weight.format, real._replace(vec=1)
     masks = rows, int(span > 0 and weight.shape[1] % span == 0)
     planes = tuple(x and plane_of(x, real, masks, cover) for x, cover in planes_of(weight))
@@ -26,10 +27,6 @@ def in_place(weight: Weight, spec: AccessSpec, real: AccessSpec, tile: layouts.T
     coding = Coding(Tag(code_spec), Real(bias, FLOAT32), Const(origin), Const(form.scale_zero), Const(True))
     decoder = Function(f"kernels.dequant.{'blocks' if form.has_blocks else form.name}")
     return Weights(planes, factors, by_row, decoder, coding)
-
-
-def _dense(values: Operand, spec: AccessSpec, tile: layouts.Tile = (0, 0)) -> Weights:
-    return Weights((plane_of(values, spec, tile, 1),), _NO_FACTORS, (), Function("kernels.dequant.dense"), None)
 
 
 def planes_of(weight: Weight) -> list[tuple[Operand | None, int]]:

@@ -21,6 +21,8 @@ BOX = 64
 """How many rows they take, and how many elements TMA puts in a line."""
 LINE_BYTES = 2 * BOX
 BOX_BYTES = BOX * LINE_BYTES
+SWIZZLE_BYTES = 8 * LINE_BYTES
+"""The pattern in which TMA lays lines out repeats after these, and starts at a multiple of them."""
 
 
 class Boxes(NamedTuple):

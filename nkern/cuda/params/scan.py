@@ -6,6 +6,8 @@ CHUNK = 8
 """Tokens whose loads are in flight together."""
 PIECE, PIECE_LANES, LANE_KEYS = 8, 16, 2
 """A thread's tokens between two checkpoints of a head's state, the threads that share them, and the keys of each."""
+KEYS = PIECE_LANES * LANE_KEYS
+"""Those of a block."""
 SLAB = 16
 """Values of a head, that are in shared memory together."""
 DRAWN_LOGITS = 8
@@ -191,7 +193,7 @@ class Draw(NamedTuple):
 
     logits: Any
     columns: Any
-    """A AxisLayout."""
+    """An AxisLayout."""
     span: Any
     shares: Any
     """A Matrix in shared memory, with a row for each warp."""

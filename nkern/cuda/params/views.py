@@ -19,6 +19,7 @@ shared    shared memory
 
 
 SPAN_PIECE = 32 << 10
+"""Bytes of a Span, for one block."""
 PIECE_BYTES = 8
 """Wider pieces take more registers than a layer norm has, and narrower ones more of the L1 cache's time."""
 STAGES = 2
@@ -108,7 +109,7 @@ class Grid(NamedTuple):
     count: Any
     ndim: Any
     spans: Any
-    """Divisors: see `nkern.core.strides.jumps`."""
+    """FastDivmods: see `nkern.core.strides.jumps`."""
     threads: Any
     """In a block."""
     vectors: Any

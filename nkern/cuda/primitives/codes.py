@@ -107,17 +107,13 @@ def load_values(typing: Any, codes: Any, high: Any, column: Any, spec: Any, bias
     return tile(codes, high, types.int64, spec, bias), emit
 
 
-def _lane(builder: ir.IRBuilder) -> Value:
-    return ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder)
-
-
 def _looked_up(own_level: Value, index: Value) -> Value:
     """Each thread holds one level, and a shuffle ignores all but the low bits of its index."""
     return ptx.convergent("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", F32, own_level, index)
 
 
 def _own_level(builder: ir.IRBuilder, levels: tuple[float, ...]) -> Value:
-    lane, entry = _lane(builder) & 15, Value(builder, F32(0))
+    lane, entry = ptx.lane(builder) & 15, Value(builder, F32(0))
     for code, level in enumerate(levels):
         entry = lane.equals(code).choose(level, entry)
     return entry
@@ -156,7 +152,7 @@ def _byte_pairs(read: _Codes, vector: int, dtype: DType) -> list[Value]:
 
 def _level_pairs(read: _Codes, vector: int, dtype: DType) -> list[Value]:
     builder, word = read.column.builder, read.nibbles(vector)
-    table, own = shared_address(builder).cast("trunc", I32), _lane(builder) * 4
+    table, own = shared_address(builder).cast("trunc", I32), ptx.lane(builder) * 4
     places = [table + _prmt(word, own, 0x6504 | byte << 4) for byte in range(4)]
     return [ptx.effect(builder, "ld.shared.b32 $0, [$1];", place, updated=[own.like(0)])[0] for place in places]
 
@@ -204,7 +200,7 @@ def fill_level_table(typing: Any, warp: Any, warps: Any, spec: Any, kind: Any) -
         first, step = (Value(builder, value).cast("trunc", I32) for value in values[:2])
         with cgutils.for_range_slice(builder, first.raw, I32(16), step.raw, I32) as (raw, _):
             odd = Value(builder, raw)
-            upper, place = _looked_up(own, odd), start + _lane(builder) * 4 + (odd << 12)
+            upper, place = _looked_up(own, odd), start + ptx.lane(builder) * 4 + (odd << 12)
             for even, level in enumerate(spec.value.levels):
                 (pair,) = formats.encoded([own.like(level), upper], np.dtype(kind.value.dtype), AMPERE)
                 ptx.effect(builder, "st.shared.b32 [$0], $1;", place + (even << 8), pair)

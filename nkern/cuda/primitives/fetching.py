@@ -73,7 +73,7 @@ def cp_async_wait_all(typing: Any, spec: Any) -> Typed:
 
 @intrinsic
 def cp_async_bytes(typing: Any, source: Any, target: Any, steps: TileType, nbytes: Any) -> Typed:
-    """`cp_async` between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
+    """`cp.async` between two addresses, for the 16 bytes at each of `steps`. Nothing from `nbytes` on is read."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         origin, place, length = (Value(builder, values[index]) for index in (0, 1, 3))

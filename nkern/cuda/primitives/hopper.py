@@ -8,7 +8,7 @@ from numba import types
 from numba.cuda.extending import intrinsic
 
 from nkern.cuda.params.hardware import MAP_BYTES, MAPS_PARAMETER
-from nkern.cuda.params.mma import BOX, LINE_BYTES, MMA_K, Boxes
+from nkern.cuda.params.mma import BOX, LINE_BYTES, MMA_K, SWIZZLE_BYTES, Boxes
 from nkern.cuda.primitives import formats, ptx
 from nkern.cuda.primitives.tile import TileType, elementwise
 from nkern.jit.lowering import Typed
@@ -128,7 +128,7 @@ def _describe(register: str, start: int, boxes: Boxes, k: int) -> str:
     """Sets a descriptor: where the elements from `k` lie, and how far on the next box and the next eight lines are."""
     box_bytes = boxes.lines * LINE_BYTES
     skipped = k * LINE_BYTES if boxes.transposed else k // BOX * box_bytes + k % BOX * 2
-    low, high = skipped >> 4 | box_bytes >> 4 << 16, 8 * LINE_BYTES >> 4 | _SWIZZLE_128
+    low, high = skipped >> 4 | box_bytes >> 4 << 16, SWIZZLE_BYTES >> 4 | _SWIZZLE_128
     return f"add.s32 low, ${start}, {low}; mov.b64 {register}, {{low, {high}}};"
 
 

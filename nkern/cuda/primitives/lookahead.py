@@ -74,11 +74,8 @@ def _queue(view: View, row: Row, number: int, stage: int) -> None:
 def _fill_stage(stages: Stages, view: View, row: Row, number: int, stage: int) -> None:
     """Moves start on 16 bytes, so a row that does not brings a little of what lies before it."""
     start, nbytes = _split_range(view, row, number)
-    lead, first, steps = (
-        start & stages.misalignments,
-        row.rank * VECTOR_BYTES,
-        ramp(stages.moves) * row.group.threads * VECTOR_BYTES,
-    )
+    lead, first = start & stages.misalignments, row.rank * VECTOR_BYTES
+    steps = ramp(stages.moves) * row.group.threads * VECTOR_BYTES
     cp_async_bytes(start - lead + first, _stage(stages, row, stage) + first, steps, lead + nbytes - first)
 
 

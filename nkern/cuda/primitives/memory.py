@@ -305,7 +305,7 @@ def regrouped(typing: Any, tile: Any, cursor: Any) -> Typed:
 
 
 def _fact(of: Callable[[AccessSpec], int]) -> Any:
-    """A primitive that reads an integer off a AccessSpec when compiling."""
+    """A primitive that reads an integer off an AccessSpec when compiling."""
     return intrinsic(lambda typing, spec: (types.int64(spec), lambda *_: I64(int(of(spec.value)))))
 
 

@@ -42,9 +42,8 @@ def mma(typing: Any, sums: TileType, a: TileType, b: TileType) -> Typed:
         each = TileType(sums.dtype, a.vectors * b.vectors, 2 if b.dtype in _PAIRED else 1)
         totals, left, right = (kind.unpack_vectors(builder, value) for kind, value in zip((each, a, b), values))
         if b.dtype in _PAIRED:
-            left = (
-                left if a.dtype == b.dtype else [formats.encoded(vector, _PAIRED[b.dtype], AMPERE) for vector in left]
-            )
+            if a.dtype != b.dtype:
+                left = [formats.encoded(vector, _PAIRED[b.dtype], AMPERE) for vector in left]
             _mma_sync(totals, left, right, formats.NAMES[_PAIRED[b.dtype]], MMA_K)
         else:
             _fma(totals, left, right)
@@ -89,9 +88,8 @@ def _mma_sync(totals: Vectors, a: Vectors, b: Vectors, name: str, depth: int) ->
     operands = f"{ptx.registers(0, 4)}, {ptx.registers(4, 4)}, {ptx.registers(8, 2)}, {ptx.registers(0, 4)}"
     text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{name}.{name}.f32 {operands};"
     for element, row, column in itertools.product(range(0, len(a[0]), 2), range(0, len(a), 2), range(len(b))):
-        words = [a[row + half][element + later] for later in (0, 1) for half in (0, 1)] + b[column][
-            element : element + 2
-        ]
+        words = [a[row + half][element + later] for later in (0, 1) for half in (0, 1)]
+        words += b[column][element : element + 2]
         upper, lower = row * len(b) + column, (row + 1) * len(b) + column
         found = ptx.effect(words[0].builder, text, *words, updated=totals[upper] + totals[lower])
         totals[upper], totals[lower] = found[:2], found[2:]
@@ -112,10 +110,8 @@ def load_operand(typing: Any, cursor: Any, role: Any) -> Typed:
     order = (0, 2, 1, 3) if role.value == "a" else range(4)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        unset, addresses = (
-            [Value(builder, ir.Constant(I32, ir.Undefined))] * 4,
-            Access(builder, cursor, values[0]).addresses,
-        )
+        unset = [Value(builder, ir.Constant(I32, ir.Undefined))] * 4
+        addresses = Access(builder, cursor, values[0]).addresses
         loaded = [ptx.effect(builder, text, address, updated=unset) for address in addresses]
         return tile.pack([words[quarter] for words in loaded for quarter in order])
 
@@ -163,8 +159,7 @@ def store_accumulator(typing: Any, cursor: Any, sums: TileType) -> Typed:
 
 def _traded(words: list[Value]) -> list[Value]:
     """Transposes four words among the four threads of a quad."""
-    builder, words = words[0].builder, list(words)
-    lane = ptx.pure("mov.u32 $0, %laneid;", I32, builder=builder)
+    lane, words = ptx.lane(words[0].builder), list(words)
     for distance, pairs in (1, [(0, 1), (2, 3)]), (2, [(0, 2), (1, 3)]):
         is_upper = (lane & distance) > 0
         for low, high in pairs:

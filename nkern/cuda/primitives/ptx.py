@@ -42,6 +42,10 @@ def effect(
     return [Value(builder, builder.extract_value(raw, i) if len(kinds) > 1 else raw) for i in range(len(kinds))]
 
 
+def lane(builder: ir.IRBuilder) -> Value:
+    return pure("mov.u32 $0, %laneid;", I32, builder=builder)
+
+
 def libdevice(name: str, *arguments: Value) -> Value:
     """A function of NVIDIA's maths library, in the arguments' precision."""
     first = arguments[0]

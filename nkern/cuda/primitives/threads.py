@@ -32,24 +32,25 @@ def sync_block() -> None:
 sync_warp = ptx.instruction("bar.warp.sync -1;")
 
 
+def _from_first_lane(own: Value) -> Any:
+    """A shuffle tells the assembler that a branch on its result keeps the warp together."""
+    return ptx.convergent("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+
+
 @intrinsic
 def warp_index(typing: Any) -> Typed:
-    """From a shuffle, so that the assembler knows that a branch on it keeps the warp together."""
-
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        own = ptx.pure("mov.u32 $0, %tid.x;", I32, builder=builder) >> 5
-        return ptx.convergent("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+        return _from_first_lane(ptx.pure("mov.u32 $0, %tid.x;", I32, builder=builder) >> 5)
 
     return types.int64(), emit
 
 
 @intrinsic
 def warp_uniform(typing: Any, number: Any) -> Typed:
-    """A 32-bit integer that the whole warp holds, from a shuffle for the same reason."""
+    """A 32-bit integer that the whole warp holds, as the assembler then knows."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        own = Value(builder, values[0]).cast("trunc", I32)
-        return ptx.convergent("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", I32, own).cast("zext", I64).raw
+        return _from_first_lane(Value(builder, values[0]).cast("trunc", I32))
 
     return types.int64(types.int64), emit
 

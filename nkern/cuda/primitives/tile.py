@@ -211,7 +211,7 @@ def as_integer(typing: Any, tile: Any) -> Typed:
 
 @intrinsic
 def reduced(typing: Any, combine: Any, tiles: Any) -> Typed:
-    """Reduce each Tile of a tuple with a elementwise function, giving a Tile with one vector for each."""
+    """Reduce each Tile of a tuple with an elementwise function, giving a Tile with one vector for each."""
     one, result = TileType(tiles[0].dtype), TileType(tiles[0].dtype, len(tiles))
     call = combine.get_call_type(typing, (one, one), {})
 
@@ -292,9 +292,10 @@ def as_row(typing: Any, tile: Any) -> Typed:
 
 @intrinsic
 def any_of(typing: Any, mask: Any) -> Typed:
-    return types.boolean(
-        mask
-    ), lambda context, builder, _, values: reduce(operator.or_, mask.unpack(builder, values[0])).raw
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return reduce(operator.or_, mask.unpack(builder, values[0])).raw
+
+    return types.boolean(mask), emit
 
 
 @intrinsic

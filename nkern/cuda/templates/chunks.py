@@ -17,18 +17,7 @@ from numba import cuda
 from nkern.cuda.params.hardware import WARP
 from nkern.cuda.params.matmul import WorkTile
 from nkern.cuda.params.mma import QUAD
-from nkern.cuda.params.scan import (
-    LANE_KEYS,
-    PIECE,
-    PIECE_LANES,
-    SLAB,
-    Chunks,
-    Dots,
-    Exchange,
-    Piece,
-    SequenceWork,
-    Share,
-)
+from nkern.cuda.params.scan import KEYS, LANE_KEYS, PIECE, SLAB, Chunks, Dots, Exchange, Piece, SequenceWork, Share
 from nkern.cuda.params.views import Cursor, Tile
 from nkern.cuda.primitives.cursors import shifted
 from nkern.cuda.primitives.fetching import cp_async_wait_all, cp_async_zfill
@@ -53,9 +42,8 @@ from nkern.cuda.templates.heads import added
 from nkern.cuda.templates.scheduler import selected
 from nkern.cuda.templates.sequences import chunk_tokens, ending
 
-_KEYS = PIECE_LANES * LANE_KEYS
 _SHARE = SLAB // QUAD  # A thread's values of a slab.
-_WALKERS = _KEYS * QUAD
+_WALKERS = KEYS * QUAD
 
 
 @cuda.jit(device=True, forceinline=True)
@@ -69,12 +57,8 @@ def run_chunks(batch: SequenceWork, block: Chunks, terms: Any, gradients: Any, i
     start, stop = chunk_tokens(batch, block.sequences, chunk, block.interval)
     if start >= stop:
         return
-    work, piece, slab, walk = (
-        WorkTile(chunk, head, 0, 0, group * _KEYS, start, stop),
-        block.piece,
-        block.slab,
-        block.walk,
-    )
+    work = WorkTile(chunk, head, 0, 0, group * KEYS, start, stop)
+    piece, slab, walk = block.piece, block.slab, block.walk
     static_map(_fetch, block.copies, (work, 0, 0))
     _post_terms(piece, terms(*static_map(_by_key, inputs, (work,))))
     pieces, buffer = (_opened(0, block.exchange), _opened(1, block.exchange)), 0
@@ -271,6 +255,7 @@ def _write(output: Share, results: Any, work: WorkTile) -> None:
 
 @cuda.jit(device=True, forceinline=True)
 def on_tensor_cores(sums: Tile, a: Tile, b: Tile) -> Tile:
+    """A primitive cannot be a kernel's argument."""
     return mma_3xtf32(sums, a, b)
 
 

@@ -17,15 +17,8 @@ def work_tile(scheduler: TileScheduler, number: int) -> WorkTile:
     number, part = divided(number, scheduler.split_k)
     batch, head = divided(number, scheduler.heads)
     row, start = (swizzle * scheduler.swizzle_height.size + down) * scheduler.tile_rows, part * scheduler.k_per_split
-    return WorkTile(
-        batch,
-        head,
-        part,
-        row,
-        along * scheduler.tile_columns,
-        start,
-        min(start + scheduler.k_per_split, scheduler.size_k),
-    )
+    column, stop = along * scheduler.tile_columns, min(start + scheduler.k_per_split, scheduler.size_k)
+    return WorkTile(batch, head, part, row, column, start, stop)
 
 
 @cuda.jit(device=True, forceinline=True)

@@ -45,9 +45,8 @@ def sequence_of(batch: Batch, index: int, tile: int, stacked: int, tile_rows: in
             beyond = middle
     first, slot = entry(table, number, 0, 0), entry(table, number, 2, index)
     queries, keys = entry(table, number, 1, batch.queries), entry(table, number, 1, batch.keys)
-    return Sequence(index, number, first, slot, queries, keys), (
-        tile - first * stacked // tile_rows - number
-    ) * tile_rows
+    row = (tile - first * stacked // tile_rows - number) * tile_rows
+    return Sequence(index, number, first, slot, queries, keys), row
 
 
 @cuda.jit(device=True, forceinline=True)
