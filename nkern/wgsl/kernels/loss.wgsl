@@ -21,26 +21,28 @@ fn cross_entropy() {
   let index = bits_of_labels(0u);
   let label = index.low.x;
   let is_counted = load_counted(0u).x > 0.0;
+  var z: Tile;
   var ends = NO_EXTREMES;
   for (var j = 0u; j < QUADS; j++) {
-    ends = with_terms(ends, inside(j, capped(load_logits(j)), -HIGHEST));
+    z[j] = capped(load_logits(j));
+    ends = with_terms(ends, inside(j, z[j], -HIGHEST));
   }
   var picked = vec4f();
   if (may_hold(label)) {
     for (var j = 0u; j < QUADS; j++) {
-      picked += select(ZERO, capped(load_logits(j)), is_at(j, label));
+      picked += select(ZERO, z[j], is_at(j, label));
     }
   }
   var shares = vec4f();
   if (is_counted & (task.smoothing > 0.0)) {
     for (var j = 0u; j < QUADS; j++) {
-      shares += inside(j, capped(load_logits(j)) * task.reciprocal, 0.0);
+      shares += inside(j, z[j] * task.reciprocal, 0.0);
     }
   }
   let own_peak = quad_max(peaks_of(ends));
   var masses = vec4f();
   for (var j = 0u; j < QUADS; j++) {
-    masses += inside(j, mass_of(capped(load_logits(j)), own_peak), 0.0);
+    masses += inside(j, mass_of(z[j], own_peak), 0.0);
   }
   let totals = row_mass(0u, own_peak, masses, picked, shares);
   let peak = totals.x;
@@ -60,7 +62,9 @@ fn cross_entropy() {
     if (may_hold(label)) {
       hit = select(ZERO, vec4f(weight * (1.0 - task.smoothing)), is_at(j, label));
     }
-    store_d_logits(j, if_counted(is_counted, capped_grad(load_logits(j), mass_of(capped(load_logits(j)), peak) * share - floor - hit)));
+    // Not from `z`, which would have to be held beside the logits while the row is reduced.
+    let x = load_logits(j);
+    store_d_logits(j, if_counted(is_counted, capped_grad(x, mass_of(capped(x), peak) * share - floor - hit)));
   }
 }
 
