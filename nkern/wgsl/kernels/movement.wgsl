@@ -42,9 +42,6 @@ fn row_total() {
   store_y(0u, vec4f(row_sum(0u, terms)));
 }
 
-// Loads that a reduction starts before it waits for any.
-const IN_FLIGHT = 8u;
-
 fn summed(j: u32) -> vec4f {
   var total = vec4f();
   for (var first = first_entry(); first < task.x.extra_size; first += IN_FLIGHT * entry_step()) {

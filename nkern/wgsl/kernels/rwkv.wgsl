@@ -1,8 +1,6 @@
-// The fused steps of the RWKV models: see `nkern.ops.rwkv`.
+// The fused steps of `nkern.ops.recurrence.fused`.
 
-#for activation in ["tanh"]
 #include "kernels/activation"
-#end
 
 const LEAST_LOG_DECAY = -0.6065306597126334; // -exp(-0.5)
 const LEAST_SQUARES = 1e-24;
@@ -13,17 +11,7 @@ fn get_${x.name}(index: u32, j: u32) -> vec4f {
 }
 
 fn set_${x.name}(index: u32, j: u32, v: vec4f) {
-  let at = spot(j);
-  let bits = narrow_${x.dtype}(v);
-  let distance = index * task.${x.name}.pitch;
-  #if x.access == "quads"
-  write_${x.name}(Spot(at.place, at.column + distance, at.count), bits);
-  #else
-  let elements = elements_of_${x.name}(at) + distance;
-  for (var component = 0u; component < at.count; component++) {
-    put_${x.name}(elements[component], bits.low[component], bits.high[component]);
-  }
-  #end
+  write_at_${x.name}(spot(j), index * task.${x.name}.pitch, narrow_${x.dtype}(v));
 }
 #end
 
@@ -42,11 +30,11 @@ fn negative_exp(j: u32) {
 
 fn v7_activations(j: u32) {
   let v = load_x(j);
-  let w = curve(get_x(1u, j));
+  let w = get_x(1u, j);
   let a = get_x(2u, j);
   let g = squashed(get_x(3u, j));
   set_y(0u, j, v);
-  set_y(1u, j, w);
+  set_y(1u, j, unless_nan(w, tanh(w)));
   set_y(2u, j, a);
   set_y(3u, j, g);
 }

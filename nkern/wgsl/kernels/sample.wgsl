@@ -19,7 +19,7 @@ fn find_peak() -> u32 {
 }
 
 fn greatest_of(own: vec4f) -> f32 {
-  return group_reduce(vec4f(max(max(own.x, own.y), max(own.z, own.w))), 1u, true).x;
+  return group_reduce(vec4f(quad_max(own)), 1u, true).x;
 }
 
 fn masses(x: vec4f) -> vec4f {
@@ -81,7 +81,7 @@ fn kept_mass(start: u32, stop: u32, least: u32) -> f32 {
       total += select(vec4f(), mass, kept & (mass >= vec4f(task.min_p)));
     }
   }
-  return (total.x + total.y) + (total.z + total.w);
+  return quad_sum(total);
 }
 
 // The threads weigh a span of tokens each. The span where the running sum passes the goal is then shared out again.

@@ -16,10 +16,9 @@ _THREADS = 64
 
 def prepare(plan: Plan[WebGpu], task: AppendTask) -> None:
     def step(batch: Batch, inputs: str, outputs: str, threads: int) -> Step:
-        operands = batch.operands(inputs), batch.operands(outputs)
-        found = batch.step(plan, "append_kv", *operands, ceil_div(threads, _THREADS))
-        constants = found.constants | {"turns": 0, "value_turns": 0}
-        return replace(found, constants=constants, shape=(threads, 1), numbers=found.numbers | {"quads": quads})
+        operands, groups = (batch.operands(inputs), batch.operands(outputs)), ceil_div(threads, _THREADS)
+        found = batch.step("append_kv", *operands, groups, threads=_THREADS, turns=0, value_turns=0)
+        return replace(found, shape=(threads, 1), numbers=found.numbers | {"quads": quads})
 
     quads = ceil_div(max(task.k.shape[3], task.v.shape[3]), QUAD)
     arrays: Operands = {"new_k": task.k, "new_v": task.v, "k": task.k_pages, "v": task.v_pages}

@@ -43,13 +43,11 @@ def _decoding(plan: Plan[WebGpu], batch: Batch, few_rows: int) -> Iterator[Step]
     check_turns(plan, keys, 2)
 
     inputs = batch.operands("q k v mask shift sequences table lengths")
-    step = batch.step(plan, "decode", inputs, partials, heads * tiles * splits)
     fills_turns = all(numbers[size] % TERMS == 0 for size in ("size", "value_size"))
-    step = replace(step, constants=step.constants | {"fills_turns": fills_turns}, numbers=numbers)
-    yield from in_time(plan, step, keys * TERMS * sum(batch.turns) * work.ELEMENT)
+    step = batch.step("decode", inputs, partials, heads * tiles * splits, fills_turns=fills_turns)
+    yield from in_time(plan, replace(step, numbers=numbers), keys * TERMS * sum(batch.turns) * work.ELEMENT)
     inputs = partials | batch.operands("sequences lengths")
-    step = batch.step(plan, "merge", inputs, batch.operands("y lse"), heads * few_rows)
-    yield replace(step, constants=step.constants | {"turns": 0}, numbers=numbers)
+    yield replace(batch.step("merge", inputs, batch.operands("y lse"), heads * few_rows, turns=0), numbers=numbers)
 
 
 def _splits(wanted: int, groups: int) -> int:

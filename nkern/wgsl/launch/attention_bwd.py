@@ -24,7 +24,8 @@ def prepare(plan: Plan[WebGpu], task: AttentionGradientTask) -> None:
             name: both.sliced(3, i, i + 1).stepping(3).unsqueezed() for i, name in enumerate(("kept_lse", "delta"))
         }
         dense, rows = Batch(piece.arrays, None), piece["lse"].size
-        first = dense.step(plan, "delta", dense.operands("grad y lse grad_lse"), halves, ceil_div(rows, _DELTA_THREADS))
+        saved, groups = dense.operands("grad y lse grad_lse"), ceil_div(rows, _DELTA_THREADS)
+        first = dense.step("delta", saved, halves, groups, threads=_DELTA_THREADS)
         batch = replace(piece, arrays=piece.arrays | {"statistics": both.stepping(3).unsqueezed()})
         steps = [step for result, inputs in _INPUTS.items() for step in tiled(plan, batch, result, inputs)]
         plan.device.launch(plan, [replace(first, shape=(rows, 1)), *steps])

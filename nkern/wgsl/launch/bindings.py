@@ -21,6 +21,12 @@ def span(operand: Operand) -> int:
     return high - low
 
 
+def longest_axis(operand: Operand) -> int:
+    """That along which it reaches furthest."""
+    reaches = [(size - 1) * abs(stride) for size, stride in zip(operand.shape, operand.strides)]
+    return reaches.index(max(reaches))
+
+
 def pieces(task: _T, fits: Callable[[_T], bool], cut: Cut[_T]) -> Iterator[tuple[_T, Shape]]:
     """Each piece, and the index in `task` of its first element."""
     boxes = [((0,) * len(task.shape), task.shape)]

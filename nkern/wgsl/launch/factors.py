@@ -10,7 +10,6 @@ from nkern.ir.formats import Weight
 from nkern.ir.operand import Operand
 from nkern.wgsl.launch import bindings
 from nkern.wgsl.params.steps import WIDEST_LOAD, Vec, is_aligned
-from nkern.wgsl.params.tuning import Tuning
 
 BATCHES, HEADS, M, N, K = range(5)
 X_AXES, WEIGHT_AXES, Y_AXES = (BATCHES, HEADS, M, K), (BATCHES, HEADS, N, K), (BATCHES, HEADS, M, N)
@@ -86,8 +85,7 @@ def fitted(sizes: Shape, factors: Factors, max_binding_size: int) -> Shape:
     """The sizes of a box whose part of every factor fits in `max_binding_size`."""
     for factor in factors.values():
         while bindings.span(part := factor.part(box_of(sizes))) > max_binding_size:
-            reaches = [(size - 1) * abs(stride) for size, stride in zip(part.shape, part.strides)]
-            sizes = halved(sizes, factor.axes[reaches.index(max(reaches))])
+            sizes = halved(sizes, factor.axes[bindings.longest_axis(part)])
     return sizes
 
 
@@ -111,14 +109,13 @@ def box_of(sizes: Shape) -> Box:
     return tuple(Interval(0, size) for size in sizes)
 
 
-def decoder_constants(weight: Weight, tuning: Tuning) -> dict[str, Any]:
+def decoder_constants(weight: Weight) -> dict[str, Any]:
     return {
         "decoder": weight.format.name,
         "form": weight.format,
         "planes": tuple(part.role for part in weight.parts),
         "covers": tuple((part.role, weight.format.cover(part, weight.block_size)) for part in weight.parts),
         "block_size": weight.block_size,
-        "packs_halves": tuning.packs_halves,
     }
 
 

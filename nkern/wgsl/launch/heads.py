@@ -80,9 +80,8 @@ class Batch:
         found = self.arrays | {name: x and x.unsqueezed() for name, x in indices.items()}
         return {name: found[name] for name in names.split()}
 
-    def step(self, plan: Plan[WebGpu], template: str, inputs: Operands, outputs: Operands, groups: int) -> Step:
-        constants = {"activation": "", "packs_halves": plan.device.tuning.packs_halves}
-        constants |= zip(("turns", "value_turns"), self.turns)
+    def step(self, template: str, inputs: Operands, outputs: Operands, groups: int, **constants: Any) -> Step:
+        constants = dict(zip(("turns", "value_turns"), self.turns)) | constants
         absent: Operands = {name: None for name in ("sequences", "table", "lengths") if name not in inputs | outputs}
         return Step(template, constants, (1, 1), inputs | absent, outputs, self.numbers, groups, short_quads=False)
 
@@ -170,11 +169,9 @@ def tiled(plan: Plan[WebGpu], batch: Batch, result: str, inputs: str, few_rows: 
     check_turns(plan, columns, 8 * stages)
 
     outputs = batch.operands("y lse" if result == "y" else result)
-    step = batch.step(
-        plan, "attention", batch.operands(f"{inputs} mask shift sequences table lengths"), outputs, tiles * run
-    )
-    constants = step.constants | {"result": result, "weighed": _WEIGHED[result], "slabs": slabs}
-    step = replace(step, constants=constants, numbers=numbers | {"tiles": tiles, "few_rows": few_rows})
+    operands = batch.operands(f"{inputs} mask shift sequences table lengths"), outputs
+    step = batch.step("attention", *operands, tiles * run, result=result, weighed=_WEIGHED[result], slabs=slabs)
+    step = replace(step, numbers=numbers | {"tiles": tiles, "few_rows": few_rows})
     a_column, is_triangle = SIDE * TERMS * stages, numbers["after"] == 0 and not batch.sequences
     fall = (SIDE * group if by_key else SIDE // group) * is_triangle
     return in_time(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from nkern.core.strides import ceil_div
 from nkern.ir.operand import Operand
@@ -15,29 +16,26 @@ from nkern.wgsl.runtime.gpu import WebGpu
 
 def prepare(plan: Plan[WebGpu], task: MapTask) -> None:
     halves = 2 if any(x.extra_axis.paired for x in task.present) else 1
-    plan.device.launch(plan, steps(task, plan.device, ceil_div(plan.device.tuning.map_quads, halves)))
+    plan.device.launch(plan, steps(task, plan.device, {"quads": ceil_div(plan.device.tuning.map_quads, halves)}))
 
 
-def steps(task: MapTask, gpu: WebGpu, quads: int, across: int | None = None) -> Iterator[Step]:
+def steps(task: MapTask, gpu: WebGpu, constants: dict[str, Any], across: int | None = None) -> Iterator[Step]:
     """`across` is for a reduction: how many quads a workgroup has side by side."""
-    tuning, max_binding_size = gpu.tuning, gpu.max_binding_size
     activation = next(filter(None, task.activations), "")
-    constants = {
+    constants = constants | {
         "kernel": task.kernel,
         "formula": task.formula,
         "scalars": tuple(task.scalars) if task.formula else (),
         "activation": activation.removesuffix("_grad"),
-        "packs_halves": tuning.packs_halves,
         "threads": MOST_THREADS,
-        "quads": quads,
     }
-    scalars = task.scalars | ({"across": across} if across else {})
+    scalars, quads = task.scalars | ({"across": across} if across else {}), constants["quads"]
 
     def fits(piece: MapTask) -> bool:
-        return all(bindings.span(operand) <= max_binding_size for operand in piece.present)
+        return all(bindings.span(operand) <= gpu.max_binding_size for operand in piece.present)
 
-    for band, numbers in _bands(task, max_binding_size):
-        for piece, _ in bindings.pieces(band, fits, _longest_axis):
+    for band, numbers in _bands(task, gpu.max_binding_size):
+        for piece, _ in bindings.pieces(band, fits, _cut):
             workgroups = ceil_div(piece.rows * ceil_div(piece.width, QUAD), (across or MOST_THREADS) * quads)
             yield Step("map", constants, piece.shape, piece.inputs, piece.outputs, scalars | numbers, workgroups)
 
@@ -62,8 +60,5 @@ def _band(table: Operand, first: int, rows: int) -> Operand:
     return replace(table, offset=table.offset + first * axis.stride, extra_axis=axis._replace(size=rows))
 
 
-def _longest_axis(piece: MapTask) -> tuple[int, int]:
-    """The axis along which the largest operand reaches furthest."""
-    operand = max(piece.present, key=bindings.span)
-    reaches = [(size - 1) * abs(stride) for size, stride in zip(operand.shape, operand.strides)]
-    return reaches.index(max(reaches)), 1
+def _cut(piece: MapTask) -> tuple[int, int]:
+    return bindings.longest_axis(max(piece.present, key=bindings.span)), 1

@@ -1,7 +1,6 @@
 """Steps for the matmul templates: which one a shape takes, and how its sums are split along K."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nkern.core import strides, symbolic
@@ -94,7 +93,7 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
     # Anything else leaves float32 sums in scratch, and a map adds them up and applies the epilogue.
     if splits == 1 and sizes[K] == whole[K] and len(everything) <= MOST_BUFFERS:
         boxes = factors.boxes(whole, sizes)
-        steps = [_step(kernel, weight, box, ends_of(box), matmul.activation, 1, tuning) for box in boxes]
+        steps = [_step(kernel, weight, box, ends_of(box), matmul.activation, 1) for box in boxes]
         plan.device.launch(plan, steps)
         return
 
@@ -105,20 +104,11 @@ def prepare(plan: Plan[WebGpu], matmul: MatmulTask) -> None:
         shape = tuple(interval.size for interval in box[:K])
         partials = scratch.view((splits, *shape), strides.packed((splits, *shape), FLOAT32.itemsize))
         so_far = {"bias": None, "residual": None, "y": partials}
-        plan.device.launch(plan, [_step(kernel, weight, box, so_far, None, splits, tuning)])
+        plan.device.launch(plan, [_step(kernel, weight, box, so_far, None, splits)])
         if box[K].stop == whole[K]:
-            rest = ends_of(box)
+            rest: Operands = {"x": partials.stepping(0), **ends_of(box)}
             y = rest.pop("y")
-            run_reductions(
-                plan,
-                MapTask(
-                    "matmul.finish",
-                    shape,
-                    {"x": partials.stepping(0), **rest},
-                    {"y": y},
-                    activations=(matmul.activation,),
-                ),
-            )
+            run_reductions(plan, MapTask("matmul.finish", shape, rest, {"y": y}, activations=(matmul.activation,)))
 
 
 def _brief(kernel: Template, sizes: Shape, most_work: int) -> Shape:
@@ -169,9 +159,7 @@ def _gemm(inputs: Factors, weight: Weight, sizes: Shape, tuning: Tuning) -> Temp
     return Template("gemm", constants, inputs | turned, tile.threads, tile.height, tile.width, 1, tile.size_k)
 
 
-def _step(
-    kernel: Template, weight: Weight, box: Box, ends: Operands, activation: str | None, splits: int, tuning: Tuning
-) -> Step:
+def _step(kernel: Template, weight: Weight, box: Box, ends: Operands, activation: str | None, splits: int) -> Step:
     sizes = tuple(interval.size for interval in box)
     matrices, down, across = kernel.tiles(sizes)
     numbers = weight_sizes(weight, box) | {
@@ -182,12 +170,10 @@ def _step(
         "tiles_across": across,
         "terms": ceil_div(sizes[K], splits * kernel.size_k) * kernel.size_k,
     }
-    constants = (
-        kernel.constants | decoder_constants(weight, tuning) | {"activation": activation, "resumes": box[K].start > 0}
-    )
+    constants = kernel.constants | decoder_constants(weight) | {"activation": activation, "resumes": box[K].start > 0}
     inputs: Operands = {name: factor.part(box) for name, factor in kernel.factors.items()}
     inputs |= {"bias": ends["bias"], "residual": ends["residual"]}
     vecs = {name: factor.vec(box, QUAD * kernel.constants["quads"]) for name, factor in kernel.factors.items()}
     shape, workgroups = (splits, *sizes[:K]), splits * matrices * down * across
-    step = Step(kernel.template, constants, shape, inputs, {"y": ends["y"]}, numbers, workgroups, False, vecs)
-    return replace(step, work=kernel.work(sizes))
+    outputs, effort = {"y": ends["y"]}, kernel.work(sizes)
+    return Step(kernel.template, constants, shape, inputs, outputs, numbers, workgroups, False, vecs, work=effort)

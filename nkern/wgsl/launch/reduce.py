@@ -14,8 +14,8 @@ _IN_FLIGHT = 8  # Entries that a thread loads at once.
 
 def prepare(plan: Plan[WebGpu], task: ReduceTask) -> None:
     """A thread takes one quad: it has loads enough in flight, and there are few columns to share out."""
-    gpu = plan.device
-    gpu.launch(plan, [step for each in task.maps for step in steps(each, gpu, 1, _across(each, gpu))])
+    gpu, constants = plan.device, {"quads": 1, "in_flight": _IN_FLIGHT}
+    gpu.launch(plan, [step for each in task.maps for step in steps(each, gpu, constants, _across(each, gpu))])
 
 
 def _across(task: MapTask, gpu: WebGpu) -> int:

@@ -90,8 +90,6 @@ def prepare(plan: Plan[WebGpu], task: RowTask) -> int:
         "kernel": task.kernel,
         "formula": task.formula,
         "scalars": tuple(task.scalars) if task.formula else (),
-        "activation": "",
-        "packs_halves": tuning.packs_halves,
         "threads": tiles.threads,
         "threads_per_row": tiles.threads_per_row,
         "quads": tiles.quads,

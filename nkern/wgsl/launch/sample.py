@@ -34,9 +34,9 @@ def _steps(plan: Plan[WebGpu], sampling: SampleTask) -> Iterator[Step]:
     task = MapTask("sample", logits.shape, {"logits": logits, "draws": uniform}, {"tokens": tokens})
     threads = _FEW_THREADS if logits.shape[1] <= _SMALL_VOCABULARY else MOST_THREADS
     constants = {"threads": threads, "threads_per_row": threads, "ahead": max(tuning.loads_ahead, 4)}
-    constants |= {"greedy": not sampling.temperature, "packs_halves": tuning.packs_halves}
     searches = bool(sampling.top_k), bool(sampling.top_p < 1)
-    constants |= {"digits": _DIGITS[logits.dtype.name], "counts": searches[0], "weighs": searches[1]}
+    constants |= {"greedy": not sampling.temperature, "digits": _DIGITS[logits.dtype.name]}
+    constants |= {"counts": searches[0], "weighs": searches[1]}
     numbers = {
         "coldness": 1 / (sampling.temperature or 1.0),
         "top_p": sampling.top_p,

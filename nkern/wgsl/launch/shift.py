@@ -1,7 +1,6 @@
 """Steps for the token shift."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from nkern.core.strides import ceil_div
 from nkern.ir.plan import Plan
@@ -35,7 +34,7 @@ def prepare(plan: Plan[WebGpu], shift: ShiftTask) -> None:
 
 
 def _steps(plan: Plan[WebGpu], shift: ShiftTask) -> Iterator[Step]:
-    tuning, max_binding_size = plan.device.tuning, plan.device.max_binding_size
+    max_binding_size = plan.device.max_binding_size
     varlen, (tokens, width) = shift.varlen, shift.x.shape
     mixes = shift.y.shape[0] if shift.y else 1
     given = {"x": shift.x.broadcast((mixes, tokens, width)), "mix": shift.mix, "y": shift.y}
@@ -48,24 +47,24 @@ def _steps(plan: Plan[WebGpu], shift: ShiftTask) -> Iterator[Step]:
     )
     # Otherwise a sequence's last token may not be bound with its first, or a later mix would find the state changed.
     fused = shift.update and shift.y is not None and sizes[:SLOTS] == whole[:SLOTS]
-    constants = {"threads": COLUMN_THREADS, "packs_halves": tuning.packs_halves}
     if shift.y:
         boxes = [box for box in factors.boxes(whole, sizes) if sequences_in(varlen, box).size > 0]
-        yield from (_mixing(varlen, parts, box, fused, constants) for box in boxes)
+        yield from (_mixing(varlen, parts, box, fused) for box in boxes)
     if shift.update and not fused:
         for box in factors.boxes((1, *whole[TOKENS:]), sizes):
             inputs, outputs = parts_in(parts, box, "x"), parts_in(parts, box, "state")
+            constants = {"threads": COLUMN_THREADS}
             yield from steps_along("keep", constants, varlen, box, inputs, outputs, column_chunks(box))
 
 
-def _mixing(varlen: VarlenBatch, parts: Factors, box: Box, update: bool, constants: dict[str, Any]) -> Step:
+def _mixing(varlen: VarlenBatch, parts: Factors, box: Box, update: bool) -> Step:
     rows, x = box[TOKENS], parts["x"]
     lead = min(rows.start, 1)
     inputs, outputs = parts_in(parts, box, "x", "mix"), parts_in(parts, box, "y")
     inputs["previous"] = x.part((box[MIXES], Interval(rows.start - lead, rows.stop - lead), *box[SLOTS:]))
     inputs["marks"] = varlen.marks and varlen.marks.sliced(0, rows.start, rows.stop)
     (outputs if update else inputs).update(parts_in(parts, box, "state"))
-    constants = constants | {"mixes": box[MIXES].size}
+    constants = {"threads": COLUMN_THREADS, "mixes": box[MIXES].size}
     shape = rows.size, box[COLUMNS].size
     workgroups = ceil_div(rows.size * ceil_div(shape[1], QUAD), COLUMN_THREADS)
     numbers = numbers_of(varlen, box) | {"lead": lead}

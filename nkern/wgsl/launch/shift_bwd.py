@@ -13,7 +13,7 @@ from nkern.wgsl.runtime.gpu import WebGpu
 
 def prepare(plan: Plan[WebGpu], task: ShiftBwdTask) -> None:
     varlen, (tokens, width), slots = task.varlen, task.inputs["x"].shape, slot_count(task.varlen, task.inputs["state"])
-    constants = {"threads": COLUMN_THREADS, "packs_halves": plan.device.tuning.packs_halves}
+    constants = {"threads": COLUMN_THREADS}
 
     def part(name: str, whole: Operand, group: Interval) -> Operand:
         is_state, is_output = name.endswith("state"), name in task.outputs

@@ -58,8 +58,7 @@ def _steps(plan: Plan[WebGpu], scan: TimeMixTask) -> Iterator[Step]:
 
 def constants_of(tuning: Tuning, version: int, kernel: str, staged: tuple[str, ...], size: int) -> dict[str, Any]:
     """For a forward scan over the `staged` inputs, each in a binding of its own."""
-    constants = {"version": version, "packs_halves": tuning.packs_halves, "kernel": kernel, "backwards": False}
-    constants |= {"staged": staged, "stacked": ()}
+    constants = {"version": version, "kernel": kernel, "backwards": False, "staged": staged, "stacked": ()}
     if version == 4:
         return constants | {"threads": COLUMN_THREADS, "ahead": tuning.loads_ahead, "activation": "sigmoid"}
     value_threads = ceil_power(ceil_div(size, QUAD))

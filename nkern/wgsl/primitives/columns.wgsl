@@ -1,5 +1,8 @@
 // Reductions down the extra axis of `x`. A workgroup has `task.across` quads, and its threads share out their entries.
 
+// Loads that a thread starts before it waits for any.
+const IN_FLIGHT = ${in_flight}u;
+
 var<workgroup> shares: array<vec4f, THREADS>;
 
 fn first_entry() -> u32 {

@@ -6,8 +6,8 @@ const THREADS_PER_ROW = ${threads_per_row}u;
 // Counted row group by row group, which need not be the workgroup's own order.
 var<private> thread: u32;
 
-// One split's share of one pass of one row, which is ROUND_BYTES long.
-const SHARE_QUADS = 2u;
+// One split's share of one pass of one row.
+const SHARE_QUADS = ${PASS_BYTES // 16}u;
 
 const CHAINS = ${min(max(threads_per_row // 8, 1), 8)}u;
 const CHAIN = ${threads_per_row // min(max(threads_per_row // 8, 1), 8)}u;
@@ -19,6 +19,14 @@ var<workgroup> subtotals: array<array<f32, 4u * CHAINS>, THREADS / THREADS_PER_R
 const SUM = 0u;
 const MAX = 1u;
 const MASS = 2u;
+
+fn quad_sum(v: vec4f) -> f32 {
+  return (v.x + v.y) + (v.z + v.w);
+}
+
+fn quad_max(v: vec4f) -> f32 {
+  return max(max(v.x, v.y), max(v.z, v.w));
+}
 
 // Every thread of the workgroup must come here. Each gets its row group's result in the first `kinds` components.
 fn group_merge(own: vec4f, kinds: u32, reduction: u32) -> vec4f {

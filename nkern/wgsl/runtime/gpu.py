@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,9 @@ class WebGpu(Device):
             self.runtime.queue.wait()
 
     def launch(self, plan: Plan, steps: Iterable[Step]) -> None:
+        facts = {"packs_halves": self.tuning.packs_halves}
         for step in list(steps):
-            plan.launch(self.runtime.prepare(plan, step))
+            plan.launch(self.runtime.prepare(plan, replace(step, constants=step.constants | facts)))
 
     def record(self, steps: list[tuple[Launch, Words]]) -> Callable[[int], None]:
         return self.runtime.record(steps)

@@ -12,6 +12,7 @@ from nkern.core.device import Launch, Words
 from nkern.core.strides import ceil_div
 from nkern.ir.formats import NF4_BORDERS
 from nkern.ir.plan import Plan
+from nkern.ir.task import PASS_BYTES
 from nkern.wgsl.params import work
 from nkern.wgsl.params.steps import WIDEST_LOAD, AccessSpec, Shader, Step, Variant
 from nkern.wgsl.runtime import source
@@ -156,5 +157,5 @@ def wgsl_of(variant: Variant) -> str:
     present = [spec for spec in variant.specs if spec.dtype]
     names = {"operands": variant.specs, "present": present, "numbers": dict(variant.numbers), "axes": variant.axes}
     names |= {"specs": {spec.name: spec for spec in variant.specs}, "fits": polynomials}
-    names |= {"NF4_BORDERS": NF4_BORDERS, "spacing": 1}
+    names |= {"NF4_BORDERS": NF4_BORDERS, "PASS_BYTES": PASS_BYTES, "spacing": 1, "activation": ""}
     return source.render(f"templates/{variant.template}", names | dict(variant.constants))

@@ -3,7 +3,7 @@
 
 #include "primitives/attention/batch"
 
-const THREADS = 64u;
+const THREADS = ${threads}u;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) thread: u32) {

@@ -99,14 +99,6 @@ fn row_reduce(pass_index: u32, own: vec4f, kinds: u32, reduction: u32) -> vec4f 
   #end
 }
 
-fn quad_sum(v: vec4f) -> f32 {
-  return (v.x + v.y) + (v.z + v.w);
-}
-
-fn quad_max(v: vec4f) -> f32 {
-  return max(max(v.x, v.y), max(v.z, v.w));
-}
-
 // The sums of the first `kinds` of four kinds of term over the whole row, as the kernel's pass `pass_index`.
 fn row_sums(pass_index: u32, kinds: u32, a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> vec4f {
   return row_reduce(pass_index, vec4f(quad_sum(a), quad_sum(b), quad_sum(c), quad_sum(d)), kinds, SUM);
