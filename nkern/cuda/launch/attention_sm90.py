@@ -60,7 +60,7 @@ def launch_sm90(
         consumer_registers=Const(_CONSUMER_REGISTERS[tiles.warpgroups]),
         blocks=blocks,
         counter=Address.of(counter),
-        tickets=pipeline(2, MBARRIER_BYTES, MBARRIER_BYTES),
+        tickets=pipeline(2, MBARRIER_BYTES, MBARRIER_BYTES, WARP),
         ticket=shared(0, 0, kernel.spec, INT32),
     )
     consume, given = Function(f"templates.attention.{consumer}"), (kernel.scoring(), kernel.scores, *given)

@@ -9,7 +9,7 @@ from nkern.cuda.launch.layouts import Terms, axis_layout, layout, shared
 from nkern.cuda.params.attention import Reader, Schedule, Staged
 from nkern.cuda.params.hardware import PAIRS, VECTOR_BYTES, WARP
 from nkern.cuda.params.layout import ThreadLayout
-from nkern.cuda.params.mma import LINE_BYTES, MMA_K, QUAD_COLUMNS, QUAD_ROWS
+from nkern.cuda.params.mma import LINE_BYTES, MMA_K, QUAD, QUAD_COLUMNS
 from nkern.cuda.runtime.kernel import Block, CudaDevice, calling, launch
 from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
@@ -55,7 +55,8 @@ def _staged(kernel: Layouts, operand: Operand, *, is_held: bool) -> Staged:
     else:
         step, span, add = VECTOR_BYTES // kernel.task.arithmetic.itemsize, _PLAIN_SPAN, "add_plainly"
         if is_held:
-            dotted = reader(step, None, [QUAD_ROWS, kernel.warp_term], [], [(row, 0) for row in kernel.own_rows])
+            quads = QUAD, min(tiles.warp_rows, 8), 1  # Any that have no row read another's.
+            dotted = reader(step, None, [quads, kernel.warp_term], [], [(row, 0) for row in kernel.own_rows])
         else:
             dotted = reader(step, None, [QUAD_COLUMNS], [], [(row, 0) for row in columns_of(count, 1).steps.value])
         summed = reader(2, None, [], [QUAD_COLUMNS], [(0, column) for column in range(0, width, 8)])
