@@ -144,7 +144,8 @@ def on_host(plan: Plan, operand: Operand) -> Callable[[Words], np.ndarray]:
 
 def in_range(subject: str, found: np.ndarray, limit: int, ignored: int | None = None) -> None:
     found = found if ignored is None else found[found != ignored]
-    for index in (int(found.min()), int(found.max())) if found.size else ():
+    # `argmax` has a third of the overhead of `max`.
+    for index in (found.item(found.argmin()), found.item(found.argmax())) if found.size else ():
         if not 0 <= index < limit:
             other = "" if ignored is None else f", or {ignored}"
             raise IndexError(f"{subject} holds {index}, expected 0 <= index < {limit}{other}")

@@ -4,13 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nkern.arrays import adapters, transfer
 from nkern.arrays.adapters import AnyArray
 from nkern.arrays.array import Array, ArrayOps
 from nkern.core import dtypes, hooks, strides
-from nkern.core.dtypes import BOOL, FLOAT32, HELD, STORED, DType, DTypeLike, as_dtype
+from nkern.core.dtypes import BOOL, FLOAT32, HELD, INTEGERS, STORED, DType, DTypeLike, as_dtype
 from nkern.core.scalars import is_number
 from nkern.dispatch.op import Op
 from nkern.errors import DeviceError, DTypeError, ShapeError, gradient_lost, kind_of
@@ -28,8 +26,8 @@ __all__ = ["copy", "take"]
 
 def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
     checks.floats(plan, table)
-    checks.has_dtype(plan, indices, dtypes.INTEGERS)
     _check_table(table.shape)
+    checks.indices(plan, indices, table.shape[0])
     shape = (*indices.shape, table.shape[1])
     y = plan.result(shape, table.dtype, checks.compatible_dtypes(table.dtype), in_place=False)
     plan.moves(table, indices.size)
@@ -38,8 +36,8 @@ def _plan_take(plan: Plan, *, table: Operand, indices: Operand) -> None:
 
 def _plan_take_quantized(form: Format, plan: Plan, sizes: Any, *, indices: Operand, **parts: Operand) -> None:
     """The rows of each part are gathered into a small matrix, which is decoded. One out of range has NaN scales."""
-    checks.has_dtype(plan, indices, dtypes.INTEGERS)
     table = quantize.stored_weight(plan, form, sizes, "table", parts)
+    checks.indices(plan, indices, table.shape[0])
     shape = (*indices.shape, table.shape[1])
     y = plan.result(shape, FLOAT32, checks.compatible_dtypes(FLOAT32), in_place=False)
     if not y.size:
@@ -113,22 +111,19 @@ def take(table: AnyArray | Quantized, indices: AnyArray, *, out: AnyArray = None
            [2., 3.],
            [0., 1.]])
     """
-    if _are_plainly_in_range(table, indices):
-        return _TAKE.run((table, indices), (), out)
-    device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
-    if device is None or (device.name == "cpu" and not hooks.is_recording(device)):
-        indices = _checked_indices(table.codes if isinstance(table, Quantized) else table, indices)
     if isinstance(table, Quantized):
-        return _TAKE_QUANTIZED[table.format].run((*table._arrays, indices), (table._sizes,), out)
-    return _TAKE.run((table, indices), (), out)
+        return _TAKE_QUANTIZED[table.format].run((*table._arrays, _beside(table.codes, indices)), (table._sizes,), out)
+    return _TAKE.run((table, _beside(table, indices)), (), out)
 
 
-def _are_plainly_in_range(table: AnyArray, indices: Any) -> bool:
-    """For the usual NumPy arrays, where the whole check would take as long as the look-up."""
-    if type(table) is not np.ndarray or type(indices) is not np.ndarray or indices.dtype != dtypes.INT64:
-        return False
-    unsigned = indices.view(np.uint64)  # `argmax` has a third of the overhead of `max`.
-    return table.ndim == 2 and indices.size > 0 and unsigned.item(unsigned.argmax()) < len(table)
+def _beside(table: AnyArray, indices: Any) -> AnyArray:
+    """`indices` as the op takes them. Finding an array's layout would take as long as a small look-up."""
+    is_there = hasattr(indices, "device") and indices.device == getattr(table, "device", None)
+    if is_there and adapters.is_array(indices) and dtypes.element_type(indices.dtype, "take: indices") in INTEGERS:
+        return indices
+    device = transfer.locate(indices, "take: indices") if adapters.is_array(indices) else None
+    is_readable = device is None or (device.name == "cpu" and not hooks.is_recording(device))
+    return _checked_indices(table, indices) if is_readable else indices
 
 
 def _check_table(shape: tuple[int, ...]) -> None:
@@ -149,7 +144,7 @@ def _checked_indices(table: AnyArray, indices: Any) -> AnyArray:
     if host.dtype.kind not in "iu":
         raise DTypeError(f"take: indices is {host.dtype}, expected integers")
     checks.in_range("take: indices", host, layout.shape[0])
-    host = host if host.dtype in dtypes.INTEGERS else host.astype(dtypes.INT64)
+    host = host if host.dtype in INTEGERS else host.astype(dtypes.INT64)
     return host if layout.device.name == "cpu" else transfer.asarray(host, device=layout.device.name)
 
 

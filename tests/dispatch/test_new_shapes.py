@@ -47,6 +47,7 @@ def planner(request, monkeypatch):
         device = registry.resolve(name)
         monkeypatch.setattr(device, "allocate", lambda nbytes, stream=0: (log.append(nbytes), next(addresses)))
         monkeypatch.setattr(device, "upload", lambda *_: None)
+        monkeypatch.setattr("nkern.ops.checks.in_range", lambda *_: None)  # No memory lies at these addresses.
         addresses = iter(range(1 << 40, 1 << 62, 1 << 40))
 
         def on_cpu(plan, bound, lanes, chunks):
@@ -87,7 +88,7 @@ CALLS = {
     "wide softmax": lambda a, n, s: nk.softmax(a(n, 300_000)[:50], scale=s) if n < 99 else None,
     "masked softmax": lambda a, n, s: nk.softmax(a(8, n, 128), scale=s, mask=a(n, 128)),
     "sum": lambda a, n, s: nk.sum(a(n, 512), 0),
-    "take": lambda a, n, s: nk.ops.movement._TAKE.run((a(100, 64), a(n, dtype="int32")), (), None),
+    "take": lambda a, n, s: nk.take(a(100, 64), a(n, dtype="int32")),
     "linear": lambda a, n, s: nk.linear(a(n, 1024), a(2048, 1024), a(2048), activation="gelu"),
     "linear float32": lambda a, n, s: nk.linear(a(n, 256, dtype="float32"), a(512, 256, dtype="float32")),
     "linear nf4": lambda a, n, s: nk.linear(a(n, 512), nf4(a)),

@@ -5,8 +5,8 @@ import math
 from numba import njit
 
 from nkern.cpu.params.rows import Line, Row
-from nkern.cpu.primitives.lines import shifted
-from nkern.cpu.primitives.memory import load, load_index, move, store
+from nkern.cpu.primitives.lines import entry
+from nkern.cpu.primitives.memory import load, load_index, move, prefetch_along, store
 from nkern.cpu.primitives.totals import new_total
 from nkern.cpu.primitives.vector import INLINE
 from nkern.cpu.templates.reductions import columns, inside, row_sum
@@ -21,7 +21,9 @@ def copy(j: int, x: Line, y: Line) -> None:
 def take_codes(j: int, indices: Line, table: Line, y: Line) -> None:
     index = load_index(indices)
     if 0 <= index < table.extra_size:
-        move(shifted(table, index * table.pitch, table.stop), y, j)
+        row = entry(table, index, table.stop)
+        prefetch_along(row, j)
+        move(row, y, j)
 
 
 @njit(**INLINE)
@@ -47,5 +49,5 @@ def column_sums(j: int, x: Line, y: Line) -> None:
         return
     total = load(x, j)
     for i in range(1, x.extra_size):
-        total += load(shifted(x, i * x.pitch, x.stop), j)
+        total += load(entry(x, i, x.stop), j)
     store(y, j, total)
