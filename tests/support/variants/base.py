@@ -8,11 +8,9 @@ from typing import NamedTuple
 from unittest import mock
 
 from nkern.core import registry
-from nkern.dispatch import op as dispatch
-from nkern.dispatch.cache import ProgramCache
 from tests.support.checking import BF16, F16, F32, F64, A
 from tests.support.layouts import channels_last
-from tests.support.targets import as_older
+from tests.support.targets import as_older, planning_afresh
 from tests.support.variants.judging import check_by_terms
 
 _ALIGNED = 16  # Elements.
@@ -112,7 +110,7 @@ class Variant:
         """The device, with the lesser means that this variant gives it."""
         gpu = registry.resolve(device)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch.object(dispatch, "_programs", ProgramCache()))
+            stack.enter_context(planning_afresh())
             if device == "webgpu" and self.large:
                 stack.enter_context(mock.patch.object(gpu, "max_binding_size", _WINDOW))
                 stack.enter_context(mock.patch("nkern.ir.reduce._REACH", _WINDOW // 4))  # As it is of a real binding.

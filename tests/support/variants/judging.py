@@ -65,7 +65,7 @@ class _Overlap:
 
     def __init__(self, values, device, layout, draw):
         margins = [(0, min(size, _SLIDE)) for size in values.shape]
-        self._whole = Placed(np.pad(values, margins, constant_values=GUARD), device, layout)
+        self._whole = Placed(np.pad(values, margins, "wrap"), device, layout)
         here, self._there = (self._box(values.shape, margins, draw) for _ in range(2))
         self.values, self.array, self.out = (
             self._whole.values[here],
