@@ -79,7 +79,20 @@ def fused_add_layer_norm(x: Tensor, residual: Tensor, weight: Tensor, bias: Tens
     return lambda: (F.layer_norm(pre_norm := x + residual, weight.shape, weight, bias, EPS), pre_norm)
 
 
+def _keeps_channels_last(x: Tensor) -> bool:
+    """Only the CPU has such kernels for `group_norm`, and in 16 bits they are slower than transposing."""
+    return x.is_cpu and x.itemsize > 2
+
+
+def _as_images(pixels: Tensor) -> Tensor:
+    """With the four axes that torch needs to see channels-last."""
+    return pixels[:, None].permute(0, 3, 1, 2)
+
+
 def group_norm(x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, channels_last: bool = False) -> Call:
+    if channels_last and _keeps_channels_last(x):
+        images = _as_images(x)
+        return lambda: F.group_norm(images, num_groups, weight, bias, EPS).flatten(2).mT
     if channels_last:
         return lambda: F.group_norm(x.mT, num_groups, weight, bias, EPS).mT.contiguous()
     return partial(F.group_norm, x, num_groups, weight, bias, EPS)
@@ -100,6 +113,9 @@ def layer_norm_bwd(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Cal
 def group_norm_bwd(
     grad: Tensor, x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, channels_last: bool = False
 ) -> Call:
+    if channels_last and _keeps_channels_last(x):
+        on_images = group_norm_bwd(_as_images(grad), _as_images(x), num_groups, weight, bias)
+        return lambda: ((results := on_images())[0].flatten(2).mT, *results[1:])
     saved = x.mT.contiguous() if channels_last else x
     sizes = *saved.shape[:2], saved.shape[2:].numel(), num_groups
     _, means, scales = aten.native_group_norm(saved, weight, bias, *sizes, EPS)
