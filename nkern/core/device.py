@@ -32,8 +32,8 @@ class Device(ABC):
     """Whether a matmul of 16-bit operands is much faster than one with an operand of float32."""
     reduce_depth: int = 48
     """The most rows that one launch reduces to one."""
-    longest_folded_row: int = 0
-    """Of those that it takes as they lie: see `Operand.folded`."""
+    sums_folded_rows: bool = True
+    """False where sums over such rows (see `Operand.folded`) go faster in a pass of their own."""
     largest: int = 1 << 56
     """The most bytes of one array. This is the widest address space; more could reach an allocator truncated."""
     max_binding_size: int | None = None

@@ -18,6 +18,7 @@ _ALIGNMENT = 64  # A cache line, and what JAX needs to adopt memory without a co
 
 class Cpu(Device):
     package, name = "nkern.cpu", "cpu"
+    sums_folded_rows = False
 
     def describe(self) -> str:
         info = Path("/proc/cpuinfo")

@@ -132,10 +132,17 @@ class Operand:
         return self.view(shape, (*self.strides[:start], steps[-1], *self.strides[stop:]))
 
     def folded(self) -> Self:
-        """The last two axes as one, which no stride can walk. See `Device.longest_folded_row`."""
+        """The last two axes as one, which no stride can walk. Only a row task may have such an operand."""
         *outer, lines, line = self.shape
         rows = self.view((*outer, lines * line), self.strides[:-1])
         return replace(rows, repeat=line, extra_axis=ExtraAxis(line, self.strides[-1], folded=True))
+
+    def unfolded(self, line: int) -> Self:
+        """Each row as lines of so many columns, which is its `repeat` if it has one."""
+        if self.repeat == 1:
+            return self.split(len(self.shape) - 1, self.shape[-1] // line, line)
+        lines = self.view((*self.shape[:-1], self.shape[-1] // line, line), (*self.strides, self.extra_axis.stride))
+        return replace(lines, repeat=1, extra_axis=ExtraAxis())
 
     def contiguous_rows(self) -> Self | None:
         """The same elements with a contiguous last axis, if they lie so."""

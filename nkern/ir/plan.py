@@ -134,6 +134,8 @@ class Plan(Generic[_D]):
         return stand_in
 
     def copy(self, x: Operand, y: Operand) -> None:
+        if line := next((each.repeat for each in (x, y) if each.extra_axis.folded), 0):
+            x, y = (each.unfolded(line) for each in (x, y))
         self.map(MapTask("movement.copy", y.shape, {"x": x.stored()}, {"y": y.stored()}))
 
     def add(self, task: Task) -> None:

@@ -132,6 +132,11 @@ class RowTask(GridTask):
         return any(self.sums.values())
 
     @property
+    def line(self) -> int:
+        """The columns in each line of its folded operands, or 0 if it has none."""
+        return next((x.repeat for x in self.present if x.access == "folded"), 0)
+
+    @property
     def only_reduces(self) -> bool:
         """Whether it writes just one element for each row. Once the passes are known, one split can do that."""
         return not self.summing and all(y.access == "broadcast" for y in self.outputs.values() if y)

@@ -95,7 +95,7 @@ OPTIONS = [
     Norm("layer_norm", (3, 200), weight=None, bias=None, eps=0.5),
     Norm("layer_norm_bwd", (3, 200), weight=None, eps=0.5),
     Norm("fused_add_layer_norm_bwd", (3, 200), bias=None, grad_pre_norm=A()),
-    *(Norm(op, (2, 4, 5, 6), num_groups=3, channels_last=True) for op in with_gradients("group_norm")),
+    *(Norm(op, (2, 4, 5, 30), num_groups=3, channels_last=True) for op in with_gradients("group_norm")),
 ]
 
 DTYPES = [

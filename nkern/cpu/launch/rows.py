@@ -21,11 +21,14 @@ _WIDEST_ACROSS = 1 << 13  # A Vector of wider rows no longer fits in a core's ca
 
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:
-    return operand.is_transposed and not operand.parameter and not _runs_across(task)
+    is_scattered = operand.is_transposed or operand.access == "folded"
+    return is_scattered and not operand.parameter and not _runs_across(task)
 
 
 def splits(plan: Plan, task: RowTask) -> int:
-    return 1 if task.width <= _WIDEST_WHOLE_ROW else min(ceil_div(task.width, _SPLIT_WIDTH), MOST_CHUNKS)
+    if task.width <= _WIDEST_WHOLE_ROW or _runs_across(task):
+        return 1
+    return min(ceil_div(task.width, _SPLIT_WIDTH), MOST_CHUNKS)
 
 
 def prepare(plan: Plan, task: RowTask) -> int:
@@ -59,10 +62,11 @@ def prepare(plan: Plan, task: RowTask) -> int:
 
 
 def _prepare_across(plan: Plan, task: RowTask) -> None:
+    reciprocal, is_folded, task = Real(1 / task.width, task.arithmetic), task.line > 0, _unfolded(task)
     block_rows = task.shape[-2]
     lanes = _lanes(task, block_rows)
     in_block = ceil_div(block_rows, lanes)
-    bands = Bands(task.rows // block_rows * in_block, in_block, block_rows, Const(lanes))
+    bands = Bands(task.rows // block_rows * in_block, in_block, block_rows, Const(lanes), Const(is_folded))
     share = ceil_div(bands.count, chunks_for(task.rows * task.width))
 
     def line(x: Operand) -> Line:
@@ -70,17 +74,24 @@ def _prepare_across(plan: Plan, task: RowTask) -> None:
         return line_of(task, x, lanes)._replace(step=x.strides[-1], spec=Tag(spec))
 
     operands = tuple(x and line(x) for x in (task.operands | task.sums).values())
-    reciprocal, grid = Real(1 / task.width, task.arithmetic), grid_of(task, 1, share)
+    grid = grid_of(task, 1, share)
     tree = grid, _unsplit(task, 1), bands, reciprocal, kernel_of(task), operands, arguments.extras(task)
     launch(plan, "templates.rows.run_across", tree, lanes, ceil_div(bands.count, share))
 
 
 def _runs_across(task: RowTask) -> bool:
     """Stricter than `RowTask.lies_across`: to be a Vector's lanes, rows must be neighbours, and have no index."""
+    if task.line:  # A folded row's lines take the place of rows, and must all be in one Vector.
+        lines = task.width // task.line
+        return lines <= _lanes(task, lines) and _runs_across(_unfolded(task))
     if task.summing or task.width > _WIDEST_ACROSS or task.shape[-2] < _LEAST_ACROSS:
         return False
     side_by_side = all(x.repeat == 1 and _across(x).access != "strided" and x.dtype in FLOATS for x in task.present)
     return side_by_side and any(x.is_transposed for x in task.present)
+
+
+def _unfolded(task: RowTask) -> RowTask:
+    return task.changed(lambda operand: operand.unfolded(task.line)) if task.line else task
 
 
 def _across(operand: Operand) -> Operand:

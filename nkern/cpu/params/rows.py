@@ -81,6 +81,8 @@ class Bands(NamedTuple):
     in_block: Any
     block_rows: Any
     lanes: Any
+    folded: Any
+    """Whether a block is the lines of one folded row."""
 
 
 class Row(NamedTuple):
@@ -96,3 +98,5 @@ class Row(NamedTuple):
     splitting: Any
     across: Any
     """Whether this is a row for each lane, which leaves nothing to reduce at the end."""
+    lines: Any
+    """Or else, so many lanes have a line each of one folded row, and only its sums are joined."""

@@ -37,6 +37,8 @@ def accumulate(total: Line | None, j: int, term: Vector) -> None:
 def row_sum(row: Row, pass_index: int, place: int, total: Total) -> Vector:
     """`total` over the whole row: number `place` of the kernel's pass `pass_index`."""
     terms = value_of(total)
+    if row.lines:
+        return vector_of(row, lane_sum(first_lanes(row.lines, terms, 0.0)))
     return terms if row.across else vector_of(row, _join_splits(row, pass_index, place, lane_sum(terms), False))
 
 

@@ -37,7 +37,7 @@ def run_rows(
     stop = min(start + splitting.length, grid.width)
     static_map(_clear, sums, (partial * period + phase, period // phases, start, stop, grid.lanes))
     for number in range(partial * grid.share + phase, min((partial + 1) * grid.share, grid.rows), phases):
-        row = Row(start, stop, number, split_index, reciprocal, grid, splitting, False)
+        row = Row(start, stop, number, split_index, reciprocal, grid, splitting, False, 0)
         lines = row_of(operands, grid, number, stop) + static_map(entry, sums, (partial * period + phase, stop))
         kernel(row, *(lines + extras))
         phase = phase + phases if phase + phases < period else phase + phases - period
@@ -52,7 +52,7 @@ def run_across(
         block, place = divmod(band, bands.in_block)
         first = place * bands.lanes
         number = block * bands.block_rows + first
-        row = Row(0, grid.width, number, 0, reciprocal, grid, splitting, True)
+        row = Row(0, grid.width, number, 0, reciprocal, grid, splitting, True, bands.block_rows * bands.folded)
         kernel(row, *(row_of(operands, grid, number, bands.block_rows - first) + extras))
 
 

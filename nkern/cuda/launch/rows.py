@@ -10,7 +10,7 @@ from nkern.cuda.launch.fused import kernel_of
 from nkern.cuda.launch.layouts import real_spec
 from nkern.cuda.launch.tuning import Tiling
 from nkern.cuda.launch.views import USUAL_NDIM, grid_of, view_of
-from nkern.cuda.params.hardware import MBARRIER_BYTES, VECTOR_BYTES, WARP
+from nkern.cuda.params.hardware import MBARRIER_BYTES, SECTOR_BYTES, VECTOR_BYTES, WARP
 from nkern.cuda.params.views import PLACES, STAGES, FastDivmod, Patches, RowGroup, Stages, View
 from nkern.cuda.runtime.kernel import Block, CudaDevice, Loader, calling, launch
 from nkern.ir.operand import Operand
@@ -21,9 +21,16 @@ from nkern.jit.arguments import Address, Arguments, Const, Function, Real, Tag, 
 
 Views = tuple[View | None, ...]
 
+_WIDEST_FOLDED_ROW = 1 << 18
+
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:
-    return False
+    """Writing odd scraps of sectors takes longer than a copy."""
+    if operand.access != "folded":
+        return False
+    run_bytes = task.width // operand.repeat * operand.dtype.itemsize
+    is_scrap = operand in task.outputs.values() and run_bytes < SECTOR_BYTES and 2 * run_bytes != SECTOR_BYTES
+    return is_scrap or task.width > _WIDEST_FOLDED_ROW
 
 
 def splits(plan: Plan[CudaDevice], task: RowTask) -> int:
@@ -114,7 +121,7 @@ def _columns(task: RowTask, tiles: Tiling, view: Callable[[Operand], View]) -> t
     if tiles.ragged:
         return "ragged", view(alignment.anchor_of(task)), task.width - 4 * tiles.vec
     if tiles.height:
-        line = next(x.repeat for x in task.present if x.access == "folded")
+        line = task.line
         down, abreast = task.width // line // tiles.height, symbolic.gcd(2, line // tiles.vec)  # For whole sectors.
         patches = Patches(line, Const(tiles.height), Const(abreast), down, FastDivmod.of(down, task.width))
         return "in_patches", patches, task.width

@@ -63,7 +63,6 @@ class CudaDevice(Device):
     package = "nkern.cuda"
     has_tensor_cores = True
     reduce_depth = 1 << 14
-    longest_folded_row = 1 << 18
     loader: Loader
 
 

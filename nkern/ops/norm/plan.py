@@ -18,7 +18,6 @@ Maybe = Operand | None
 
 _STATISTICS = ("means", "drifts", "scales")
 _MANY_IMAGES, _MANY_GROUPS = 32, 256
-_SECTOR_BYTES = 32
 
 
 def rms_norm(
@@ -105,7 +104,8 @@ def group_norm_bwd(
     # A second kernel then reads grad and x again.
     few = x.shape[0] < _MANY_IMAGES or x.shape[0] * groups < _MANY_GROUPS or not x.size
     too_long = 2 * x.shape[axis] * pixels * real.itemsize > (plan.device.max_binding_size or math.inf)
-    second_pass = bool(weight or bias) and pixels != 1 and (few or too_long)
+    slow = not (plan.device.sums_folded_rows or grouped["x"].flattened(2))
+    second_pass = bool(weight or bias) and pixels != 1 and (few or too_long or slow)
     d_x = _as_rows(_grouped(plan, checks.result_like(plan, x, in_place=not second_pass), axis, groups, written=True))
     sums = _parameter_results(plan, weight=weight, bias=bias)
     inputs: Operands = {name: _as_rows(operand) for name, operand in grouped.items()}
@@ -200,22 +200,18 @@ def _groups(plan: Plan, x: Operand, axis: int, num_groups: Any) -> int:
 
 
 def _grouped(plan: Plan, operand: Operand, axis: int, groups: int, *, written: bool = False) -> Operand:
-    """As (N, groups, channels, pixels), through a copy if the device cannot walk a group as a row."""
+    """As (N, groups, channels, pixels), through a copy unless a group is a row or can be folded into one."""
     if axis == -1:
         last = len(operand.shape) - 1
         operand = operand.permuted([0, last, *range(1, last)])
     found = operand.split(1, groups, operand.shape[1] // groups).flattened(3)
-    if found and (found.flattened(2) or _folds(plan, found, written)):
+    if found and (found.flattened(2) or _is_channels_last(found)):
         return found
     return _grouped(plan, plan.contiguous_output(operand) if written else plan.contiguous_input(operand), 1, groups)
 
 
-def _folds(plan: Plan, grouped: Operand, written: bool) -> bool:
-    """Writing odd scraps of sectors takes longer than a copy."""
-    (channels, pixels), (step, pitch) = grouped.shape[2:], grouped.strides[2:]
-    if written and channels * step < _SECTOR_BYTES and 2 * channels * step != _SECTOR_BYTES:
-        return False
-    return step == grouped.dtype.itemsize and pitch != 0 and channels * pixels <= plan.device.longest_folded_row
+def _is_channels_last(grouped: Operand) -> bool:
+    return grouped.strides[2] == grouped.dtype.itemsize and grouped.strides[3] != 0
 
 
 def _as_rows(grouped: Operand) -> Operand:

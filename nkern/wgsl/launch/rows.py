@@ -75,7 +75,7 @@ def _is_aligned(task: RowTask) -> bool:
 
 
 def prefers_copy(task: RowTask, operand: Operand) -> bool:
-    return False
+    return operand.access == "folded"
 
 
 def splits(plan: Plan[WebGpu], task: RowTask) -> int:

@@ -28,7 +28,7 @@ class RowVariant(Variant):
         self.parameters = inspect.signature(getattr(nk, self.op)).parameters
         self.widths, self.rank = sizes_near(self._in_turn(WIDTHS)), 5 if self._one_in(8) else 2
         self.options = {"approximate": self._random.choice(["none", "tanh"])} if "gelu" in self.op else {}
-        self.channels = self._random.choice([1, 2, 3, 8, None])
+        self.channels = self._random.choice([1, 2, 3, 8, 10, 70, None])
         """Of a group norm's groups. Without a number, an image has one pixel."""
         self.last_axis = not self._one_in(3)
         template = Case(self.op, (1, 1), **{name: A() for name in _OPTIONAL if name in self.parameters})

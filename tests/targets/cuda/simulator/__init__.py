@@ -13,7 +13,7 @@ from tests.targets.cuda.simulator.loader import SimulatedLoader
 
 
 class HostGpu(CudaDevice, Cpu):
-    package, name = CudaDevice.package, "cuda:0"
+    package, name, sums_folded_rows = CudaDevice.package, "cuda:0", CudaDevice.sums_folded_rows
     record, compiling_together = Device.record, Device.compiling_together  # The CPU's know only its own kernels.
 
     def __init__(self, loader):
