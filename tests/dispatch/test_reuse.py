@@ -2,12 +2,12 @@
 
 import pytest
 
-import nkern as nk
 from tests.support import children
 from tests.support.targets import HARDWARE
 
 
 def kernels_built_for_each_row_count(device):
+    import nkern as nk
     from nkern.core import cache
 
     if device == "webgpu":
