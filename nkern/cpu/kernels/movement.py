@@ -18,20 +18,24 @@ def copy(j: int, x: Line, y: Line) -> None:
 
 
 @njit(**INLINE)
-def take_codes(j: int, indices: Line, table: Line, y: Line) -> None:
+def _look_up(j: int, indices: Line, table: Line, y: Line, missing: float) -> None:
     index = load_index(indices)
     if 0 <= index < table.extra_size:
         row = entry(table, index, table.stop)
         prefetch_along(row, j)
         move(row, y, j)
+    else:
+        store(y, j, missing)
+
+
+@njit(**INLINE)
+def take_codes(j: int, indices: Line, table: Line, y: Line) -> None:
+    _look_up(j, indices, table, y, 0.0)
 
 
 @njit(**INLINE)
 def take(j: int, indices: Line, table: Line, y: Line) -> None:
-    if 0 <= load_index(indices) < table.extra_size:
-        take_codes(j, indices, table, y)
-    else:
-        store(y, j, math.nan)
+    _look_up(j, indices, table, y, math.nan)
 
 
 @njit(**INLINE)

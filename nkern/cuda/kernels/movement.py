@@ -18,19 +18,22 @@ def copy(x: Cursor, y: Cursor) -> None:
 
 
 @cuda.jit(device=True, forceinline=True)
-def take_codes(indices: Cursor, table: Cursor, y: Cursor) -> None:
-    index = as_integer(load_index(indices))
-    if 0 <= index < table.extra_size:
-        move(shifted(table, index * table.pitch), y)
-
-
-@cuda.jit(device=True, forceinline=True)
-def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
+def _look_up(indices: Cursor, table: Cursor, y: Cursor, missing: float) -> None:
     index = as_integer(load_index(indices))  # A thread's vectors are all in one row.
     if 0 <= index < table.extra_size:
         move(shifted(table, index * table.pitch), y)
     else:
-        store(y, math.nan)
+        store(y, missing)
+
+
+@cuda.jit(device=True, forceinline=True)
+def take_codes(indices: Cursor, table: Cursor, y: Cursor) -> None:
+    _look_up(indices, table, y, 0.0)
+
+
+@cuda.jit(device=True, forceinline=True)
+def take(indices: Cursor, table: Cursor, y: Cursor) -> None:
+    _look_up(indices, table, y, math.nan)
 
 
 @cuda.jit(device=True, forceinline=True)
