@@ -200,10 +200,13 @@ def _budget(task: RowTask, vec: int) -> RegisterBudget:
             return _NARROW_GRADIENTS
         is_wide = task.summing and words > _GRADIENTS.elements * _LARGE_BLOCK
         return _WIDE_TWO_PASS_GRADIENTS if is_wide and two_passes else _GRADIENTS
-    if _is_scattered(task, vec) or max(sum(map(is_data, task.inputs.values())), task.live_tiles) > 1:
+    blocks, is_16_bit = words / (_ONE_INPUT.elements * _LARGE_BLOCK), largest_item(task) == 2
+    # Inputs that are added at once fit in one input's registers, which spares such rows the slow, largest blocks.
+    is_squeezed = is_16_bit and task.passes == 1 and PORTABLE_CLUSTER < blocks <= 2 * PORTABLE_CLUSTER
+    inputs = 1 if is_squeezed else sum(map(is_data, task.inputs.values()))
+    if _is_scattered(task, vec) or max(inputs, task.live_tiles) > 1:
         return _SEVERAL_INPUTS
-    blocks = words / (_ONE_INPUT.elements * _LARGE_BLOCK)
-    is_wide = (PORTABLE_CLUSTER if largest_item(task) == 2 else 1) < blocks <= 2 * PORTABLE_CLUSTER
+    is_wide = (PORTABLE_CLUSTER if is_16_bit else 1) < blocks <= 2 * PORTABLE_CLUSTER
     return _WIDE_TWO_PASSES if is_wide and two_passes else _ONE_INPUT
 
 

@@ -15,6 +15,7 @@ SMALL = [
 
 RAGGED = [
     *(Case(op, (11, 50257), BF16) for op in ("layer_norm", "fused_add_rms_norm", "softmax_bwd")),
+    *(Case("fused_add_rms_norm", (3, width), BF16) for width in (151936, 151937)),
     Case("rms_norm", (11, 50257), F32, weight=A(BF16, layout=shifted)),
     Case("layer_norm", (9, 1027), F16, ragged, bias=A(layout=stepped)),
     Case("softmax", (9, 4096), F16, shifted, mask=A(shape=(9, 1))),
