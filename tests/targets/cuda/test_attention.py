@@ -16,7 +16,7 @@ from tests.support.checking import BF16, F16, F64, A, assert_reads, check, on
 from tests.support.layouts import same_rows
 from tests.support.targets import as_capability
 
-pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
+pytest.importorskip("numba_cuda")
 
 from nkern.cuda.runtime.compiler import to_image
 from tests.support.ptx import assert_in_registers, compiled

@@ -13,7 +13,7 @@ from tests.support import children
 from tests.support.checking import Case
 from tests.support.targets import as_older
 
-pytest.importorskip("numba.cuda.cudadrv.nvvm", reason="numba-cuda is not installed")
+pytest.importorskip("numba_cuda")
 
 from cuda.bindings import driver as cu
 
