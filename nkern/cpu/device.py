@@ -21,9 +21,12 @@ class Cpu(Device):
     sums_folded_rows = False
 
     def describe(self) -> str:
+        from nkern.cpu.params.host import REGISTER_BYTES
+
         info = Path("/proc/cpuinfo")
         model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-        return f"{model[1] if model else platform.processor() or platform.machine()}, {os.cpu_count()} threads"
+        name = model[1] if model else platform.processor() or platform.machine()
+        return f"{name}, {8 * REGISTER_BYTES}-bit vectors, {os.cpu_count()} threads"
 
     def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
