@@ -9,7 +9,7 @@ from nkern.cpu.params import host
 from nkern.cpu.params.matmul import Factors, Stored, Sweep, Widening
 from nkern.cpu.params.rows import Grid
 from nkern.cpu.runtime.kernel import launch
-from nkern.ir.formats import INT8, SUPER_BLOCK, Weight
+from nkern.ir.formats import INT8, NF4, SUPER_BLOCK, Weight
 from nkern.ir.matmul import MatmulTask
 from nkern.ir.operand import Operand, Operands
 from nkern.ir.plan import Plan
@@ -49,7 +49,8 @@ def _tile(matmul: MatmulTask) -> tuple[int, int, int]:
     """Its rows, its columns, and the lanes of each sum."""
     rows, lanes, decodes = matmul.sizes[0], register_lanes(matmul.arithmetic), matmul.weight.format.has_blocks
     if rows == 1:
-        return 1, 4, lanes if decodes else 2 * lanes
+        is_crowded = matmul.weight.format is NF4 and host.REGISTER_BYTES == 32  # Its levels come in four parts.
+        return 1, 2 if is_crowded else 4, lanes if decodes else 2 * lanes
     if host.HAS_MASKS:
         return FEW_TILE_ROWS, 4, lanes
     if decodes:  # Of 16 registers, the decoder needs half.

@@ -18,8 +18,8 @@ MASKS_FROM = 1 if HAS_MASKS else 4 if "+avx2" in _features else 16
 CONVERTS_HALVES = "+f16c" in _features or platform.machine().lower() in ("arm64", "aarch64")
 """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
 
-HAS_PERMUTES = "+avx2" in _features
-"""Whether one register's lanes can pick among another's."""
+SHUFFLES_BYTES = "+avx2" in _features
+"""Whether one instruction can look up 32 bytes in a table of 16."""
 
 HAS_BFLOAT16 = HAS_MASKS and {"+avx512bf16", "+avx512dq"} <= _features
 

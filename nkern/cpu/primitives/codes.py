@@ -7,6 +7,7 @@ the `j`th code of every lane.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -17,7 +18,7 @@ from nkern.cpu.params.matmul import Coding
 from nkern.cpu.primitives.access import Access
 from nkern.cpu.primitives.vector import VectorType, joined, pieces, regrouped, shuffled, splat
 from nkern.jit.lowering import Typed, field, field_type
-from nkern.jit.values import F32, I8, I32, Value, call
+from nkern.jit.values import F32, I8, I16, I32, Value, call
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 
@@ -103,10 +104,10 @@ def _values(builder: ir.IRBuilder, kind: Any, run: Any, number: Any) -> Value:
     else:
         word, place = words[0], phase * coding.bits
     if coding.levels:
-        return _picked(coding.levels, word >> place)
+        return _picked(coding.levels, word, place)
     count = 1 << coding.bits + coding.high_bits
     if host.HAS_MASKS and count <= 32:  # A table takes fewer registers than the masks below.
-        return _picked([float(code - coding.zero) for code in range(count)], word >> place)
+        return _picked([float(code - coding.zero) for code in range(count)], word, place)
     if coding.high_bits and not coding.zero:
         return _byte_at(word, place).cast("sitofp", F32)
     # Under the right exponent, a code that lies in the mantissa is added to a power of two. One mask makes both,
@@ -129,26 +130,50 @@ def _byte_at(word: Value, place: Value) -> Value:
     return found
 
 
-def _picked(entries: Sequence[float], indices: Value) -> Value:
-    """Among 16 numbers, or 32 with AVX-512, by the low bits of each lane."""
-    builder, lanes = indices.builder, indices.lanes or 0
-
-    def permuted(name: str, some: Sequence[float]) -> Value:
-        table, *more = (ir.VectorType(F32, lanes)(list(some[i : i + lanes])) for i in range(0, len(some), lanes))
-        return indices.new(call(builder, f"llvm.x86.{name}", table.type, [table, indices.raw, *more]))
-
+def _picked(entries: Sequence[float], word: Value, place: Value) -> Value:
+    """Among 16 numbers, or 32 with AVX-512, by each lane's bits from `place` on."""
+    builder, lanes, indices = word.builder, word.lanes or 0, word >> place
     if host.HAS_MASKS and lanes == 16:
-        return permuted("avx512.vpermi2var.ps.512" if len(entries) > 16 else "avx512.permvar.sf.512", entries)
-    if host.HAS_PERMUTES and lanes == 8:
-        return (indices << 28 < 0).choose(permuted("avx2.permps", entries[8:]), permuted("avx2.permps", entries[:8]))
+        name = "vpermi2var.ps" if len(entries) > 16 else "permvar.sf"
+        table, *more = (ir.VectorType(F32, lanes)(list(entries[i : i + lanes])) for i in range(0, len(entries), lanes))
+        return word.new(call(builder, f"llvm.x86.avx512.{name}.512", table.type, [table, indices.raw, *more]))
+    if host.SHUFFLES_BYTES and lanes == 8:
+        return _picked_by_bytes(entries, word, place)
     if lanes > 8:
-        return joined([_picked(entries, half) for half in pieces(indices, lanes // 2)])
+        return joined([_picked(entries, *half) for half in zip(pieces(word, lanes // 2), pieces(place, lanes // 2))])
     table = cgutils.global_constant(builder, "entries", ir.ArrayType(F32, len(entries))(list(entries)))
     result, places = ir.VectorType(F32, lanes)(None), (indices & 15).raw
     for lane in map(I32, range(lanes)):
         place = builder.gep(table, [I32(0), builder.extract_element(places, lane)])
         result = builder.insert_element(result, builder.load(place), lane)
     return indices.new(result)
+
+
+def _picked_by_bytes(entries: Sequence[float], word: Value, place: Value) -> Value:
+    """AVX2 permutes lanes slowly, but looks up 32 bytes at once. So each byte of the numbers has a table of its own.
+
+    Four phases share those lookups. The codes are first put in the order that joining the bytes undoes.
+    """
+    octets = regrouped(word, I8)
+    by_phase = regrouped(shuffled(octets, octets, [i // 16 * 16 + i % 4 * 4 + i % 16 // 4 for i in range(32)]), I32)
+    codes = regrouped(by_phase >> (place & 4) & 0x0F0F0F0F, I8)
+
+    def looked_up(table: np.ndarray) -> Value:
+        arguments = codes.raw.type(table.tolist() * 2), codes.raw
+        return codes.new(call(word.builder, "llvm.x86.avx2.pshuf.b", codes.raw.type, arguments))
+
+    tables = np.array(entries, "<f4").view(np.int8).reshape(-1, 4).T
+    a, b, c, d = (looked_up(table) if table.any() else codes.like(0) for table in tables)
+    low, high = (regrouped(_unpacked(*pair, place >= 16), I16) for pair in [(a, b), (c, d)])
+    return _unpacked(low, high, place & 8 > 0).bits_as(F32)
+
+
+def _unpacked(low: Value, high: Value, upper: Value) -> Value:
+    """`punpckl` or `punpckh`, as words: it interleaves the lower or the upper half of each 16 bytes."""
+    count = low.lanes or 0
+    side = count // 2
+    order = [i // side * side + i % side // 2 + i % 2 * count for i in range(count)]
+    return upper.choose(*(regrouped(shuffled(low, high, [i + start for i in order]), I32) for start in (side // 2, 0)))
 
 
 def _repeated(vector: Value, lanes: int) -> Value:

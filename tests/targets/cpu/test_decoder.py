@@ -21,7 +21,7 @@ PROCESSORS = {
 # overlaps the one before.
 SOME = {
     "native": [("q5_0", 1, 608), ("q4_k", 1, 768), ("q4_1", 3, 96), ("q6_k", 3, 768), ("q8_0", 30, 608)],
-    "avx2": [("q5_k", 1, 768), ("iq4_nl", 7, 608)],
+    "avx2": [("q5_k", 1, 768), ("iq4_nl", 7, 608), ("nf4", 1, 640)],
 }
 
 
@@ -29,17 +29,17 @@ def check_products(cases, dequantize):
     from tests.families.matmul import Linear
     from tests.families.quantize import Dequantize
     from tests.support.checking import check
-    from tests.support.matrices import GGML, Format
+    from tests.support.matrices import EVERY_FORMAT, Format
 
     for name, rows, size_k in cases:
-        form = GGML.get(name) or Format(name)
+        form = EVERY_FORMAT.get(name) or Format(name)
         check(Linear((rows, 67, size_k), weight=form), "cpu")
         if dequantize:
             check(Dequantize(form, (rows, size_k)), "cpu")
 
 
 def run_on(processor, *arguments):
-    if processor != "native" and not host.HAS_PERMUTES:
+    if processor != "native" and not host.SHUFFLES_BYTES:
         pytest.skip("needs a processor with AVX2")
     children.run(*arguments, **PROCESSORS[processor])
 
