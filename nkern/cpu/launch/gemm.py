@@ -8,9 +8,11 @@ from nkern.cpu.params import host
 from nkern.cpu.params.matmul import Fetching, Packing
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
+from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const, Function
 
+EXCHANGED = [0, 1, 3, 2]
 _STEP_BYTES = 1024  # Of each row of inputs, in one step along K.
 _SPAN_BYTES = 512  # Packed from each row of a weight that is stored along N: shorter runs waste memory's bandwidth.
 _BURST_BYTES = 512
@@ -22,22 +24,34 @@ def in_pairs(matmul: MatmulTask) -> bool:
     return host.MULTIPLIES_PAIRS and values is not None and matmul.x.dtype == values.dtype == BFLOAT16
 
 
+def transpose_of(matrices: Operand | None) -> Operand | None:
+    """If they are stored a column at a time."""
+    if matrices is None or matrices.access == "contiguous" or 1 in matrices.shape[2:]:
+        return None
+    transpose = matrices.permuted(EXCHANGED)
+    return transpose if transpose.access == "contiguous" else None
+
+
 def run_gemm(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
     size, depth = matmul.arithmetic.itemsize, 2 if in_pairs(matmul) else 1
-    lanes, step = vector_lanes(matmul.arithmetic), _STEP_BYTES // size
+    lanes, square, step = vector_lanes(matmul.arithmetic), register_lanes(matmul.arithmetic), _STEP_BYTES // size
     if transpose:
         pack, side, span = "templates.gemm.pack_columns", lanes, _SPAN_BYTES // size * depth
     else:
-        pack, side, span = "templates.gemm.pack_rows", register_lanes(matmul.arithmetic), lanes
+        pack, side, span = "templates.gemm.pack_rows", square, lanes
+    turned = transpose_of(matmul.x) if depth == 1 else None
+    fill, x_lanes = ("templates.gemm.turn_inputs", square) if turned else ("templates.gemm.copy_inputs", lanes)
     blocked = Blocked(plan, matmul, TILE_ROWS, 1, lanes, BLOCK_COLUMNS)
-    inputs, panels = blocked.scratch(blocked.cut.height, step + PADDING), blocked.scratch(span // lanes * step, lanes)
+    inputs = blocked.scratch(blocked.cut.height + square, step + PADDING)  # A square may hang over the last row.
+    panels = blocked.scratch(span // lanes * step, lanes)
     packing = Packing(
-        inputs=operands.scratch(inputs, lanes),
+        fill=Function(fill),
+        inputs=operands.scratch(inputs, x_lanes),
         numbers=operands.scratch(inputs, lanes, "broadcast"),
         pack=Function(pack),
         pieces=operands.scratch(panels, side),
         panels=operands.scratch(panels, lanes),
-        square=unrolled(side),
+        square=unrolled(square),
         span=Const(span),
         add=Function("templates.pairs.add_paired_terms" if depth == 2 else "templates.gemm.add_terms"),
         depth=Const(depth),
@@ -48,7 +62,7 @@ def run_gemm(plan: Plan, matmul: MatmulTask, transpose: Weight | None) -> None:
     # So that the bursts for one panel are spread over all the tiles of the panel before it.
     interval = max(blocked.cut.height // TILE_ROWS * burst // (lanes * depth), _LEAST_INTERVAL)
     ahead = Fetching(Const(transpose is not None), Const(rows), Const(run), Const(burst), interval)
-    x, weight = operands.matrices(matmul.x, lanes), operands.stored(transpose or matmul.weight, side)
+    x, weight = operands.matrices(turned or matmul.x, x_lanes), operands.stored(transpose or matmul.weight, side)
     if depth == 2:
         x = operands.in_words(x)
         weight = weight if transpose else weight._replace(parts=(operands.in_words(weight.parts[0]),))

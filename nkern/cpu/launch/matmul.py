@@ -2,11 +2,10 @@
 
 from nkern.cpu.launch import operands
 from nkern.cpu.launch.blocks import FEW_TILE_ROWS, Blocked, widened_inputs
-from nkern.cpu.launch.gemm import in_pairs, run_gemm
+from nkern.cpu.launch.gemm import EXCHANGED, in_pairs, run_gemm, transpose_of
 from nkern.cpu.launch.gemv import run_gemv
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
-from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const
 
@@ -15,18 +14,17 @@ _FEW_ROWS, _FEW_ROWS_IN_BLOCKS, _FEW_ROWS_IN_PAIRS = 40, 16, 12
 _SHALLOW = 256  # Shorter dot products spend much of their time on the sum across lanes.
 _DIRECT_COLUMNS = 4096  # So few sums fit in cache all the same, and long runs stream faster.
 _DIRECT_STEP = 8  # Rows of a weight that are streamed side by side.
-_EXCHANGED = [0, 1, 3, 2]
 
 
 def prepare(plan: Plan, matmul: MatmulTask) -> None:
     rows, columns, size_k = matmul.sizes
     values = matmul.weight.values
-    transpose = _transpose_of(values)
+    transpose = Weight.dense(turned) if (turned := transpose_of(values)) else None
     few_rows = _FEW_ROWS_IN_BLOCKS if matmul.weight.format.has_blocks else _FEW_ROWS
     few_rows = _FEW_ROWS_IN_PAIRS if in_pairs(matmul) else few_rows
     if values and columns <= FEW_TILE_ROWS and rows > 4 * FEW_TILE_ROWS:  # A few columns are the transpose's few rows.
-        bias, residual = (operand and operand.permuted(_EXCHANGED) for operand in (matmul.bias, matmul.residual))
-        y = matmul.y.permuted(_EXCHANGED)
+        bias, residual = (operand and operand.permuted(EXCHANGED) for operand in (matmul.bias, matmul.residual))
+        y = matmul.y.permuted(EXCHANGED)
         prepare(plan, MatmulTask(values, Weight.dense(matmul.x), y, bias, residual, matmul.activation))
     elif rows > (FEW_TILE_ROWS if transpose or size_k < _SHALLOW else few_rows):
         run_gemm(plan, matmul, transpose)
@@ -47,11 +45,3 @@ def _direct(plan: Plan, matmul: MatmulTask, transpose: Weight) -> None:
         operands.stored(transpose, lanes),
         blocked.tile._replace(step=Const(_DIRECT_STEP)),
     )
-
-
-def _transpose_of(values: Operand | None) -> Weight | None:
-    """A dense weight's transpose, if the weight is stored along N."""
-    if values is None or values.access == "contiguous" or 1 in values.shape[2:]:
-        return None
-    transpose = values.permuted(_EXCHANGED)
-    return Weight.dense(transpose) if transpose.access == "contiguous" else None

@@ -129,6 +129,8 @@ class Widening(NamedTuple):
 class Packing(NamedTuple):
     """The scratch in which `gemm` lays out its operands, and how."""
 
+    fill: Any
+    """The function that fills `inputs`."""
     inputs: Any
     numbers: Any
     """The `inputs` again, to be read one at a time."""
@@ -138,7 +140,7 @@ class Packing(NamedTuple):
     panels: Any
     """The `pieces` again, to be read a tile's width at a time."""
     square: Any
-    """0, 1, 2 and so on, for the lanes of `pieces`."""
+    """0, 1, 2 and so on, for the lanes of a register: such a square is transposed at once."""
     span: Any
     """How many columns' weights are packed at once."""
     add: Any

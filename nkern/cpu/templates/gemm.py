@@ -42,10 +42,7 @@ def gemm(
     for start in range(0, block.size_k, step):
         stop = min(start + step, block.size_k)
         size = (stop - start - 1) // packing.depth + 1
-        for i in range(rows):
-            row = entry(x, clamped(i, block.top, block.bottom), stop)
-            for j in range(0, size, tile.lanes):
-                store(entry(inputs, i, 0), j, load(row, start + j * packing.depth))
+        packing.fill(x, block, rows, start, stop, inputs, packing, tile)
         least_input = least_exponent(inputs, rows, size, tile, pairs)
         for left in range(block.left, block.right, packing.span):
             right = min(left + packing.span, block.right)
@@ -93,6 +90,30 @@ def _fetch_burst(weight: Stored, ahead: Fetching, corner: tuple[int, int], fetch
         for k in range(0, ahead.burst, 8 * LINE_BYTES // weight.bits):
             fetch(bulk.address + row * bulk.pitch + ((first + k) * weight.bits >> 3) + LINE_BYTES - 1)
         static_map(fetch_at, weight.parts[1:], (row, first))
+
+
+@njit(**INLINE)
+def copy_inputs(
+    x: Line, block: Block, rows: int, start: int, stop: int, inputs: Line, packing: Packing, tile: RegisterTile
+) -> None:
+    for i in range(rows):
+        row = entry(x, clamped(i, block.top, block.bottom), stop)
+        for j in range(0, (stop - start - 1) // packing.depth + 1, tile.lanes):
+            store(entry(inputs, i, 0), j, load(row, start + j * packing.depth))
+
+
+@njit(**INLINE)
+def turn_inputs(
+    x: Line, block: Block, rows: int, start: int, stop: int, inputs: Line, packing: Packing, tile: RegisterTile
+) -> None:
+    """For inputs that are stored along M, as in a weight's gradient, and so are given as their transpose."""
+    side = len(packing.square)
+    for k in range(start, stop, side):
+        ks = static_map(clamped, packing.square, (k, stop))
+        for i in range(0, rows, side):
+            turned = transposed(static_map(load_at, ks, (block.top + i, block.bottom, x)))
+            for line in range(side):
+                store(entry(inputs, i + line, 0), k - start, turned[line])
 
 
 @njit(**INLINE)

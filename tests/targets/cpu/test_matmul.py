@@ -48,11 +48,17 @@ def check_each_kernel(device, wide):
     from nkern.cpu.params import host
     from tests.families.matmul import Linear, Matmul
     from tests.support.checking import F16, F64, check
+    from tests.support.layouts import column_major
     from tests.support.matrices import NF4
 
     if wide:  # LLVM splits AVX-512's tiles among whatever registers there are.
         host.REGISTER_BYTES, host.VECTOR_BYTES = 64, 256
-    for case in (Linear((1, 67, 131), weight=NF4), Linear((20, 67, 131), F16), Matmul((3, 67), (67, 131), F64)):
+    for case in (
+        Linear((1, 67, 131), weight=NF4),
+        Linear((20, 67, 131), F16),
+        Matmul((3, 67), (67, 131), F64),
+        Matmul((49, 67), (67, 131), F16, column_major),
+    ):
         check(case, device)
 
 
@@ -84,6 +90,8 @@ def multiply_at_the_edge_of_memory():
     for x in (noise((3, 131)), noise((20, 131))):
         for weight, moved in weights:
             assert_reads_nothing_past(x, weight, moved)
+    tall = noise((49, 131))
+    assert (y := nk.linear(tall, dense)).any() and (nk.linear(before_a_closed_page(tall.T).T, dense) == y).all()
     x, dense = x.astype(BF16), dense.astype(BF16)
     for moved in (before_a_closed_page(dense), before_a_closed_page(dense.T).T):
         assert_reads_nothing_past(x, dense, moved)

@@ -13,7 +13,7 @@ from tests.families.rope import LOOKED_UP, Q, Rope
 from tests.families.sample import Sample
 from tests.support import fused
 from tests.support.checking import BF16, F16, F32, F64, A, Case, assert_close, check, noise
-from tests.support.layouts import ragged, stepped, transposed
+from tests.support.layouts import column_major, ragged, stepped, transposed
 from tests.support.matrices import GGML, INT8, NF4
 from tests.support.planning import only_planning, planned_only, templates_of
 
@@ -35,6 +35,7 @@ CASES = [
     Linear((70, 131, 301), BF16),
     Matmul((2, 3, 67), (2, 67, 133)),
     Matmul((2, 9, 67), (2, 67, 133), BF16),
+    Matmul((49, 67), (67, 133), F16, column_major),
     *(Linear((rows, 67, 131), weight=form) for rows, form in [(3, INT8), (1, NF4)]),
     *(Linear((rows, 67, 768), weight=GGML[name]) for rows, name in [(1, "q4_k"), (7, "q6_k"), (30, "q5_0")]),
     Dequantize(GGML["q8_0"], (67, 96)),
