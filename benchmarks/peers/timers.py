@@ -23,13 +23,13 @@ def timer_for(device: str, beside_blas: bool = False) -> Timer:
 def fastest_copy(timer: Timer) -> tuple[Call, int]:
     """A copy too large for the caches, and the bytes that it reads and writes."""
     row = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
-    x = timer.gather(row, np.zeros(timer.uncached_bytes // row.nbytes, np.int64))
-    return timer.fastest_copy(x), 2 * timer.uncached_bytes
+    nbytes = timer.uncached_bytes * (2 if timer.device == "cuda" else 1)  # Less would be slowed by its start and end.
+    x = timer.gather(row, np.zeros(nbytes // row.nbytes, np.int64))
+    return timer.fastest_copy(x), 2 * nbytes
 
 
 def copy_rate(device: str) -> float:
     """The bytes a second that a large copy reads and writes."""
-    timer, few = timer_for(device), np.random.default_rng(0).standard_normal((64, 4096)).astype(np.float16)
-    rows = timer.uncached_bytes // few[0].nbytes * (1 + (device == "cuda"))
-    copy = timer.fastest_copy(timer.gather(few, np.arange(rows) % len(few)))
-    return 2 * rows * few[0].nbytes / timer.compare({"copy": copy})["copy"]
+    timer = timer_for(device)
+    copy, copied = fastest_copy(timer)
+    return copied / timer.compare({"copy": copy})["copy"]
