@@ -30,7 +30,7 @@ def run(devices: list[Device], dtype: str) -> bool:
     faults = []
     for device in devices:
         print(f"{device}: {device.describe()}", flush=True)
-        timer = Timer(device.name, getattr(device, "is_software", False))
+        timer = Timer(device.name, device.is_software)
         faults += _run_ops(timer, dtype) + _run_matmuls(timer, dtype)
     print("\n".join(faults) or "Every result agrees with the float64 reference.")
     return not faults

@@ -55,7 +55,7 @@ def _fastest_device() -> str:
     """A WebGPU adapter that the CPU emulates is slower than the CPU."""
     for name in ("cuda", "webgpu"):
         with contextlib.suppress(nk.DeviceError):
-            if not getattr(device := registry.resolve(name), "is_software", False):
+            if not (device := registry.resolve(name)).is_software:
                 return device.name
     return "cpu"
 

@@ -26,6 +26,8 @@ class Device(ABC):
     """Of its target, as "nkern.cpu"."""
     name: str
     index: int = 0
+    is_software: bool = False
+    """Whether it is a GPU that the CPU emulates."""
     has_float64: bool = True
     has_streams: bool = False
     has_tensor_cores: bool = False

@@ -46,7 +46,7 @@ def test_a_few_rows_take_no_copy_of_the_weight(device, temporaries, rows, weight
 @pytest.mark.on(*HARDWARE)
 @pytest.mark.parametrize("form", [INT8, NF4], ids=str)
 def test_the_scratch_for_many_rows_does_not_grow_with_the_weight(device, temporaries, form):
-    if getattr(registry.resolve(device), "is_software", False):
+    if registry.resolve(device).is_software:
         pytest.skip("an emulated GPU takes minutes")
 
     def scratch(columns):

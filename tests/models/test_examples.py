@@ -39,7 +39,7 @@ def seeded(sizes):
 
 def is_real_gpu(device):
     found = registry.resolve(device)
-    return found.name != "cpu" and not getattr(found, "is_software", False)
+    return found.name != "cpu" and not found.is_software
 
 
 def logits_of(theirs, tokens):
