@@ -3,7 +3,7 @@
 from nkern.core import symbolic
 from nkern.core.strides import ceil_div
 from nkern.cpu.launch.fused import kernel_of
-from nkern.cpu.launch.views import CHUNK, VECTOR_BYTES, chunks_for, grid_of, line_of
+from nkern.cpu.launch.views import CHUNK, WIDE_VECTOR_BYTES, chunks_for, grid_of, line_of
 from nkern.cpu.runtime.kernel import launch
 from nkern.ir.plan import Plan
 from nkern.ir.task import MapTask
@@ -11,7 +11,7 @@ from nkern.jit import arguments
 
 _STREAM_SIZE, _STREAM_WIDTH = 1 << 21, 2048  # Less is likely in the cache, and what follows a short row may be unused.
 _TILE_ROWS = 64
-_HOP_BYTES = min(2 * VECTOR_BYTES, 256)  # Where each Vector is looked up or in another row, fewer are better.
+_HOP_BYTES = min(2 * WIDE_VECTOR_BYTES, 256)  # Where each Vector is looked up or in another row, fewer are better.
 _PAIR_BYTES = 128  # Half a head of 64. A wider Vector would always be ragged.
 
 
@@ -33,6 +33,6 @@ def prepare(plan: Plan, task: MapTask, reduced: int | None = None) -> None:
 def _lanes(task: MapTask, hops: bool) -> int:
     size = task.arithmetic.itemsize
     if any(x.extra_axis.paired for x in task.present):
-        return min(VECTOR_BYTES, _PAIR_BYTES) // size
+        return min(WIDE_VECTOR_BYTES, _PAIR_BYTES) // size
     hops = hops and all(x.access != "strided" for x in task.present)
-    return (_HOP_BYTES if hops and task.width * size >= _HOP_BYTES else VECTOR_BYTES) // size
+    return (_HOP_BYTES if hops and task.width * size >= _HOP_BYTES else WIDE_VECTOR_BYTES) // size

@@ -3,7 +3,7 @@
 from nkern.core.dtypes import FLOATS
 from nkern.core.strides import ceil_div, ceil_power
 from nkern.cpu.launch.fused import kernel_of
-from nkern.cpu.launch.views import CHUNK, MOST_CHUNKS, VECTOR_BYTES, chunks_for, grid_of, line_of
+from nkern.cpu.launch.views import CHUNK, MOST_CHUNKS, WIDE_VECTOR_BYTES, chunks_for, grid_of, line_of
 from nkern.cpu.params.rows import AccessSpec, Bands, Line, Splits
 from nkern.cpu.runtime.kernel import launch
 from nkern.ir.operand import Operand
@@ -99,7 +99,7 @@ def _across(operand: Operand) -> Operand:
 
 
 def _lanes(task: RowTask, length: int) -> int:
-    return min(VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(length), 8))
+    return min(WIDE_VECTOR_BYTES // task.arithmetic.itemsize, max(ceil_power(length), 8))
 
 
 def _unsplit(task: RowTask, lanes: int) -> Splits:

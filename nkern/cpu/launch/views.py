@@ -11,7 +11,7 @@ from nkern.jit.arguments import Address, Const, Tag, padded
 CHUNK = 1 << 15  # Elements that are worth a thread's while.
 MOST_CHUNKS = 256
 _USUAL_RANK = 3
-VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
+WIDE_VECTOR_BYTES = 4 * host.REGISTER_BYTES  # These kernels hold few Vectors at once, and gain from four chains.
 
 
 def chunks_for(size: int) -> int:

@@ -23,16 +23,13 @@ def has_bad_length(batch: Batch, sequence: Sequence) -> bool:
 
 
 @njit(**INLINE)
-def bad_column(batch: Batch, sequence: Sequence, start: int, stop: int) -> int:
-    """Where the table has a page number out of range for one of these keys, or else -1."""
+def is_readable(batch: Batch, sequence: Sequence, start: int, stop: int) -> bool:
+    """Whether the sequence's length is in range, and so is the page number of each of these keys."""
+    if has_bad_length(batch, sequence):
+        return False
     paging = batch.paging
     if paging.table.size and start < stop:
         for column in range(start // paging.page_size, (stop - 1) // paging.page_size + 1):
             if not 0 <= index_at(paging.table, sequence.slot, column) < paging.pages:
-                return column
-    return -1
-
-
-@njit(**INLINE)
-def is_readable(batch: Batch, sequence: Sequence, start: int, stop: int) -> bool:
-    return not has_bad_length(batch, sequence) and bad_column(batch, sequence, start, stop) < 0
+                return False
+    return True
