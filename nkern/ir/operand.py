@@ -116,6 +116,10 @@ class Operand:
     def permuted(self, order: list[int]) -> Self:
         return self.view(tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order))
 
+    def transposed(self) -> Self:
+        """With its last two axes exchanged."""
+        return self.permuted([*range(len(self.shape) - 2), -1, -2])
+
     def split(self, axis: int, outer: int, inner: int) -> Self:
         """The same elements, with `axis` cut into `outer` pieces of `inner`."""
         stride = self.strides[axis]

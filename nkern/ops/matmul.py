@@ -79,8 +79,7 @@ def _plan_matmul(plan: Plan, out_dtype: DTypeLike, *, a: Operand, b: Operand) ->
     batch = strides.broadcast(a.shape[:-2], b.shape[:-2])
     y = checks.result_as(plan, a.view((*batch, rows, columns), ()), out_dtype, in_place=False)
     if y.size:
-        rank = len(batch)
-        weight = b.broadcast((*batch, depth, columns)).permuted([*range(rank), rank + 1, rank])
+        weight = b.broadcast((*batch, depth, columns)).transposed()
         x, weight, y = _two_batch_axes(plan, batch, a.broadcast((*batch, rows, depth)), weight, y)
         run_matmul(plan, MatmulTask(x, Weight.dense(weight), y))
 

@@ -12,7 +12,6 @@ from nkern.ir.operand import Operand
 from nkern.ir.plan import Plan
 from nkern.jit.arguments import Const, Function
 
-EXCHANGED = [0, 1, 3, 2]
 _STEP_BYTES = 1024  # Of each row of inputs, in one step along K.
 _SPAN_BYTES = 512  # Packed from each row of a weight that is stored along N: shorter runs waste memory's bandwidth.
 _BURST_BYTES = 512
@@ -28,7 +27,7 @@ def transpose_of(matrices: Operand | None) -> Operand | None:
     """If they are stored a column at a time."""
     if matrices is None or matrices.access == "contiguous" or 1 in matrices.shape[2:]:
         return None
-    transpose = matrices.permuted(EXCHANGED)
+    transpose = matrices.transposed()
     return transpose if transpose.access == "contiguous" else None
 
 

@@ -2,7 +2,7 @@
 
 from nkern.cpu.launch import operands
 from nkern.cpu.launch.blocks import FEW_TILE_ROWS, Blocked, widened_inputs
-from nkern.cpu.launch.gemm import EXCHANGED, in_pairs, run_gemm, transpose_of
+from nkern.cpu.launch.gemm import in_pairs, run_gemm, transpose_of
 from nkern.cpu.launch.gemv import run_gemv
 from nkern.ir.formats import Weight
 from nkern.ir.matmul import MatmulTask
@@ -23,8 +23,8 @@ def prepare(plan: Plan, matmul: MatmulTask) -> None:
     few_rows = _FEW_ROWS_IN_BLOCKS if matmul.weight.format.has_blocks else _FEW_ROWS
     few_rows = _FEW_ROWS_IN_PAIRS if in_pairs(matmul) else few_rows
     if values and columns <= FEW_TILE_ROWS and rows > 4 * FEW_TILE_ROWS:  # A few columns are the transpose's few rows.
-        bias, residual = (operand and operand.permuted(EXCHANGED) for operand in (matmul.bias, matmul.residual))
-        y = matmul.y.permuted(EXCHANGED)
+        bias, residual = (operand and operand.transposed() for operand in (matmul.bias, matmul.residual))
+        y = matmul.y.transposed()
         prepare(plan, MatmulTask(values, Weight.dense(matmul.x), y, bias, residual, matmul.activation))
     elif rows > (FEW_TILE_ROWS if transpose or size_k < _SHALLOW else few_rows):
         run_gemm(plan, matmul, transpose)

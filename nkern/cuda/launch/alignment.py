@@ -106,7 +106,7 @@ def lines_of(operand: Operand, itemsize: int = 2) -> int | None:
 
 
 def _lines(operand: Operand) -> Operand:
-    return operand.permuted([*range(len(operand.shape) - 2), -1, -2]) if operand.is_transposed else operand
+    return operand.transposed() if operand.is_transposed else operand
 
 
 def _item(operand: Operand) -> int:

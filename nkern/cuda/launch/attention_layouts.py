@@ -116,8 +116,9 @@ class Layouts:
 
     def scoring(self) -> Scoring:
         scores, real = self.task.scores, self.real
-        axes = [0, 1, 3, 2] if self.by_keys else [0, 1, 2, 3]
-        mask, shift = (x and matrix(x.permuted(axes), self.spec) for x in (scores.mask, scores.shift))
+        mask, shift = (
+            x and matrix(x.transposed() if self.by_keys else x, self.spec) for x in (scores.mask, scores.shift)
+        )
         is_bool, cap = scores.mask and scores.mask.dtype == UINT8, scores.softcap
         transform = "capped" if cap is not None else "scaled" if self.is_exact else "unscaled"
         return Scoring(

@@ -73,7 +73,7 @@ class Scans:
             return Share(found, layout(rows, across, ((0, step) for step in steps)))
 
         # The gradient goes back through the transposed transition.
-        transitions = self._transitions.permuted([0, 1, 3, 2]) if backwards else self._transitions
+        transitions = self._transitions.transposed() if backwards else self._transitions
         if self.task.version == 7:
             vec = widest_vec(4, size, transitions)
             steps = [four + key for four in fours for key in range(0, 4, vec)]

@@ -130,11 +130,11 @@ class _Head:
                 d_logits = logits if any(gradients) else None
                 self.tokens.run(logits, target, flags, grad=own_grad, count=count, loss=losses, d_logits=d_logits)
                 if d_x and d_x.size:
-                    run_matmul(plan, MatmulTask(logits, Weight.dense(_transposed(weight)), d_x.sliced(2, start, stop)))
+                    run_matmul(plan, MatmulTask(logits, Weight.dense(weight.transposed()), d_x.sliced(2, start, stop)))
                 if weight_sums and weight_sums.result.size:
                     earlier, y = weight_sums.step(chunk)
-                    factor = Weight.dense(_transposed(own_x))
-                    run_matmul(plan, MatmulTask(_transposed(logits), factor, y, residual=earlier))
+                    factor = Weight.dense(own_x.transposed())
+                    run_matmul(plan, MatmulTask(logits.transposed(), factor, y, residual=earlier))
                 if bias_sums:
                     _add_rows(plan, logits.view(logits.shape[2:], logits.strides[2:]), *bias_sums.step(chunk))
 
@@ -170,7 +170,3 @@ def _add_rows(plan: Plan, rows: Operand, earlier: Operand | None, y: Operand) ->
     reduce_columns(plan, rows, term)
     if earlier:
         plan.map(MapTask("elementwise.add", y.shape, {"a": earlier, "b": term}, {"y": y}, {"number": 0.0}))
-
-
-def _transposed(matrices: Operand) -> Operand:
-    return matrices.permuted([0, 1, 3, 2])

@@ -55,7 +55,7 @@ class Factor(NamedTuple):
         return apart and self.in_vecs and operand.strides[2] == operand.dtype.itemsize
 
     def transposed(self) -> "Factor":
-        return Factor(self.operand.permuted([0, 1, 3, 2]), (*self.axes[:2], self.axes[3], self.axes[2]))
+        return Factor(self.operand.transposed(), (*self.axes[:2], self.axes[3], self.axes[2]))
 
     def vec(self, box: Box, places: int) -> Vec:
         """How a shader reads this many places of a row."""
