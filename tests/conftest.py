@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from unittest import mock
 
 import pytest
@@ -14,6 +15,8 @@ pytest.register_assert_rewrite("tests.support.checking", "tests.support.variants
 
 # JAX would otherwise take three quarters of the GPU's memory in every worker.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Where the benchmarks' fla is installed, transformers would give it the float64 references, which it cannot run.
+sys.modules["fla"] = None
 
 
 def pytest_addoption(parser):
