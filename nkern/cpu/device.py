@@ -1,7 +1,6 @@
 """The CPU as a Device. Numba is imported by the first op, not by the first array."""
 
 import ctypes
-import os
 import platform
 import re
 from collections.abc import Callable
@@ -21,12 +20,14 @@ class Cpu(Device):
     sums_folded_rows = False
 
     def describe(self) -> str:
+        import numba
+
         from nkern.cpu.params.host import REGISTER_BYTES
 
         info = Path("/proc/cpuinfo")
         model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
         name = model[1] if model else platform.processor() or platform.machine()
-        return f"{name}, {8 * REGISTER_BYTES}-bit vectors, {os.cpu_count()} threads"
+        return f"{name}, {8 * REGISTER_BYTES}-bit vectors, {numba.config.NUMBA_NUM_THREADS} threads"
 
     def allocate(self, nbytes: int, stream: int = 0) -> tuple[object, int]:
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)

@@ -33,6 +33,11 @@ def test_info_lists_the_devices_and_versions():
     assert ["cpu", *registry.resolve("cpu").describe().split()] in lines
 
 
+def test_info_counts_the_threads_that_kernels_use(monkeypatch):
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 37)
+    assert registry.resolve("cpu").describe().endswith(", 37 threads")
+
+
 def test_info_says_what_a_missing_target_needs(monkeypatch, capsys):
     def count():
         raise nk.DeviceError("install a driver")
